@@ -3,6 +3,7 @@
 from taskglass import _lock
 from taskglass._context import TaskContext, current
 from taskglass._declare.backoff import Backoff
+from taskglass._declare.limits import Limit
 from taskglass._declare.options import TaskDefaults
 from taskglass._declare.specs import TaskSpec
 from taskglass._delivery.streams import EventStream
@@ -12,9 +13,11 @@ from taskglass._errors import (
     CapacityError,
     ConfigError,
     DeadlockError,
+    DependencyError,
     DuplicateTaskError,
     FatalError,
     NotRunningError,
+    ProcessDied,
     TaskError,
     TaskglassError,
 )
@@ -34,7 +37,9 @@ from taskglass._report.outcomes import (
 )
 from taskglass._report.snapshots import (
     Health,
+    LimitStats,
     NameStats,
+    NeedStats,
     SlotInfo,
     Stats,
     SubscriberStats,
@@ -72,6 +77,7 @@ __all__ = [
     "ConfigError",
     "CriticalTaskError",
     "DeadlockError",
+    "DependencyError",
     "DropKey",
     "DuplicateTaskError",
     "ErrorInfo",
@@ -84,15 +90,19 @@ __all__ = [
     "HealthStatus",
     "Jitter",
     "Leader",
+    "Limit",
+    "LimitStats",
     "LogFields",
     "Mode",
     "NameStats",
+    "NeedStats",
     "NotRunningError",
     "OnShutdown",
     "Outcome",
     "OutcomeError",
     "OutcomeKind",
     "PostgresLeader",
+    "ProcessDied",
     "Progress",
     "Rejection",
     "ShutdownReport",

@@ -34,6 +34,21 @@ class AttemptTimeout(TaskglassError, TimeoutError):
     """
 
 
+class DependencyError(TaskglassError):
+    """A task that this one `needs` has ended for good. Its own error is the `__cause__`."""
+
+
+class ProcessDied(TaskglassError):
+    """The child process of an attempt ended without a result.
+
+    `exit_code` is its exit status, or the negative number of the signal that killed it.
+    """
+
+    def __init__(self, reason: str = "", *, exit_code: int | None = None) -> None:
+        super().__init__(reason)
+        self.exit_code = exit_code
+
+
 class TaskError(Exception):
     """Raise this in a task to fail the attempt with more detail.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -74,6 +75,7 @@ class Supervisor:
         drain_timeout: Duration = 5,
         max_concurrent: int | None = None,
         max_threads: int = 32,
+        max_processes: int | None = None,
         max_tasks: int = 1_000_000,
         max_slot_queue: int = 100,
         log_failures: bool = True,
@@ -95,6 +97,7 @@ class Supervisor:
             checks.seconds("drain_timeout", drain_timeout),
             checks.count_limit("max_concurrent", max_concurrent),
             checks.whole("max_threads", max_threads, least=1),
+            checks.count_limit("max_processes", max_processes) or _usable_cores(),
             checks.whole("max_tasks", max_tasks, least=1),
             checks.whole("max_slot_queue", max_slot_queue, least=0),
             checks.time_limit("loop_block_threshold", loop_block_threshold),
@@ -436,6 +439,10 @@ class Supervisor:
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name} {'running' if self._is_live() else 'stopped'}>"
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _report_of(run: Run) -> ShutdownReport:

@@ -66,6 +66,15 @@ def time_limit(keyword: str, value: object) -> float | None:
     return None if value is None else seconds(keyword, value, positive=True)
 
 
+def head_start(keyword: str, value: Any) -> float:
+    """A priority: a duration that may be negative."""
+    try:
+        negative = value < (timedelta(0) if isinstance(value, timedelta) else 0)
+        return -seconds(keyword, -value) if negative else seconds(keyword, value)
+    except (TypeError, ValueError, ArithmeticError):
+        raise wrong(keyword, value, f"a head start in seconds, such as {keyword}=30") from None
+
+
 class UnixTime:
     """A moment on the wall clock, as opposed to a duration."""
 
@@ -165,9 +174,7 @@ def labels(
         raise wrong(keyword, value, 'a dict of short strings, such as {"team": "billing"}')
     merged = dict(inherited or ())
     for key, each in value.items():
-        if not (isinstance(key, str) and key.isprintable() and 0 < len(key) <= MAX_LABEL_KEY):
-            raise wrong(keyword, key, f"keyed by strings of 1 to {MAX_LABEL_KEY} characters")
-        key = str.__str__(key)
+        key = label_key(keyword, key, "keyed by strings")
         if (text := label_value(f"{keyword}[{key!r}]", each)) is None:
             merged.pop(key, None)
         else:
@@ -175,6 +182,13 @@ def labels(
     if len(merged) > MAX_LABELS:
         raise ConfigError(f"A task takes at most {MAX_LABELS} labels, not {len(merged)}.")
     return Labels(merged) if merged else None
+
+
+def label_key(keyword: str, key: object, wanted: str = "a label's key, a string") -> str:
+    """The key of a label, as a plain string."""
+    if not (isinstance(key, str) and key.isprintable() and 0 < len(key) <= MAX_LABEL_KEY):
+        raise wrong(keyword, key, f"{wanted} of 1 to {MAX_LABEL_KEY} characters")
+    return str.__str__(key)
 
 
 def label_value(keyword: str, value: object) -> str | None:

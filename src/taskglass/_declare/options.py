@@ -10,12 +10,14 @@ from taskglass._declare import checks
 from taskglass._declare.backoff import Backoff, checked_backoff
 from taskglass._declare.callables import read_function
 from taskglass._declare.checks import UNSET, Duration, Unset, wrong
+from taskglass._declare.limits import checked_limits
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import Cron, Interval, Schedule, parse_cron
 from taskglass._errors import ConfigError
 from taskglass._words import OTHER_NAME, Mode, OnShutdown
 
 MIN_INTERVAL = 1e-6
+MAX_NEEDS = 32
 
 
 _USUAL = {
@@ -32,6 +34,11 @@ _USUAL = {
     "jitter": 0.0,
     "around": (),
     "labels": None,
+    "catch_up": None,
+    "slow_after": None,
+    "needs": (),
+    "limits": (),
+    "priority": 0.0,
 }
 
 
@@ -55,6 +62,32 @@ def _exception_types(keyword: str, value: object) -> tuple[type[BaseException], 
     return types
 
 
+def _needs(keyword: str, value: object) -> tuple[Any, ...]:
+    specs = () if value is None else tuple(checks.several(value))
+    for spec in specs:
+        if not isinstance(policy := getattr(spec, "_policy", None), Policy):
+            raise wrong(keyword, spec, "a list of specs, such as [TaskSpec.worker(connect)]")
+        if not policy.long_lived:
+            raise ConfigError(
+                f"{keyword} lists the job {policy.name}, but only a worker or a schedule can be"
+                " needed. To run a job first, await its handle."
+            )
+    if len(specs := tuple(dict.fromkeys(specs))) > MAX_NEEDS:
+        raise ConfigError(f"A spec takes at most {MAX_NEEDS} needs, not {len(specs)}.")
+    return specs
+
+
+def _lateness(keyword: str, value: object) -> float | None:
+    return None if value is None else checks.seconds(keyword, value)
+
+
+def _run_in(keyword: str, value: object) -> str | None:
+    if value is not None and not (isinstance(value, str) and value.lower() == "process"):
+        wanted = '"process", or left out: coroutines run on the loop, plain functions on threads'
+        raise wrong(keyword, value, wanted)
+    return value and "process"
+
+
 _ALL = frozenset(Mode)
 _SCHEDULED = frozenset({Mode.PERIODIC, Mode.CRON})
 _RETRYING = _ALL - {Mode.ONCE}
@@ -73,6 +106,12 @@ _KEYWORDS: dict[str, tuple[Callable[[str, object], object], frozenset[Mode], str
     "critical": (checks.flag, _ALL, ""),
     "around": (checks.wrappers, _ALL, ""),
     "labels": (checks.labels, _ALL, ""),
+    "needs": (_needs, _ALL, ""),
+    "limits": (checked_limits, _ALL, ""),
+    "priority": (checks.head_start, _ALL, ""),
+    "run_in": (_run_in, _ALL, ""),
+    "slow_after": (checks.time_limit, _ALL - {Mode.WORKER}, "A worker is meant to run long."),
+    "catch_up": (_lateness, _SCHEDULED, _USE_SCHEDULE),
     "max_concurrent": (
         checks.count_limit,
         _ALL - {Mode.WORKER},
@@ -132,6 +171,12 @@ def build_policy(
     name, threaded, least_args, most_args = function
     given = _checked(mode, options)
     worker = mode == "worker"
+    for need in given.get("needs", ()):
+        if need._policy.singleton and not given.get("singleton"):
+            raise ConfigError(
+                f"{given.get('name', name)} needs the singleton {need.name}, so it could never"
+                " start on a standby. Make it a singleton too, or drop singleton=True there."
+            )
     usual: dict[str, Any] = {
         "name": name,
         "unique": mode.long_lived and "name" in given,
@@ -140,7 +185,8 @@ def build_policy(
     }
     facts = {
         "mode": mode,
-        "run_in": "thread" if threaded else "loop",
+        "identity": object(),
+        "run_in": given.get("run_in") or ("thread" if threaded else "loop"),
         "least_args": least_args,
         "most_args": most_args,
         "given": frozenset(given),

@@ -41,6 +41,16 @@ class Policy:
         self.jitter: float = fields["jitter"]
         self.around: tuple[Any, ...] = fields["around"]
         self.labels: Any = fields["labels"]
+        self.catch_up: float | None = fields["catch_up"]
+        self.slow_after: float | None = fields["slow_after"]
+        self.identity: object = fields["identity"]  # Of its spec: every copy has the same.
+        self.needs: tuple[Any, ...] = fields["needs"]
+        self.need_depth: int = max([spec._policy.need_depth + 1 for spec in self.needs], default=0)
+        self.limits: tuple[Any, ...] = fields["limits"]
+        self.priority: float = fields["priority"]
+        # The name of the limit within which the values of a label take turns.
+        self.turns: str | None = next((each.name for each in self.limits if each.by), None)
+        self.first_come_first_served = not self.priority and self.turns is None
 
     def __reduce__(self) -> tuple[object, ...]:  # A compiled class does not pickle by itself.
         return Policy, (self._fields,)

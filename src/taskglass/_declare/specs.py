@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import tzinfo
-from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from taskglass._declare.backoff import Backoff
 from taskglass._declare.callables import read_function
 from taskglass._declare.checks import Delay, Duration
+from taskglass._declare.limits import Limit
 from taskglass._declare.options import build_policy, interval
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import Schedule, parse_cron
@@ -32,6 +33,10 @@ class _Options(TypedDict, total=False):
     critical: bool
     around: Wrappers
     labels: Mapping[str, object] | None
+    needs: "TaskSpec[Any] | Iterable[TaskSpec[Any]]"
+    limits: Limit | Iterable[Limit]
+    priority: Duration
+    run_in: Literal["process"] | None
 
 
 class _RetryOptions(_Options, total=False):
@@ -42,6 +47,7 @@ class _RetryOptions(_Options, total=False):
 
 class _OnceOptions(_Options, total=False):
     max_concurrent: int | None
+    slow_after: Duration | None
 
 
 class _RestartableOptions(_OnceOptions, _RetryOptions, total=False):
@@ -55,6 +61,7 @@ class _WorkerOptions(_RetryOptions, total=False):
 class _ScheduleOptions(_RestartableOptions, _WorkerOptions, total=False):
     jitter: Duration
     stop_when_exhausted: bool
+    catch_up: Duration | None
 
 
 class TaskSpec(Generic[_Fn_co]):

@@ -53,6 +53,10 @@ class AttemptScope(Protocol):
         """The task's labels."""
 
     @property
+    def parent_id(self) -> str | None:
+        """The id of the task whose `children()` block added this one."""
+
+    @property
     def number(self) -> int:
         """The attempt's number, from 1."""
 

@@ -68,6 +68,8 @@ class Event(NamedTuple):
     detail: str | None = None
     progress: Progress | None = None
     labels: Mapping[str, str] | None = None
+    parent_id: str | None = None
+    limit: str | None = None
     attachment: Any = None
     """On an attempt's ending event: what this subscriber's own `on_attempt` returned."""
 
@@ -79,6 +81,7 @@ class Event(NamedTuple):
             or self.kind in _FAILURE_KINDS
             or self.outcome == "force_aborted"
             or self.rejection in _LOST_WORK
+            or (self.kind == "breaker_changed" and self.detail == "open")
             or (self.kind == "supervisor_stopped" and bool(self.count))
         )
 

@@ -1,10 +1,14 @@
 """Immutable views of engine state. Every time in them is in Unix seconds."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from taskglass._declare.checks import NO_LABELS
+from taskglass._declare.limits import Limit
 from taskglass._report.events import ErrorInfo, Progress
 from taskglass._words import HealthStatus, Mode, OutcomeKind, Rejection, State
+
+_EMPTY: Mapping[str, Any] = NO_LABELS
 
 
 class TaskInfo(NamedTuple):
@@ -28,6 +32,14 @@ class TaskInfo(NamedTuple):
     outcome: OutcomeKind | None
     rejection: Rejection | None
     labels: Mapping[str, str]
+    held_by: str | None = None
+    """What holds a ready task back, such as `concurrency`, `need:db` or `rate:partner`."""
+    parent_id: str | None = None
+    priority: float = 0.0
+    needs: tuple[str, ...] = ()
+    """The names of the tasks that it needs."""
+    limits: tuple[str, ...] = ()
+    """The names of its limits."""
 
 
 class SlotInfo(NamedTuple):
@@ -53,6 +65,35 @@ class NameStats(NamedTuple):
     oldest_attempt_start: float | None
     oldest_waiting: float | None
     last_heartbeat: float | None
+    held: Mapping[str, int] = _EMPTY
+    """Its ready tasks that are held back, by `TaskInfo.held_by`."""
+
+
+class LimitStats(NamedTuple):
+    """One `Limit`, summed over the values of its label."""
+
+    limit: Limit
+    running: int
+    held: int
+    open_breakers: int
+    """How many of its breakers are open or probing: without `by`, 0 or 1."""
+    open_since: float | None
+    """When the one that has been open the longest tripped."""
+    open_values: tuple[str, ...]
+    """The label's values of the first 20 of those. Tasks without the label share the value ""."""
+
+
+class NeedStats(NamedTuple):
+    """The needed tasks of one name."""
+
+    ready: bool
+    standby: bool
+    """It is a singleton, and this process does not lead, so it is not expected to be ready."""
+    unready_since: float | None
+    waiting: int
+    """The tasks that it holds back."""
+    needed_by: tuple[str, ...]
+    """The names of its active dependents, the first 20."""
 
 
 class SubscriberStats(NamedTuple):
@@ -81,6 +122,10 @@ class Stats(NamedTuple):
     leader: bool | None
     """Whether this process leads; `None` if the supervisor has no `leader`."""
     subscribers: Mapping[str, SubscriberStats]
+    limits: Mapping[str, LimitStats] = _EMPTY
+    needs: Mapping[str, NeedStats] = _EMPTY
+    ready: bool = False
+    """Whether it is running, and every needed task is ready."""
 
 
 class Health(NamedTuple):

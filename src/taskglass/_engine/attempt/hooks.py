@@ -19,7 +19,7 @@ class Scope:
         self.supervisor, self.task_id = events.supervisor, events.ids.text(task.number)
         self.name, self.mode = task.policy.name, task.policy.mode
         self.slot, self.number = task.slot, attempt.number
-        self.labels = task.labels or NO_LABELS
+        self.labels, self.parent_id = task.labels or NO_LABELS, task.parent_id
         self.retry_of = task.details.last_trace if task.retries and task.details else None
         self.trace: Any = None
 

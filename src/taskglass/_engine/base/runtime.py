@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     drain_timeout: float
     max_concurrent: int | None
     max_threads: int
+    max_processes: int
     max_tasks: int
     max_slot_queue: int
     loop_block_threshold: float | None

@@ -81,7 +81,11 @@ class Dispatcher:
     def leave_thread_gate(self, task: Task) -> None:
         """The task's attempt goes on without its thread."""
         self.gates.threads.leave(task)
-        self._reopen(self.gates.threads.line(task))
+        self.reopen(self.gates.threads.line(task))
+
+    def reopen(self, line: object) -> None:
+        """A gate may have room again for the tasks in this line of its."""
+        self._reopen(line)
         self.refill(at_once=True)
 
     def _reopen(self, key: object) -> None:

@@ -24,6 +24,10 @@ class Gate(ABC):
     def leave(self, task: Task) -> None:
         """Its attempt has ended or was withdrawn, or a later gate has held it."""
 
+    @abstractmethod
+    def held_by(self, task: Task) -> str:
+        """What to tell users about a task that it has just refused."""
+
     def line(self, task: Task) -> object:
         """The key of the line that the task waits in. It moves when one of its own ends."""
         return self
@@ -50,19 +54,22 @@ class ConcurrencyGate(Gate):
         self.free_permits += 1
         task.name_state.permits_held -= 1
 
+    def held_by(self, task: Task) -> str:
+        return "concurrency"
+
     def line(self, task: Task) -> object:
         return task.name_state
 
 
-class ThreadGate(Gate):
-    """`max_threads`. Workers have threads of their own."""
+class PoolGate(Gate):
+    """`max_threads` or `max_processes`. Workers have threads and processes of their own."""
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    def __init__(self, run_in: str, limit: int) -> None:
+        self._run_in, self._limit = run_in, limit
         self._inside: set[Task] = set()
 
     def applies_to(self, policy: Policy) -> bool:
-        return policy.run_in == "thread" and not policy.worker
+        return policy.run_in == self._run_in and not policy.worker
 
     def enter(self, task: Task) -> bool:
         if room := len(self._inside) < self._limit:
@@ -71,6 +78,9 @@ class ThreadGate(Gate):
 
     def leave(self, task: Task) -> None:
         self._inside.discard(task)  # An attempt that moves to the loop leaves early.
+
+    def held_by(self, task: Task) -> str:
+        return "threads" if self._run_in == "thread" else "processes"
 
 
 class AbandonedGate(Gate):
@@ -87,6 +97,9 @@ class AbandonedGate(Gate):
 
     def leave(self, task: Task) -> None:
         pass
+
+    def held_by(self, task: Task) -> str:
+        return "abandoned"
 
     def line(self, task: Task) -> object:
         return task.name_state.figures
@@ -112,16 +125,20 @@ class LeaderGate(Gate):
     def leave(self, task: Task) -> None:
         pass
 
+    def held_by(self, task: Task) -> str:
+        return "leader"
+
 
 class Gates:
     """All the gates of a run."""
 
     def __init__(self, settings: Settings) -> None:
         self.concurrency = ConcurrencyGate(settings.max_concurrent)
-        self.threads = ThreadGate(settings.max_threads)
+        self.threads = PoolGate("thread", settings.max_threads)
         self.leader = LeaderGate()
         abandoned = AbandonedGate(settings.max_threads)
-        self._all: list[Gate] = [self.leader, abandoned, self.concurrency, self.threads]
+        processes = PoolGate("process", settings.max_processes)
+        self._all: list[Gate] = [self.leader, abandoned, self.concurrency, self.threads, processes]
         self._last_policy: Policy | None = None
         self._last_gates: list[Gate] = []
 

@@ -126,4 +126,5 @@ def stats(settings: Settings, bus: Bus, engine: Engine | None, loop_lag: float) 
         loop_lag=loop_lag,
         leader=None if settings.leader is None else leads,
         subscribers={queue.name: queue.stats() for queue in bus.active()},
+        ready=engine is not None and engine.runtime.phase is Phase.RUNNING,
     )

@@ -51,11 +51,13 @@ class Events:
         exit_code: int | None = None, error: ErrorInfo | None = None, stack: str | None = None,
         count: int | None = None, detail: str | None = None, progress: Progress | None = None,
         attachments: dict[EventQueue, Any] | None = None, route: str | None = None,
+        labels: Any = None, limit: str | None = None,
     ) -> Event:  # fmt: skip
         """Number an event and publish it. For a frequent kind, check `bus.wanted` first."""
-        task_id = name = mode = slot = labels = None
+        task_id = name = mode = slot = parent_id = None
         if task is not None:
             name, mode, slot, labels = task.policy.name, task.policy.mode, task.slot, task.labels
+            parent_id = task.parent_id
             if task.outcome is None:  # A task that has finished has had its last event.
                 task_id = self.ids.text(task.number)
         trace_id, span_id, sampled = trace or _NO_TRACE
@@ -63,7 +65,8 @@ class Events:
         event = Event(
             self.bus.next_seq(), self._clock.wall_ns(), kind, self.supervisor, task_id, name, mode,
             slot, attempt, duration, waited, delay, timeout, streak, None, None, exit_code,
-            error, stack, trace_id, span_id, sampled, count, detail, progress, labels,
+            error, stack, trace_id, span_id, sampled, count, detail, progress, labels, parent_id,
+            limit,
         )  # fmt: skip
         self.bus.publish(event, route or kind, attachments)
         return event
@@ -89,5 +92,5 @@ class Events:
             ending.at - task.added, streak=task.streak, outcome=ending.kind,
             rejection=ending.rejection, exit_code=failure.exit_code if failure else None,
             stack=ending.stack, error=failure.info if failure else None, trace_id=trace_id,
-            span_id=span_id, sampled=sampled, labels=task.labels,
+            span_id=span_id, sampled=sampled, labels=task.labels, parent_id=task.parent_id,
         )  # fmt: skip

@@ -26,6 +26,8 @@ class TaskDetails:
         self.progress: Progress | None = None
         self.rejection: Rejection | None = None
         self.waiters: Waiters = {}  # For the outcome.
+        self.parent_id: str | None = None
+        self.priority: float | None = None  # In place of its spec's.
 
 
 class Task:
@@ -78,6 +80,15 @@ class Task:
     def labels(self) -> Any:
         own = None if self.details is None else self.details.labels
         return self.policy.labels if own is None else own or None
+
+    @property
+    def parent_id(self) -> str | None:
+        return None if self.details is None else self.details.parent_id
+
+    @property
+    def priority(self) -> float:
+        own = None if self.details is None else self.details.priority
+        return self.policy.priority if own is None else own
 
     def need_details(self) -> TaskDetails:
         if self.details is None:
