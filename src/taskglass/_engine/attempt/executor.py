@@ -1,6 +1,7 @@
 """The interface between the engine and the places where functions run."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from taskglass._engine.attempt.attempt import Attempt
@@ -34,6 +35,7 @@ class Executor(ABC):
     """Runs the attempts of one `run_in`. Its methods hold the lock unless they say otherwise."""
 
     can_interrupt: bool = False
+    can_kill: bool = False  # It ends the code itself, after a timeout or a force-abort.
 
     @abstractmethod
     def start(self, attempt: Attempt) -> None:
@@ -41,11 +43,22 @@ class Executor(ABC):
 
     @abstractmethod
     def stack(self, attempt: Attempt) -> str:
-        """Where the code is now."""
+        """Where the code is now, if that can be told without waiting."""
+
+    def request_stack(self, attempt: Attempt, receiver: Callable[[str], object]) -> None:
+        """Call `receiver` once, under the lock, with the unmasked stack; "" if there is none.
+
+        That is at once, unless another process must be asked. Then it is within a second, on
+        another thread, and the attempt may have ended meanwhile.
+        """
+        receiver(self.stack(attempt))
 
     @abstractmethod
     def recover(self) -> None:
         """Start what could not be started, or fail it. Called every second, without the lock."""
+
+    def notify_stop(self, attempt: Attempt) -> None:  # noqa: B027
+        """The attempt's `Stop` is new, or has changed."""
 
     def interrupt(self, attempt: Attempt) -> None:  # noqa: B027
         """If it `can_interrupt`: raise a cancel in the code. On the loop, without the lock."""
