@@ -1,16 +1,26 @@
 PYTHON ?= python3
 PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 VENV ?= .venv
+WORKERS ?= 4
 BIN = $(VENV)/bin
 ENGINE_TESTS = tests/engine tests/model tests/leaders/test_singletons.py tests/prometheus
 
+PYTEST = $(BIN)/python -m pytest -p support.scheduling -n $(WORKERS) --dist loadfile --no-loadscope-reorder
+
+PACKAGED = $(shell find src exporters dashboards/taskglass_dashboards -type f ! -name '*.pyc')
+WHEEL = $(abspath $(VENV))/wheel
 COMPILED = $(abspath $(VENV))/compiled
 WITH_COMPILED = PYTHONPATH=$(COMPILED):tests TASKGLASS_TEST_COMPILED=1
 
-.PHONY: demo test test-compiled lint bench soak versions
+# The tests start hundreds of interpreters, and each would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
-$(VENV)/.base: pyproject.toml
+.PHONY: demo compiled test test-compiled lint bench soak versions
+
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: pyproject.toml | $(BIN)/python
 	TASKGLASS_PURE=1 $(BIN)/python -m pip install --quiet --editable '.[otlp]'
 	touch $@
 
@@ -18,19 +28,27 @@ $(VENV)/.dev: $(VENV)/.base
 	TASKGLASS_PURE=1 $(BIN)/python -m pip install --quiet --editable '.[dev]'
 	touch $@
 
-# A default install, kept apart from the editable one.
-$(COMPILED): $(VENV)/.dev hatch_build.py $(shell find src exporters -name '*.py')
+$(WHEEL): pyproject.toml hatch_build.py $(PACKAGED) | $(BIN)/python
 	rm -rf $@
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ .
+	$(BIN)/python -m pip wheel --quiet --no-deps --wheel-dir $@ . || { rm -rf $@; false; }
+
+# A default install, kept apart from the editable one.
+$(COMPILED): $(WHEEL)
+	rm -rf $@
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ $(WHEEL)/*.whl
+
+compiled: $(COMPILED)
 
 demo: $(VENV)/.base
 	$(BIN)/taskglass demo $(ARGS)
 
-test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 4 --dist loadfile $(ARGS)
+# A whole run shares its wheel with test-compiled. Otherwise the tests that need one build it.
+test: $(VENV)/.dev $(if $(ARGS),,$(WHEEL))
+	PYTHONPATH=tests $(if $(ARGS),,TASKGLASS_TEST_WHEEL=$(WHEEL)) $(PYTEST) $(ARGS)
 
-test-compiled: $(COMPILED)
-	$(WITH_COMPILED) $(BIN)/python -m pytest -n 4 --dist loadfile $(or $(ARGS),$(ENGINE_TESTS))
+test-compiled: WORKERS = 2  # Its tests compute, where many of the others wait.
+test-compiled: $(VENV)/.dev $(COMPILED)
+	$(WITH_COMPILED) $(PYTEST) $(or $(ARGS),$(ENGINE_TESTS))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -38,7 +56,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(if $(PURE),$(VENV)/.dev,$(COMPILED))
+bench: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
 	$(if $(PURE),PYTHONPATH=tests,$(WITH_COMPILED)) $(BIN)/python -m benchmarks $(ARGS)
 
 soak: $(VENV)/.dev

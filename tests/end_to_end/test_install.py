@@ -1,8 +1,10 @@
 """A plain install in a fresh environment, used from outside the checkout."""
 
+import os
 import subprocess
 import sys
 import venv
+from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -26,8 +28,9 @@ def installed(tmp_path_factory):
     program("gcc")
     folder = tmp_path_factory.mktemp("installed")
     venv.create(folder / "env", symlinks=True)
-    pip("wheel", "--no-deps", "--wheel-dir", folder, ROOT)
-    (wheel,) = folder.glob("*.whl")
+    if not (built := os.environ.get("TASKGLASS_TEST_WHEEL")):  # `make test` has one.
+        pip("wheel", "--no-deps", "--wheel-dir", built := folder, ROOT)
+    (wheel,) = Path(built).glob("*.whl")
     assert not wheel.name.endswith("none-any.whl")
     pip("--python", folder / "env", "install", "--no-compile", wheel)
     return folder / "env" / "bin"
@@ -59,13 +62,16 @@ def test_a_missing_otlp_extra_is_a_clear_error_at_the_start(installed, tmp_path,
             assert f"pip install '.[{extra}]'" in run.err
 
 
-def test_an_install_from_a_git_url_runs_the_demo(installed):
+def test_an_install_from_a_git_url_runs_the_demo(installed, tmp_path):
     program("git")
     if not (ROOT / ".git").exists():
         missing("the git repository")
     inside = ("--python", installed.parent)
     pip(*inside, "uninstall", "--yes", "taskglass")
-    pip(*inside, "install", "--no-compile", f"git+{ROOT.as_uri()}")
+    # Optimizing is most of a build's time, and the wheel has shown that it works. The last -O wins.
+    (compiler := tmp_path / "cc").write_text('#!/bin/sh\nexec gcc "$@" -O0\n')
+    compiler.chmod(0o755)
+    pip(*inside, "install", "--no-compile", f"git+{ROOT.as_uri()}", CC=compiler)
     check_demo_and_dashboards(installed / "taskglass")
 
 
