@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-from contextlib import contextmanager
 
 import httpx
 import pytest
@@ -14,20 +13,11 @@ from websockets.sync.client import connect
 
 from support import ROOT, eventually, free_port
 from support.postgres import running_cluster
-from support.processes import python
+from support.processes import python, serving
 
 pytestmark = pytest.mark.service
 
 EXAMPLES = ROOT / "examples"
-
-
-@contextmanager
-def serving(*arguments, **env):
-    with python(*arguments, **env) as program:
-        program.await_output("CTRL+C")
-        url = re.search(r"http://127\.0\.0\.1:\d+", program.output)[0]
-        with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
-            yield program, client
 
 
 def uvicorn():

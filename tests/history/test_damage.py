@@ -2,12 +2,11 @@
 
 import asyncio
 import os
-from contextlib import ExitStack
 
 import pytest
 
 from support import eventually
-from support.history import folder_state, process, rows_in_whole_file, run_jobs, sql
+from support.history import folder_state, four_at_once, rows_in_whole_file, run_jobs, sql
 from taskglass import ConfigError, Supervisor, TaskSpec
 from taskglass_history import History, HistoryExporter, RowCounts, _recorder
 
@@ -130,18 +129,11 @@ def test_several_processes_set_it_aside_once(path, damage):
     code = """
         import logging
         logging.disable()
-        print()
-        input()
         with Supervisor(subscribers=[HistoryExporter(path)], drain_timeout=60) as sup:
             input()
             sup.add(job).wait()
     """
-    with ExitStack() as stack:
-        children = [stack.enter_context(process(code, path)) for _ in range(4)]
-        for child in children:
-            child.stdout.readline()
-        for child in children:
-            print(file=child.stdin, flush=True)
+    with four_at_once(code, path) as children:
         eventually(path.with_name("h-damaged").exists)
         for child in children:
             print(file=child.stdin, flush=True)

@@ -2,12 +2,11 @@
 
 import subprocess
 from collections import Counter
-from contextlib import ExitStack
 
 import pytest
 
 from support import eventually
-from support.history import process, rows_in_whole_file, run_jobs, sql
+from support.history import four_at_once, process, rows_in_whole_file, run_jobs, sql
 from taskglass import Supervisor
 from taskglass_history import History, HistoryExporter
 
@@ -86,19 +85,12 @@ def test_containers_with_the_same_pid_are_told_apart(tmp_path):
 def test_several_processes_create_and_fill_one_file(tmp_path):
     path = tmp_path / "h"
     code = """
-        print()
-        input()
         with Supervisor(subscribers=[HistoryExporter(path)], drain_timeout=60) as sup:
             for _ in range(20):
                 for handle in [sup.add(job) for _ in range(100)]:
                     handle.wait()
     """
-    with ExitStack() as stack:
-        children = [stack.enter_context(process(code, path)) for _ in range(4)]
-        for child in children:
-            child.stdout.readline()
-        for child in children:
-            print(file=child.stdin, flush=True)
+    with four_at_once(code, path) as children:
         while any(child.poll() is None for child in children):
             assert not results(path, result="interrupted")
         assert [child.returncode for child in children] == [0] * 4

@@ -2,12 +2,12 @@
 
 import signal
 import sqlite3
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 
 from support import eventually
-from support.history import format_1_file, process, rows_in_whole_file, run_jobs, sql
+from support.history import format_1_file, four_at_once, process, rows_in_whole_file, run_jobs, sql
 from taskglass import Supervisor
 from taskglass_history import History, HistoryExporter, _writer
 
@@ -102,18 +102,11 @@ def test_kill_9_at_any_stage_loses_nothing(path):
 def test_several_processes_upgrade_it_at_once_while_another_reads(path):
     before = old_rows(path)
     code = """
-        print()
-        input()
         exporter = HistoryExporter(path, retention=None)
         with Supervisor(subscribers=[exporter], drain_timeout=60) as sup:
             sup.add(job).wait()
     """
-    with ExitStack() as stack:
-        children = [stack.enter_context(process(code, path)) for _ in range(4)]
-        for child in children:
-            child.stdout.readline()
-        for child in children:
-            print(file=child.stdin, flush=True)
+    with four_at_once(code, path) as children:
         while any(child.poll() is None for child in children):
             assert old_rows(path) == before
         assert [child.returncode for child in children] == [0] * 4

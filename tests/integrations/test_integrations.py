@@ -1,15 +1,11 @@
 """Django, Flask-SQLAlchemy and Sentry, always in other processes: they would change this one."""
 
-import re
-from contextlib import contextmanager
-
-import httpx
 import psycopg
 import pytest
 
 from support import ROOT, eventually
 from support.postgres import running_cluster
-from support.processes import python
+from support.processes import python, serving
 
 pytestmark = pytest.mark.service
 
@@ -37,15 +33,6 @@ def run_cases(file, **env):
     cases = ROOT / "tests/integrations" / file
     options = "-q", "-p", "no:cacheprovider", "-p", "pytest_timeout"
     output_of("-m", "pytest", *options, cases, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, **env)
-
-
-@contextmanager
-def serving(*arguments, **env):
-    with python(*arguments, **env) as program:
-        program.await_output("http://127.0.0.1:")
-        url = re.search(r"http://127\.0\.0\.1:\d+", program.output)[0]
-        with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
-            yield program, client
 
 
 def test_django(postgres):

@@ -4,7 +4,7 @@ import sqlite3
 import subprocess
 import sys
 import textwrap
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from support import ROOT, killed_at_exit
@@ -77,3 +77,16 @@ def process(code, path, launcher=()):
     """Run the code in another Python, which is killed at the end if it still runs."""
     command = [*launcher, sys.executable, "-u", "-c", PRELUDE + textwrap.dedent(code), str(path)]
     return killed_at_exit(command, stdin=subprocess.PIPE)
+
+
+@contextmanager
+def four_at_once(code, path):
+    """Four processes that begin the code together, once all have made their imports."""
+    waiting = "print()\ninput()\n" + textwrap.dedent(code)
+    with ExitStack() as stack:
+        children = [stack.enter_context(process(waiting, path)) for _ in range(4)]
+        for child in children:
+            child.stdout.readline()
+        for child in children:
+            print(file=child.stdin, flush=True)
+        yield children

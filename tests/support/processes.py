@@ -1,12 +1,15 @@
 """Runs a Python program for the length of a test, and ends all that it started."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import httpx
 
 from support import eventually
 
@@ -49,3 +52,13 @@ def python(*arguments, cwd=None, **env):
                 os.killpg(program.pid, signal.SIGKILL)  # Its own group: it and its children.
             program.wait()
             print(program.output)  # pytest shows it if the test fails.
+
+
+@contextmanager
+def serving(*arguments, **env):
+    """Run a web server that prints its loopback address once it listens. Gives a client too."""
+    with python(*arguments, **env) as program:
+        program.await_output("http://127.0.0.1:")
+        url = re.search(r"http://127\.0\.0\.1:\d+", program.output)[0]
+        with httpx.Client(base_url=url, timeout=30, trust_env=False) as client:
+            yield program, client
