@@ -16,8 +16,8 @@ from taskglass_cli._tables import Colored, plain, print_table, span
 from taskglass_cli._values import HistoryPath, label_filter, seconds_in
 from taskglass_history import RESULTS, History, Record, Recording
 
-_FAILURES = ("failed", "timed_out", "aborted", "interrupted", "fatal", "force_aborted")
-_COLORS = dict.fromkeys(_FAILURES, "red") | {"running": "cyan"}
+_FAILURES = ("failed", "timed_out", "aborted", "interrupted", "fatal", "force_aborted", "missed")
+_COLORS = dict.fromkeys(_FAILURES, "red") | {"running": "cyan", "slow": "yellow"}
 _COLORS |= dict.fromkeys(["succeeded", "completed"], "green")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
 
@@ -67,7 +67,9 @@ def _results(context: click.Context, option: click.Parameter, given: tuple[str, 
 @click.option("--name", help="Only tasks of this name.")
 @click.option("--slot", help="Only tasks in this slot.")
 @label_filter
-@click.option("--kind", type=click.Choice(["attempt", "outcome"], False), help="Only these rows.")
+@click.option(
+    "--kind", type=click.Choice(["attempt", "outcome", "event"], False), help="Only these rows."
+)
 @click.option(
     "--result", multiple=True, callback=_results, metavar="RESULT[,...]",
     help=f"Only these results: {', '.join(RESULTS)}.",
@@ -89,7 +91,7 @@ def history(
     file: Path, result: list[str], failures: bool, limit: int, stacks: bool, recordings: bool,
     as_json: bool, **filters: Any,
 ) -> None:  # fmt: skip
-    """Print the attempts and outcomes in the history FILE, newest first. It changes nothing."""
+    """Print the attempts, outcomes and events in the history FILE, newest first."""
     since, until = filters["since"], filters["until"]
     if since and until and since >= until:
         raise click.UsageError("--since must be earlier than --until, as in --since 2h --until 1h.")
@@ -150,12 +152,12 @@ def _local(moment: float) -> str:
 
 
 def _record_row(row: Record) -> list[object]:
-    error = f"{row.error_type}: {row.error_message}" if row.error_type else row.rejection or ""
+    error = f"{row.error_type}: {row.error_message}" if row.error_type else row.rejection
     return [
         _local(row.time), row.task_id, row.name, row.slot,
-        row.attempt if row.kind == "attempt" else "outcome",
+        row.attempt if row.kind == "attempt" else row.kind,
         Colored(row.result, _COLORS.get(row.result)),
-        None if row.duration is None else span(row.duration), error,
+        None if row.duration is None else span(row.duration), error or row.detail or "",
     ]  # fmt: skip
 
 

@@ -5,8 +5,8 @@ PRAGMA journal_mode = WAL;
 CREATE TABLE open_attempts (
     recording INTEGER NOT NULL, task_id TEXT NOT NULL, name TEXT NOT NULL, mode TEXT NOT NULL,
     slot TEXT, attempt INTEGER NOT NULL, started_at REAL NOT NULL, waited REAL,
-    trace_id TEXT, span_id TEXT, labels TEXT, PRIMARY KEY (recording, task_id)) WITHOUT ROWID;
-INSERT INTO "open_attempts" VALUES(2,'b2-1','consume_orders','worker',NULL,4,1772370001.0,0.0,NULL,NULL,NULL);
+    trace_id TEXT, span_id TEXT, labels TEXT, parent_id TEXT, PRIMARY KEY (recording, task_id)) WITHOUT ROWID;
+INSERT INTO "open_attempts" VALUES(2,'b2-1','consume_orders','worker',NULL,4,1772370001.0,0.0,NULL,NULL,NULL,NULL);
 CREATE TABLE recordings (
     id INTEGER PRIMARY KEY, supervisor TEXT NOT NULL, host TEXT NOT NULL, pid INTEGER NOT NULL,
     state TEXT NOT NULL, started_at REAL NOT NULL, seen_at REAL NOT NULL,
@@ -20,13 +20,13 @@ CREATE TABLE records (
     trace_id TEXT, span_id TEXT,
     kind TEXT NOT NULL, result TEXT NOT NULL, time REAL NOT NULL, duration REAL,
     rejection TEXT, exit_code INTEGER,
-    error_type TEXT, error_message TEXT, traceback TEXT, stack TEXT, labels TEXT, traceback_id INTEGER, stack_id INTEGER);
-INSERT INTO "records" VALUES(1,1,'a1-1','send_email','restartable',NULL,1,1772366401.0,0.25,'0af7651916cd43dd8448eb211c80319c','b7ad6b7169203331','attempt','failed',1772366401.5,0.5,NULL,75,'TaskError','421 später',NULL,NULL,NULL,4933214646390731936,NULL);
-INSERT INTO "records" VALUES(2,1,'a1-1','send_email','restartable',NULL,2,1772366402.0,0.0,NULL,NULL,'attempt','succeeded',1772366403.0,1.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "records" VALUES(3,1,'a1-1','send_email','restartable',NULL,2,1772366400.75,NULL,NULL,NULL,'outcome','completed',1772366403.0,2.25,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
-INSERT INTO "records" VALUES(4,2,'b2-2','sync_tenant','once','tenant-42',1,1772370010.0,0.0,NULL,NULL,'attempt','timed_out',1772370020.0,10.0,NULL,NULL,'AttemptTimeout','Passed its timeout.',NULL,NULL,NULL,8259812289322941536,-3470550374030002894);
-INSERT INTO "records" VALUES(5,2,'b2-2','sync_tenant','once','tenant-42',1,1772370010.0,NULL,NULL,NULL,'outcome','failed',1772370020.0,10.0,NULL,NULL,'AttemptTimeout','Passed its timeout.',NULL,NULL,NULL,8259812289322941536,-3470550374030002894);
-INSERT INTO "records" VALUES(6,2,'b2-3','sync_tenant','once','tenant-42',0,1772370030.0,NULL,NULL,NULL,'outcome','rejected',1772370030.0,0.0,'slot_busy',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+    error_type TEXT, error_message TEXT, traceback TEXT, stack TEXT, labels TEXT, traceback_id INTEGER, stack_id INTEGER, parent_id TEXT, count INTEGER, detail TEXT);
+INSERT INTO "records" VALUES(1,1,'a1-1','send_email','restartable',NULL,1,1772366401.0,0.25,'0af7651916cd43dd8448eb211c80319c','b7ad6b7169203331','attempt','failed',1772366401.5,0.5,NULL,75,'TaskError','421 später',NULL,NULL,NULL,4933214646390731936,NULL,NULL,NULL,NULL);
+INSERT INTO "records" VALUES(2,1,'a1-1','send_email','restartable',NULL,2,1772366402.0,0.0,NULL,NULL,'attempt','succeeded',1772366403.0,1.0,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "records" VALUES(3,1,'a1-1','send_email','restartable',NULL,2,1772366400.75,NULL,NULL,NULL,'outcome','completed',1772366403.0,2.25,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
+INSERT INTO "records" VALUES(4,2,'b2-2','sync_tenant','once','tenant-42',1,1772370010.0,0.0,NULL,NULL,'attempt','timed_out',1772370020.0,10.0,NULL,NULL,'AttemptTimeout','Passed its timeout.',NULL,NULL,NULL,8259812289322941536,-3470550374030002894,NULL,NULL,NULL);
+INSERT INTO "records" VALUES(5,2,'b2-2','sync_tenant','once','tenant-42',1,1772370010.0,NULL,NULL,NULL,'outcome','failed',1772370020.0,10.0,NULL,NULL,'AttemptTimeout','Passed its timeout.',NULL,NULL,NULL,8259812289322941536,-3470550374030002894,NULL,NULL,NULL);
+INSERT INTO "records" VALUES(6,2,'b2-3','sync_tenant','once','tenant-42',0,1772370030.0,NULL,NULL,NULL,'outcome','rejected',1772370030.0,0.0,'slot_busy',NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL,NULL);
 CREATE TABLE texts (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, result TEXT NOT NULL, bytes INTEGER NOT NULL,
     message_follows INTEGER NOT NULL, text TEXT NOT NULL);
@@ -40,9 +40,9 @@ CREATE TABLE usage (
 INSERT INTO "usage" VALUES('send_email','completed',1,250);
 INSERT INTO "usage" VALUES('send_email','failed',1,280);
 INSERT INTO "usage" VALUES('send_email','succeeded',1,250);
-INSERT INTO "usage" VALUES('sync_tenant','failed',1,269);
-INSERT INTO "usage" VALUES('sync_tenant','rejected',1,250);
-INSERT INTO "usage" VALUES('sync_tenant','timed_out',1,305);
+INSERT INTO "usage" VALUES('sync_tenant','failed',1,278);
+INSERT INTO "usage" VALUES('sync_tenant','rejected',1,259);
+INSERT INTO "usage" VALUES('sync_tenant','timed_out',1,314);
 CREATE INDEX records_by_time ON records (time);
 CREATE INDEX records_by_task ON records (task_id);
 CREATE INDEX records_by_slot ON records (slot, time) WHERE slot IS NOT NULL;
@@ -57,11 +57,11 @@ CREATE VIEW record_texts AS SELECT r.id,
     FROM records r LEFT JOIN texts t ON t.id = r.traceback_id
     LEFT JOIN texts s ON s.id = r.stack_id;
 CREATE TRIGGER count_record AFTER INSERT ON records BEGIN
-    INSERT INTO usage VALUES (new.name, new.result, 1, 250 + ifnull(length(CAST(new.error_message AS BLOB)), 0))
+    INSERT INTO usage VALUES (new.name, new.result, 1, 250 + length(CAST(ifnull(new.error_message, '') || ifnull(new.labels, '') || ifnull(new.slot, '') || ifnull(new.detail, '') AS BLOB)))
     ON CONFLICT (name, result) DO UPDATE SET records = records + 1, bytes = bytes + excluded.bytes;
     END;
 CREATE TRIGGER uncount_record AFTER DELETE ON records BEGIN
-    UPDATE usage SET records = records - 1, bytes = bytes - (250 + ifnull(length(CAST(old.error_message AS BLOB)), 0))
+    UPDATE usage SET records = records - 1, bytes = bytes - (250 + length(CAST(ifnull(old.error_message, '') || ifnull(old.labels, '') || ifnull(old.slot, '') || ifnull(old.detail, '') AS BLOB)))
     WHERE name = old.name AND result = old.result; END;
 CREATE TRIGGER count_text AFTER INSERT ON texts BEGIN
     INSERT INTO usage VALUES (new.name, new.result, 0, new.bytes)

@@ -201,3 +201,12 @@ def test_the_longest_labels_do_not_take_the_file_past_max_bytes(tmp_path, monkey
             handle.cancel()
     assert exporter.path.stat().st_size <= SMALLEST
     assert len(History(exporter.path).query(name="nightly")) == 2
+
+
+def test_rows_with_long_labels_go_before_more_rows_without(tmp_path):
+    exporter = HistoryExporter(tmp_path / "h", max_bytes=SMALLEST)
+    labeled = TaskSpec.once(job, name="labeled", labels={f"k{n}": "名" * 100 for n in range(8)})
+    with supervised(exporter) as sup:
+        run(sup, exporter, [job] * 1_500 + [labeled] * 800)
+    assert len(History(exporter.path).query(name="job", limit=None)) == 3_000
+    assert len(History(exporter.path).query(name="labeled", limit=None)) < 1_600

@@ -11,12 +11,13 @@ from taskglass import ConfigError, DropKey, Event, EventKind, Subscriber, Superv
 from taskglass.exporting import seconds
 from taskglass_history._checks import file_path, row_limit, size_limit
 from taskglass_history._eviction import Limits
+from taskglass_history._reader import History, Record
 from taskglass_history._recorder import ROW_KINDS, Recorder, RowCounts
 from taskglass_history._writer import ROWS_PER_WRITE, Writer
 
 
 class HistoryExporter(Subscriber):
-    """Writes a row for each attempt and each outcome to the SQLite file at `path`.
+    """Writes a row for each attempt, outcome and notable event to the SQLite file at `path`.
 
     Rows older than `retention` (seconds or a timedelta) are deleted. Past `max_rows`, or
     `max_bytes` of file, the names with the most rows lose their oldest. `None` lifts a limit.
@@ -49,6 +50,10 @@ class HistoryExporter(Subscriber):
     def rows(self) -> RowCounts:
         """How many rows were due since the last start, and what became of them."""
         return self._recorder.counts if self._recorder else RowCounts()
+
+    def attempts_of(self, task_id: str, limit: int) -> list[Record]:
+        """The task's last attempts in the file, newest first. The status page shows them."""
+        return History(self.path).query(task_id=task_id, kind="attempt", limit=limit)
 
     def start(self, supervisor: Supervisor) -> None:
         """Open, upgrade or create the file. One that is not ours, or is newer, is refused."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing
 from datetime import datetime, timedelta
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from taskglass import AttemptResult, ConfigError, OutcomeKind
 from taskglass.exporting import label_value, wrong
@@ -19,10 +19,13 @@ from taskglass_history import _format, _schema
 from taskglass_history._checks import file_path, row_limit
 from taskglass_history._format import HistoryError
 from taskglass_history._liveness import dead_recordings
+from taskglass_history._rows import EVENT_RESULTS
 
 Moment: TypeAlias = datetime | timedelta | float
+Kind: TypeAlias = Literal["attempt", "outcome", "event"]
 
-RESULTS = tuple(dict.fromkeys(map(str, [*AttemptResult, "running", "interrupted", *OutcomeKind])))
+_ENDINGS = map(str, [*AttemptResult, "running", "interrupted", *OutcomeKind])
+RESULTS = (*dict.fromkeys(_ENDINGS), *EVENT_RESULTS.values())
 """Every value of `Record.result`."""
 
 _T = TypeVar("_T")
@@ -30,11 +33,14 @@ _READ_TRIES = 5
 
 
 class Record(NamedTuple):
-    """An attempt, or a task's outcome. Times are in Unix seconds."""
+    """An attempt, a task's outcome, or an event such as a missed tick.
+
+    Times are in Unix seconds.
+    """
 
     time: float
     """When it ended. If `running`, when it began; if `interrupted`, its process's last write."""
-    kind: Literal["attempt", "outcome"]
+    kind: Kind
     result: str
     task_id: str
     name: str
@@ -58,6 +64,10 @@ class Record(NamedTuple):
     host: str | None
     pid: int | None
     labels: Mapping[str, str] = MappingProxyType({})
+    parent_id: str | None = None
+    count: int | None = None  # type: ignore[assignment]
+    """How many ticks were `missed`."""
+    detail: str | None = None
 
 
 class Recording(NamedTuple):
@@ -74,11 +84,12 @@ class Recording(NamedTuple):
     lost: int
 
 
+_LABELS_AT = Record._fields.index("labels")
 _IS_DEAD = "r.id IN (SELECT value FROM json_each(:dead))"
 _ORIGIN = {column: f"r.{column}" for column in ("supervisor", "host", "pid")}
 _ENDED = {column: f"t.{column}" for column in Record._fields} | _ORIGIN
 _ENDED["labels"] = "CASE WHEN json_valid(t.labels) THEN t.labels END"  # Damage costs no row.
-_NOT_IN_FORMAT_1 = {"labels": "NULL"}
+_NOT_IN_FORMAT_1 = dict.fromkeys(["labels", "parent_id", "count", "detail"], "NULL")
 _TEXTS = {
     column: f"(SELECT {column} FROM record_texts WHERE id = t.id)"
     for column in ("traceback", "stack")
@@ -114,7 +125,7 @@ class History:
         name: str | None = None,
         slot: object = None,
         labels: Mapping[str, object] | None = None,
-        kind: Literal["attempt", "outcome"] | None = None,
+        kind: Kind | None = None,
         result: str | Iterable[str] | None = None,
         since: Moment | None = None,
         until: Moment | None = None,
@@ -125,8 +136,8 @@ class History:
         A record must have all of the `labels`, and may have more.
         `since` and `until` are aware datetimes, Unix seconds, or timedeltas back from now.
         """
-        if kind not in (None, "attempt", "outcome"):
-            raise wrong("kind", kind, "'attempt' or 'outcome'")
+        if kind not in (None, *get_args(Kind)):
+            raise wrong("kind", kind, "'attempt', 'outcome' or 'event'")
         filters = {
             "task_id": _text(task_id),
             "name": _text(name),
@@ -217,8 +228,9 @@ def _newest_of_each_result(where: str) -> str:
 
 
 def _record(row: tuple[Any, ...]) -> Record:
-    *fields, labels = row
-    return Record._make([*fields, json.loads(labels) if labels else {}])
+    fields = list(row)
+    fields[_LABELS_AT] = json.loads(row[_LABELS_AT] or "{}")
+    return Record._make(fields)
 
 
 def _labels(labels: Mapping[str, object] | None) -> str | None:

@@ -14,10 +14,10 @@ from taskglass import ATTEMPT_ENDINGS, DropKey, Event, EventKind, Supervisor
 from taskglass.exporting import EnabledLogger
 from taskglass_history._damage import aside_path
 from taskglass_history._format import HistoryError, error_code
-from taskglass_history._rows import Batch, label_bytes, start_row
+from taskglass_history._rows import EVENT_RESULTS, Batch, label_bytes, start_row
 from taskglass_history._writer import ROWS_PER_WRITE, Change, FileReplacedError, Writer
 
-ROW_KINDS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED})
+ROW_KINDS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED, *EVENT_RESULTS})
 
 _WRITE_EVERY = 0.1  # A commit for each event would wear the disk for nothing.
 _CLEAN_UP_EVERY = 10.0
@@ -36,7 +36,7 @@ logger = EnabledLogger("taskglass.history")
 
 
 class RowCounts(NamedTuple):
-    """Rows for ended attempts and outcomes: `due == written + lost + waiting`, exactly."""
+    """Rows for ended attempts, outcomes and events: `due == written + lost + waiting`, exactly."""
 
     due: int = 0
     written: int = 0
@@ -100,7 +100,7 @@ class Recorder:
                 running[task_id] = event
                 changed.add(task_id)
                 continue
-            if running.pop(task_id, None):
+            if event.kind not in EVENT_RESULTS and running.pop(task_id, None):
                 (changed.add if task_id in stored else changed.discard)(task_id)
             self._due += 1
             if len(waiting) < routine_capacity or (

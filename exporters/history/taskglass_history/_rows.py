@@ -11,7 +11,7 @@ from hashlib import blake2b
 from itertools import chain
 from typing import TypeAlias
 
-from taskglass import ATTEMPT_ENDINGS, Event, Mode, OutcomeKind, Rejection
+from taskglass import ATTEMPT_ENDINGS, Event, EventKind, Mode, OutcomeKind, Rejection
 from taskglass_history._checks import LARGEST_INTEGER
 from taskglass_history._schema import (
     END_COLUMNS,
@@ -23,13 +23,19 @@ from taskglass_history._schema import (
 
 Row: TypeAlias = tuple[object, ...]
 
+EVENT_RESULTS = {EventKind.RUNS_MISSED: "missed", EventKind.ATTEMPT_SLOW: "slow"}
+"""The events that end nothing and still get a row, with its `result`."""
+
 # sqlite3 binds a plain str, int or float at once, but searches for an adapter for None and for an
 # enum member, which takes several times as long. SQLite stores NaN as NULL.
 _NULL = math.nan
 _NO_FAILURE = (_NULL,) * 4
 _WORDS: dict[str | None, object] = {w: str(w) for w in [*Mode, *OutcomeKind, *Rejection]}
 _WORDS[None] = _NULL
-_RESULTS = {kind: str(result) for kind, result in ATTEMPT_ENDINGS.items()}
+_KINDS_AND_RESULTS = {
+    **{kind: ("attempt", str(result)) for kind, result in ATTEMPT_ENDINGS.items()},
+    **{kind: ("event", result) for kind, result in EVENT_RESULTS.items()},
+}
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STATEMENT_SIZES = (4, 32, 256, 1_024)  # Few sizes, so that each is compiled once.
 _ROWS_PER_MOVE = 240  # SQLite before 3.32 takes 999 variables.
@@ -45,7 +51,7 @@ def start_row(event: Event, seconds_ago: float = 0) -> Row:
         event.task_id, event.task, _WORDS[event.mode], event.slot or _NULL, event.attempt or 0,
         event.time_ns / 1e9 - seconds_ago, _NULL if event.waited is None else event.waited,
         event.trace_id or _NULL, event.span_id or _NULL,
-        _to_json(dict(event.labels)) if event.labels else _NULL,
+        _to_json(dict(event.labels)) if event.labels else _NULL, event.parent_id or _NULL,
     )  # fmt: skip
 
 
@@ -63,11 +69,11 @@ class Batch:
         self._bytes = 0
 
     def fill(self, events: Iterable[Event], most_bytes: int) -> None:
-        """Add a row for each ended attempt or outcome, until they take about `most_bytes`."""
+        """Add a row for each event, until they take about `most_bytes`."""
         for event in events:
-            attempt_result, error, code = _RESULTS.get(event.kind), event.error, event.exit_code
-            result, duration = attempt_result or _WORDS[event.outcome], event.duration or 0.0
-            name = event.task or ""
+            kind, result = _KINDS_AND_RESULTS.get(event.kind) or ("outcome", _WORDS[event.outcome])
+            name, error, code = event.task or "", event.error, event.exit_code
+            duration, detail = event.duration, event.detail
             failure: Row = _NO_FAILURE
             if error is not None:
                 failure = (
@@ -78,14 +84,17 @@ class Batch:
             elif event.stack:
                 failure = (_NULL, _NULL, *self.text_ids(name, result, None, None, event.stack))
             self.records.append((
-                *start_row(event, duration), "attempt" if attempt_result else "outcome", result,
-                event.time_ns / 1e9, duration, _WORDS[event.rejection],
+                *start_row(event, duration or 0.0), kind, result, event.time_ns / 1e9,
+                _NULL if duration is None else duration, _WORDS[event.rejection],
                 _NULL if code is None or abs(code) > LARGEST_INTEGER else code, *failure,
+                event.count or _NULL, detail or _NULL,
             ))  # fmt: skip
             # The name and the slot are in an index too.
             self._bytes += ROW_BYTES + 2 * len((name + (event.slot or "")).encode())
             if event.labels:
                 self._bytes += label_bytes(event)
+            if detail:
+                self._bytes += len(detail.encode())
             if self._bytes >= most_bytes:
                 return
 

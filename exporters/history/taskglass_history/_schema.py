@@ -8,24 +8,26 @@ FORMAT_VERSION = 2
 """The format that this release writes, kept in the file as `PRAGMA user_version`."""
 
 APPLICATION_ID = int.from_bytes(b"TGLS")
-ROW_BYTES = 250  # About what a row and its index entries take, without its error.
+ROW_BYTES = 250  # About what a row and its index entries take, without the texts in `_WEIGHED`.
 
 START_COLUMNS = (
     "task_id", "name", "mode", "slot", "attempt", "started_at", "waited", "trace_id", "span_id",
-    "labels",
+    "labels", "parent_id",
 )  # fmt: skip
 END_COLUMNS = (
     "kind", "result", "time", "duration", "rejection", "exit_code",
-    "error_type", "error_message", "traceback_id", "stack_id",
+    "error_type", "error_message", "traceback_id", "stack_id", "count", "detail",
 )  # fmt: skip
 TEXT_COLUMNS = ("id", "text", "message_follows", "name", "result", "bytes")
+_WEIGHED = ("error_message", "labels", "slot", "detail")  # What can make a row long.
 
 HAS_INLINE_TEXT = "traceback IS NOT NULL OR stack IS NOT NULL"
 """True of a row that was written in format 1, until its texts have moved to `texts`."""
 
 
 def _bytes_of(row: str) -> str:
-    return f"{ROW_BYTES} + ifnull(length(CAST({row}.error_message AS BLOB)), 0)"
+    texts = " || ".join(f"ifnull({row}.{column}, '')" for column in _WEIGHED)
+    return f"{ROW_BYTES} + length(CAST({texts} AS BLOB))"
 
 
 def _forget_text(column: str) -> str:
@@ -64,9 +66,13 @@ _FORMAT_1 = (
 # writes format 1 can go on. Triggers keep `usage` and `texts` true whoever inserts or deletes.
 _FORMAT_2 = (
     "ALTER TABLE open_attempts ADD COLUMN labels TEXT",
+    "ALTER TABLE open_attempts ADD COLUMN parent_id TEXT",
     "ALTER TABLE records ADD COLUMN labels TEXT",
     "ALTER TABLE records ADD COLUMN traceback_id INTEGER",
     "ALTER TABLE records ADD COLUMN stack_id INTEGER",
+    "ALTER TABLE records ADD COLUMN parent_id TEXT",
+    "ALTER TABLE records ADD COLUMN count INTEGER",
+    "ALTER TABLE records ADD COLUMN detail TEXT",
     "DROP INDEX records_by_name",
     "CREATE INDEX records_by_name ON records (name, result, time)",
     "CREATE INDEX records_by_traceback ON records (traceback_id) WHERE traceback_id IS NOT NULL",
