@@ -100,7 +100,8 @@ class Recorder:
                 running[task_id] = event
                 changed.add(task_id)
                 continue
-            if event.kind not in EVENT_RESULTS and running.pop(task_id, None):
+            if task_id in running and event.kind not in EVENT_RESULTS:
+                del running[task_id]
                 (changed.add if task_id in stored else changed.discard)(task_id)
             self._due += 1
             if len(waiting) < routine_capacity or (
