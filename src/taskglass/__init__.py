@@ -1,6 +1,7 @@
 """Taskglass supervises a service's background work and shows what that work is doing."""
 
 from taskglass import _lock
+from taskglass._children import Children
 from taskglass._context import TaskContext, current
 from taskglass._declare.backoff import Backoff
 from taskglass._declare.limits import Limit
@@ -74,6 +75,7 @@ __all__ = [
     "AttemptTimeout",
     "Backoff",
     "CapacityError",
+    "Children",
     "ConfigError",
     "CriticalTaskError",
     "DeadlockError",

@@ -11,13 +11,15 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple, cast, overload
 
+from taskglass._children import Children
 from taskglass._declare import checks
 from taskglass._declare.callables import read_function
 from taskglass._declare.checks import Duration
+from taskglass._declare.specs import TaskSpec
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
-from taskglass._errors import NotRunningError
+from taskglass._errors import ConfigError, NotRunningError
 from taskglass._report.progress import checked_progress
 from taskglass._waiting import Waiters, block_until, until, wake_all
 
@@ -136,6 +138,30 @@ class TaskContext:
         engine = self._engine
         report = checked_progress(done, total, fields, engine.runtime.masker)
         engine.change(self._attempt, engine.attempts.progress.report, self._attempt, report)
+
+    def ready(self, value: object = None) -> None:
+        """In a worker: say that the tasks which need it may start, and what `need()` gives them.
+
+        It is ready until this attempt ends.
+        """
+        if not self._attempt.policy.worker:
+            raise ConfigError(
+                f"ready() is for workers, and {self.name} is none. A schedule is ready from its"
+                " first success, and gives what it returns."
+            )
+        self._engine.change(self._attempt, self._engine.needs.provide, self._attempt, value)
+
+    def need(self, spec: TaskSpec[Any]) -> Any:
+        """What a task in this one's `needs` passed to `ready()`, or as a schedule last returned."""
+        if not any(spec is each for each in self._attempt.policy.needs):
+            raise ConfigError(
+                f"{self.name} does not list {spec!r}. Give its spec needs=[that same spec]."
+            )
+        return self._engine.lock.run(self._engine.needs.value_of, spec._policy)
+
+    def children(self, *, fail_fast: bool = True) -> Children:
+        """A block whose `add` makes child tasks, none of which outlives it. See `Children`."""
+        return Children(self._attempt, checks.flag("fail_fast", fail_fast))
 
     def cancel(self) -> bool:
         """Cancel the whole task, as `handle.cancel()` does."""

@@ -11,14 +11,15 @@ from taskglass._declare.backoff import Backoff
 from taskglass._declare.checks import Duration
 from taskglass._declare.options import checked_changes
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
+from taskglass._engine.attempt import CURRENT
 from taskglass._engine.engine import Engine
 from taskglass._engine.observe.snapshots import state_of, task_info
 from taskglass._engine.task import Ending, Task
 from taskglass._errors import ConfigError
+from taskglass._lending import await_tasks, block_for_tasks, lending
 from taskglass._report.events import Event
 from taskglass._report.outcomes import Outcome
 from taskglass._report.snapshots import TaskInfo
-from taskglass._waiting import block_until
 from taskglass._words import ATTEMPT_ENDINGS, EventKind, State
 
 _R_co = TypeVar("_R_co", covariant=True)
@@ -79,13 +80,20 @@ class TaskHandle(Generic[_R_co]):
         return state_of(self._task)
 
     def __await__(self) -> Generator[Any, None, Outcome[_R_co]]:
-        if self._ending is None and (future := self._engine.outcome_future(self._task)):
+        if self._ending is None and CURRENT.get(None) is not None:
+            engine = self._engine
+            waiters = engine.lock.run(engine.outcome_waiters, self._task)
+            yield from await_tasks(engine, waiters, self._has_ended, [self._task]).__await__()
+        elif self._ending is None and (future := self._engine.outcome_future(self._task)):
             try:
                 yield from future
             except BaseException:
                 self._task.need_details().waiters.pop(future, None)
                 raise
         return self._ending.outcome(self._task.attempts)  # type: ignore[union-attr]
+
+    def _has_ended(self) -> bool:
+        return self._ending is not None
 
     def wait(self, timeout: Duration | None = None) -> Outcome[_R_co]:
         """Block until the outcome. Raises `TimeoutError` after `timeout`; the task goes on."""
@@ -94,7 +102,7 @@ class TaskHandle(Generic[_R_co]):
             engine = self._engine
             engine.deadlocks.refuse_blocking("handle.wait()", "await handle")
             waiters = engine.lock.run(engine.outcome_waiters, self._task)
-            block_until(engine.lock, waiters, lambda: self._ending, limit)
+            block_for_tasks(engine, waiters, self._has_ended, limit, [self._task])
         if (outcome := self.outcome) is None:
             raise TimeoutError(f"Task {self.name} is still {self.state} after {limit:g} s.")
         return outcome
@@ -134,7 +142,7 @@ class TaskHandle(Generic[_R_co]):
         """The event that ends the running or next attempt; `task_finished` if none comes."""
         if self._ending is None:
             self._engine.deadlocks.refuse_own_outcome(self._task)
-        return _first(self._engine.lock.run(self._stream, 1, _ENDINGS))
+        return _first(self._engine, self._engine.lock.run(self._stream, 1, _ENDINGS))
 
     def info(self) -> TaskInfo:
         """Its state, progress, last error and next start."""
@@ -155,12 +163,6 @@ class TaskHandle(Generic[_R_co]):
         return f"<TaskHandle {self.name} {self.id} {status}>"
 
 
-def new_handle(engine: Engine) -> TaskHandle[Any]:
-    """A handle for the engine to bind to a task."""
-    handle: TaskHandle[Any] = TaskHandle()
-    handle._engine, handle._ending = engine, None
-    return handle
-
-
-async def _first(stream: EventStream) -> Event:
-    return await anext(stream)
+async def _first(engine: Engine, stream: EventStream) -> Event:
+    async with lending(engine):
+        return await anext(stream)

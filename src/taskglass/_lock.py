@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from taskglass._errors import NotRunningError
@@ -29,6 +30,11 @@ class Lock:
         if self._actions is None:
             self._actions = []
         self._actions.append(action)
+
+    def drop_later(self, value: object) -> None:
+        """Keep a user's object until the release, since its finalizer may run as it goes."""
+        if value is not None:
+            self.after_release(partial(id, value))
 
     def outside(self, action: Action) -> None:
         """Call `action` now, or after the release if this thread holds the lock."""

@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
+from taskglass._children import AsyncWork, PlainWork
 from taskglass._declare import checks
 from taskglass._declare.checks import Delay, Duration
 from taskglass._declare.options import TaskDefaults
 from taskglass._declare.policy import Policy
-from taskglass._declare.specs import TaskSpec, Wrappers
+from taskglass._declare.specs import Wrappers
 from taskglass._delivery.bus import Bus
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._delivery.subscriber import Subscriber
@@ -23,11 +24,12 @@ from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import check_all, not_running
 from taskglass._engine.observe import snapshots
 from taskglass._engine.observe.health import NOT_RUNNING, health
+from taskglass._engine.observe.holds import ReadyWait
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.run.run import Run
 from taskglass._errors import CapacityError, ConfigError
 from taskglass._forks import at_fork
-from taskglass._handle import TaskHandle, new_handle
+from taskglass._handle import TaskHandle
 from taskglass._hosting import (
     Body,
     host_in_thread,
@@ -36,20 +38,19 @@ from taskglass._hosting import (
     stop_on_signals,
 )
 from taskglass._leaders.base import Leader
+from taskglass._lending import await_tasks, block_for_tasks
 from taskglass._lock import Lock
 from taskglass._masking import Masker, Patterns
 from taskglass._report.events import Event
 from taskglass._report.outcomes import Outcome, ShutdownReport
 from taskglass._report.snapshots import Health, SlotInfo, Stats, TaskInfo
-from taskglass._waiting import block_until, until
+from taskglass._waiting import until
 from taskglass._words import SlotPolicy, State
 
 _R = TypeVar("_R")
 _Args = TypeVarTuple("_Args")
 
-_Async: TypeAlias = TaskSpec[Callable[[*_Args], Awaitable[_R]]] | Callable[[*_Args], Awaitable[_R]]
-_Plain: TypeAlias = TaskSpec[Callable[[*_Args], _R]] | Callable[[*_Args], _R]
-_Specs: TypeAlias = _Plain[*tuple[()], Any] | Iterable[_Plain[*tuple[()], Any]]
+_Specs: TypeAlias = PlainWork[*tuple[()], Any] | Iterable[PlainWork[*tuple[()], Any]]
 _Labels: TypeAlias = Mapping[str, object] | None
 _Subscriber: TypeAlias = Subscriber | Callable[[Event], object]
 
@@ -153,13 +154,16 @@ class Supervisor:
 
     async def start(self) -> None:
         """Start on the running loop, and add the `specs`. Installs no signal handler."""
-        await self._start(self._new_run(self._specs), self._specs)
+        await self._new_run(self._specs).start(self, self._specs)
 
     def _new_run(
         self, specs: list[tuple[Any, Policy]], on_critical: Callable[[], None] | None = None
     ) -> Run:
         refuse_green_threads()
-        check_all(self._settings, [policy for _, policy in specs])
+        policies = [policy for _, policy in specs]
+        listed = {policy.identity for policy in policies}
+        needed = self._resolver.needs_of(policies, lambda policy: policy.identity in listed)
+        check_all(self._settings, policies + [policy for _, policy in needed])
         if self._run and self._is_live() and self._run.engine.runtime.loop.raw.is_closed():
             self._run.end_without_loop()  # Sooner than the watchdog would.
         with self._bus.lock.mutex:
@@ -167,17 +171,12 @@ class Supervisor:
                 raise ConfigError(f"Supervisor {self.name} is running already. Shut it down first.")
             # Across a fork the bus is new, and nothing of the last run goes on.
             last = self._engine if self._engine and self._engine.bus is self._bus else None
-            self._engine = Engine(self._settings, self._resolver, self._bus, last, on_critical)
+            self._engine = Engine(
+                self._settings, self._resolver, self._bus, last, on_critical, TaskHandle
+            )
             self._run = Run(self._engine)
             _started.add(self)
             return self._run
-
-    async def _start(self, run: Run, specs: list[tuple[Any, Policy]]) -> list[TaskHandle[Any]]:
-        handles = [new_handle(run.engine) for _ in specs]
-        await run.start(
-            self, [(handle, *spec) for handle, spec in zip(handles, specs, strict=True)]
-        )
-        return handles
 
     def request_shutdown(self, skip_grace: bool = False) -> None:
         """Begin the shutdown and return at once. Safe in a signal handler."""
@@ -197,7 +196,7 @@ class Supervisor:
         body = Body()
         run = self._new_run(self._specs, body.cancel)
         self._body = body
-        await self._start(run, self._specs)
+        await run.start(self, self._specs)
         run.engine.block.enter(asyncio.current_task())
         body.enter(canceled=run.engine.losses.critical_error is not None)
         return self
@@ -255,8 +254,8 @@ class Supervisor:
         lock, registry = run.engine.lock, run.engine.registry
         with stop_on_signals(self.request_shutdown):
             try:
-                handles = await self._start(run, self._specs + given)
-                await until(lock, registry.idle_waiters, lambda: not registry.unfinished)
+                handles = await run.start(self, self._specs + given)
+                await until(lock, registry.idle_waiters, registry.is_idle)
             finally:
                 await self.shutdown()
         return [await handle for handle in handles[-len(given) :]]
@@ -265,36 +264,38 @@ class Supervisor:
 
     @overload
     def add(
-        self, spec: _Async[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None,
+        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
+        labels: _Labels = None, priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     @overload
     def add(
-        self, spec: _Plain[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None,
+        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
+        labels: _Labels = None, priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     def add(  # type: ignore[misc]
-        self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None, **stray: Any
-    ) -> TaskHandle[Any]:
+        self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None,
+        priority: Any = None, **stray: Any,
+    ) -> TaskHandle[Any]:  # fmt: skip
         """Make a task of a spec or a bare function, to be called with `args`. Returns at once.
 
+        `priority` is a head start, in seconds, over the other tasks that wait to start.
         Raises `DuplicateTaskError`, `CapacityError` or `NotRunningError`.
         """
         if stray:
-            raise _stray_keywords("add", stray)
+            raise checks.stray_keywords("add", stray)
         engine = self._engine or self._engine_for(spec, args)
-        engine.add(handle := new_handle(engine), spec, args, delay, labels)
+        handle: TaskHandle[Any] = engine.add(spec, args, delay, labels, priority)
         return handle
 
     @overload
     async def add_when_ready(
-        self, spec: _Async[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None,
+        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
+        labels: _Labels = None, priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     @overload
     async def add_when_ready(
-        self, spec: _Plain[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None,
+        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
+        labels: _Labels = None, priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     async def add_when_ready(self, spec: Any, /, *args: Any, **options: Any) -> TaskHandle[Any]:  # type: ignore[misc]
         """Like `add`, but at `max_tasks` it waits for room."""
@@ -308,7 +309,7 @@ class Supervisor:
 
         try:
             while True:
-                await until(engine.lock, engine.registry.room_waiters, room)
+                await await_tasks(engine, engine.registry.room_waiters, room)
                 try:
                     return self.add(spec, *args, **options)
                 except CapacityError:  # Another thread took the room.
@@ -321,24 +322,27 @@ class Supervisor:
 
     @overload
     def submit(
-        self, spec: _Async[*_Args, _R], /, *args: *_Args, slot: object = None,
+        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, slot: object = None,
         policy: SlotPolicy | str = "queue", delay: Delay | None = None, labels: _Labels = None,
+        priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     @overload
     def submit(
-        self, spec: _Plain[*_Args, _R], /, *args: *_Args, slot: object = None,
+        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, slot: object = None,
         policy: SlotPolicy | str = "queue", delay: Delay | None = None, labels: _Labels = None,
+        priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     def submit(  # type: ignore[misc]
         self, spec: Any, /, *args: Any, slot: object = None,
-        policy: SlotPolicy | str = "queue", delay: Any = None, labels: Any = None, **stray: Any,
+        policy: SlotPolicy | str = "queue", delay: Any = None, labels: Any = None,
+        priority: Any = None, **stray: Any,
     ) -> TaskHandle[Any]:  # fmt: skip
         """Like `add`, but one task at a time owns the `slot`; `policy` says what a second does.
 
         A task that the slot refuses gets the outcome `rejected`.
         """
         if stray:
-            raise _stray_keywords("submit", stray)
+            raise checks.stray_keywords("submit", stray)
         options = self._resolver.policy_for(spec, len(args))
         if slot is None and "name" not in options.given:
             raise ConfigError(
@@ -348,21 +352,19 @@ class Supervisor:
         key = options.name if slot is None else checks.slot_label(slot)
         when_busy = checks.word("policy", policy, SlotPolicy)
         engine = self._engine or self._engine_for(spec, args)
-        engine.add(handle := new_handle(engine), spec, args, delay, labels, key, when_busy)
+        handle: TaskHandle[Any] = engine.add(spec, args, delay, labels, priority, key, when_busy)
         return handle
 
     def _engine_for(self, spec: Any, args: tuple[Any, ...]) -> Engine:
         """The engine. A mistake in the call is raised before the lack of one."""
         self._resolver.policy_for(spec, len(args))
-        if self._engine is None:
-            raise not_running(self.name)
-        return self._engine
+        return self._running_engine()
 
     async def join(self) -> None:
         """Wait until no job is left, retries included. Long-lived tasks do not count."""
         if (engine := self._engine) is not None:
             engine.deadlocks.refuse_join()
-            await until(engine.lock, engine.registry.job_waiters, lambda: not engine.registry.jobs)
+            await await_tasks(engine, engine.registry.job_waiters, lambda: not engine.registry.jobs)
 
     def join_blocking(self, timeout: Duration | None = None) -> None:
         """`join`, for code on another thread. Raises `TimeoutError` after `timeout`."""
@@ -371,8 +373,32 @@ class Supervisor:
             engine, registry = run.engine, run.engine.registry
             engine.deadlocks.refuse_blocking("join_blocking()", "await sup.join()")
             engine.deadlocks.refuse_join()
-            if not block_until(engine.lock, registry.job_waiters, lambda: not registry.jobs, limit):
+            if not block_for_tasks(engine, registry.job_waiters, lambda: not registry.jobs, limit):
                 raise TimeoutError(f"{registry.jobs} job(s) are still active after {limit:g} s.")
+
+    async def ready(self) -> None:
+        """Wait until every task that another `needs` is ready.
+
+        Raises `DependencyError` if one has failed for good, and `NotRunningError` in a shutdown.
+        """
+        wait = ReadyWait(engine := self._running_engine())
+        await await_tasks(engine, engine.runtime.changes, wait.is_over)
+        wait.raise_unless_ready()
+
+    def ready_blocking(self, timeout: Duration | None = None) -> None:
+        """`ready`, for code on another thread. Raises `TimeoutError` after `timeout`."""
+        limit = None if timeout is None else checks.seconds("timeout", timeout)
+        wait = ReadyWait(engine := self._running_engine())
+        engine.deadlocks.refuse_blocking("ready_blocking()", "await sup.ready()")
+        if not block_for_tasks(engine, engine.runtime.changes, wait.is_over, limit):
+            names = ", ".join(name for name, need in self.stats().needs.items() if not need.ready)
+            raise TimeoutError(f"Still not ready after {limit:g} s: {names}.")
+        wait.raise_unless_ready()
+
+    def _running_engine(self) -> Engine:
+        if self._engine is None:
+            raise not_running(self.name)
+        return self._engine
 
     # Looking
 
@@ -391,6 +417,7 @@ class Supervisor:
         slot: object = None,
         state: State | str | None = None,
         labels: _Labels = None,
+        parent: TaskHandle[Any] | str | None = None,
         limit: int | None = None,
     ) -> list[TaskHandle[Any]]:
         """The handles of the active tasks that match, oldest first, up to `limit`."""
@@ -400,7 +427,8 @@ class Supervisor:
         wanted, limit = checks.labels("labels", labels), checks.count_limit("limit", limit)
         if (engine := self._engine) is None:
             return []
-        return snapshots.handles(engine, name, slot, state, wanted, limit)
+        parent_id = parent.id if isinstance(parent, TaskHandle) else parent
+        return snapshots.handles(engine, name, slot, state, wanted, parent_id, limit)
 
     def info(self, task_id: str) -> TaskInfo | None:
         """A snapshot of an active task, or of one of the last 1,000 that finished."""
@@ -450,17 +478,6 @@ def _report_of(run: Run) -> ShutdownReport:
         raise run.engine.losses.critical_error
     assert run.report is not None
     return run.report
-
-
-def _stray_keywords(call: str, stray: dict[str, Any]) -> ConfigError:
-    keyword = next(iter(stray))
-    if keyword in ("slot", "policy"):
-        return ConfigError(f"{call}() has no keyword {keyword!r}. Use sup.submit(fn, slot=...).")
-    return ConfigError(
-        f"{call}() has no keyword {keyword!r}. For the function, bind it with"
-        f" sup.{call}(functools.partial(fn, {keyword}=...)); for supervision, give it to the spec:"
-        f" TaskSpec.once(fn, {keyword}=...)."
-    )
 
 
 def _disown_after_fork() -> None:

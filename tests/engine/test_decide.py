@@ -66,6 +66,11 @@ TABLE = [
     ("periodic", "canceled", None, 0, "", "next_run"),
     ("periodic", "failed", ERROR, 1, "", "retry 2"),
     ("periodic", "failed", ERROR, 2, "", "next_run exhausted"),
+    ("once", "canceled", ERROR, 0, "need lost", "restart"),
+    ("worker", "aborted", None, 1, "need lost", "restart"),
+    ("periodic", "canceled", None, 0, "need lost", "restart"),
+    ("job", "canceled", None, 0, "need lost, canceled", "finish canceled"),
+    ("job", "canceled", None, 0, "need lost, closing", "finish canceled"),
     ("last run", "failed", ERROR, 0, "", "finish failed exhausted"),
 ]
 
@@ -77,7 +82,7 @@ def test_decide(spec, result, error, retries, also, expected):
         failure = timeout_failure("", None, True, policy, Masker())
     else:
         failure = error and read_failure(error, policy, Masker(), Clock())
-    canceled, closing = also == "canceled", also == "closing"
-    decision = decide(policy, result, failure, retries, canceled, closing, lambda: 0.25)
+    canceled, closing, lost = (word in also for word in ("canceled", "closing", "need lost"))
+    decision = decide(policy, result, failure, retries, canceled, closing, lambda: 0.25, lost)
     delay, exhausted = decision.delay and f"{decision.delay:g}", decision.exhausted and "exhausted"
     assert " ".join(filter(None, [decision.step, decision.outcome, delay, exhausted])) == expected

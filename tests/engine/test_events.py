@@ -17,6 +17,12 @@ async def reports():
     current().progress(1, note="x", ratio=float("nan"), path=object())
 
 
+async def parent():
+    limit = taskglass.Limit("api", trip_after=1, by="tenant")
+    async with current().children() as group:
+        group.add(TaskSpec.once(boom, limits=limit), labels={"tenant": "a"})
+
+
 async def test_a_job_that_fails_once_tells_its_story_in_order():
     async with recorded() as (sup, events):
         await sup.add(TaskSpec.restartable(Script(OSError(), 2)))
@@ -46,6 +52,7 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
         sup.add(TaskSpec.restartable(boom, max_retries=1), taskglass.TaskError("", exit_code=1))
         for policy in ("queue", "queue", "drop"):
             sup.submit(ok, slot="s", policy=policy)
+        sup.add(TaskSpec.once(parent, needs=TaskSpec.periodic(ok, 60)))
         periodic = sup.add(TaskSpec.periodic(Script(5), every=1))
         await asyncio.sleep(6)
         periodic.pause(), periodic.resume(), periodic.update(every=2), periodic.cancel()
@@ -55,6 +62,7 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
     for event in events.events:
         validator.validate(json.loads(json.dumps(event.to_dict(), allow_nan=False)))
     assert set(EventKind) - {event.kind for event in events.events} == {
+        "attempt_slow",
         "loop_blocked",
         "leadership_changed",
         "subscriber_overflow",

@@ -16,6 +16,7 @@ from taskglass import (
     Backoff,
     ConfigError,
     CriticalTaskError,
+    Limit,
     State,
     Supervisor,
     TaskError,
@@ -122,7 +123,7 @@ async def test_an_illegal_transition_raises():
         assert (await handle).ok
 
 
-@pytest.mark.parametrize("call", ["add", "submit", "cancel", "pause"])
+@pytest.mark.parametrize("call", ["add", "add_limited", "submit", "cancel", "pause"])
 def test_ctrl_c_at_any_point_of_a_call_leaves_no_task_without_an_outcome(call):
     def interrupt_at(step):
         steps = count()
@@ -134,11 +135,13 @@ def test_ctrl_c_at_any_point_of_a_call_leaves_no_task_without_an_outcome(call):
 
         return profile
 
+    limited = TaskSpec.once(ok, limits=Limit("api", rate=9, trip_after=9, by="tenant"))
     for step in count():
         with Supervisor(grace=0, log_failures=False, max_concurrent=1) as sup:
             first = sup.submit(ok, slot="s", delay=1000)
             action = {
                 "add": lambda: sup.add(ok),
+                "add_limited": lambda: sup.add(limited, priority=1),
                 "submit": lambda: sup.submit(ok, slot="s", policy="replace"),
                 "cancel": first.cancel,
                 "pause": first.pause,
@@ -222,7 +225,7 @@ async def test_with_no_new_thread_plain_jobs_wait(monkeypatch, pool_threads):
 def test_plain_jobs_share_the_threads_there_are_under_a_real_limit():
     assert output_of("""
         import resource, threading, time
-        from taskglass import Supervisor
+        from taskglass import Limit, Supervisor
 
         with Supervisor() as sup:
             sup.add(int).wait()

@@ -9,6 +9,7 @@ from taskglass._engine.task.states import TRANSITIONS
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
 ENGINE = ROOT / "src/taskglass/_engine"
+OWNED_WHOLE = ("stop", "usage", "line", "need")
 ROWS = [
     (re.findall(r"`(.+?)`", files), re.findall(r"`(.+?)`", writes))
     for files, _, writes in re.findall(r"^\| (`[\w/]+\.py`.*?) \|(.*?)\|(.*?)\|$", PAGE, re.M)
@@ -25,7 +26,7 @@ def fields_written_by(file):
                 owner = "stop" if owner.startswith("self.interrupt(") else owner
                 owner = owner.rpartition(".")[2].replace("need_details()", "details")
                 if owner != "self":
-                    yield f"{owner}.{'*' if owner == 'stop' else target.attr}"
+                    yield f"{owner}.{'*' if owner in OWNED_WHOLE else target.attr}"
 
 
 def test_every_file_of_the_engine_has_a_row():

@@ -45,6 +45,18 @@ def wrong(keyword: str, value: object, wanted: str) -> ConfigError:
     return ConfigError(f"{keyword}={shown} is not valid: {keyword} must be {wanted}.")
 
 
+def stray_keywords(call: str, stray: dict[str, Any]) -> ConfigError:
+    """The error for a keyword that `add` or `submit` does not take."""
+    keyword = next(iter(stray))
+    if keyword in ("slot", "policy"):
+        return ConfigError(f"{call}() has no keyword {keyword!r}. Use sup.submit(fn, slot=...).")
+    return ConfigError(
+        f"{call}() has no keyword {keyword!r}. For the function, bind it with"
+        f" sup.{call}(functools.partial(fn, {keyword}=...)); for supervision, give it to the spec:"
+        f" TaskSpec.once(fn, {keyword}=...)."
+    )
+
+
 def seconds(keyword: str, value: object, *, positive: bool = False) -> float:
     """A duration in seconds, clamped to `MAX_SECONDS`."""
     number = value.total_seconds() if isinstance(value, timedelta) else value

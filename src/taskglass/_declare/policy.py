@@ -50,10 +50,16 @@ class Policy:
         self.priority: float = fields["priority"]
         # The name of the limit within which the values of a label take turns.
         self.turns: str | None = next((each.name for each in self.limits if each.by), None)
-        self.first_come_first_served = not self.priority and self.turns is None
+        self._emptied: Policy | None = None
 
     def __reduce__(self) -> tuple[object, ...]:  # A compiled class does not pickle by itself.
         return Policy, (self._fields,)
+
+    def without_functions(self) -> "Policy":
+        """For a finished task, which must keep no closure alive."""
+        if self._emptied is None:
+            self._emptied = self.replace({"around": (), "needs": ()})
+        return self._emptied
 
     def replace(self, changes: Mapping[str, object]) -> "Policy":
         """A copy with these fields changed."""

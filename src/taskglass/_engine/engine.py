@@ -14,15 +14,19 @@ from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.lifecycle.admission import Admission
 from taskglass._engine.lifecycle.attempts import Attempts
 from taskglass._engine.lifecycle.block import Block
+from taskglass._engine.lifecycle.children import ChildGroup, ChildGroups
 from taskglass._engine.lifecycle.deadlocks import Deadlocks
 from taskglass._engine.lifecycle.faults import Faults
 from taskglass._engine.lifecycle.leadership import Leadership
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.losses import Losses
+from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.steering import Steering, is_ending
+from taskglass._engine.lifecycle.waits import Waits
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.task import Events, Registry, Task, TaskIds
 from taskglass._engine.variables import Variables
+from taskglass._errors import ConfigError
 from taskglass._lock import perform
 from taskglass._waiting import Waiters
 from taskglass._words import SlotPolicy
@@ -37,16 +41,16 @@ class Engine:
 
     def __init__(
         self, settings: Settings, resolver: Resolver, bus: Bus, previous: "Engine | None",
-        on_critical: Callable[[], None] | None,
+        on_critical: Callable[[], None] | None, handle_type: Any,
     ) -> None:  # fmt: skip
         self.settings, self.bus, self.lock, self._resolver = settings, bus, bus.lock, resolver
-        self._variables = Variables(settings.carry)
+        self._variables, self._handle_type = Variables(settings.carry), handle_type
         self.ids: TaskIds = previous.ids if previous else TaskIds()
         self.slots: Slots = previous.slots if previous else Slots()
         self.runtime = runtime = Runtime(settings, bus.lock, bus.changes, self._on_error)
         self.events = events = Events(settings.name, bus, runtime.clock, self.ids)
         self.registry = registry = Registry(runtime)
-        self.dispatcher: Dispatcher = Dispatcher(settings, self)
+        self.dispatcher: Dispatcher = Dispatcher(runtime, events, self)
         self.block = block = Block(runtime)
         self.losses = losses = Losses(runtime, on_critical)
         dispatcher, slots, leader = self.dispatcher, self.slots, self.dispatcher.gates.leader
@@ -56,9 +60,13 @@ class Engine:
         self.attempts = attempts = Attempts(runtime, events, dispatcher, lifecycle, block)
         self.stopper = stopper = attempts.stopper
         self.steering = steering = Steering(runtime, events, lifecycle, stopper)
-        self.admission = Admission(
-            runtime, events, registry, slots, lifecycle, dispatcher, steering
-        )
+        self.needs = needs = Needs(runtime, events, registry, dispatcher, lifecycle, stopper)
+        self.children = ChildGroups(runtime, steering, stopper)
+        self.waits = Waits(dispatcher, slots)
+        self.admission: Admission = Admission(
+            runtime, events, registry, slots, lifecycle, dispatcher, steering, needs,
+            self._missing_needs,
+        )  # fmt: skip
         self.leadership = Leadership(
             runtime, events, registry, leader, lifecycle, stopper, steering
         )
@@ -66,23 +74,28 @@ class Engine:
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
 
     def add(
-        self, handle: Any, spec: Any, args: Any, delay: Any, labels: Any,
+        self, spec: Any, args: Any, delay: Any, labels: Any, priority: Any,
         slot: str | None = None, when_busy: SlotPolicy | None = None,
-    ) -> None:  # fmt: skip
-        """Make a task of a spec or a function, and bind `handle` to it."""
+        group: ChildGroup | None = None,
+    ) -> Any:  # fmt: skip
+        """Make a task of a spec or a function, and return its handle."""
         policy, lock = self._resolver.policy_for(spec, len(args)), self.lock
         start = policy.delay if delay is None else checks.start_delay("delay", delay)
         context = self._variables.base if policy.long_lived else self._variables.for_job()
-        task = self._new_task(handle, spec, args, context, policy, slot)
-        if labels is not None:
-            task.need_details().labels = checks.labels("labels", labels, policy.labels) or {}
+        task = self._new_task(spec, args, context, policy, slot)
+        handle = task.handle
+        if labels is not None or priority is not None or group is not None:
+            self._customize(task, labels, priority, group)
         if policy.may_start_late:
             task.from_block = self.block.is_caller()
         if lock.held_here():
             self._put_off(task, self.admission.admit_or_reject, task, start, when_busy)
-            return
+            return handle
+        as_declared = policy.long_lived and not (args or slot or task.details or delay is not None)
         try:
             with lock.mutex:
+                if as_declared and (needed := self.registry.claim_needed(policy)) is not None:
+                    return needed.handle
                 self.admission.admit(task, start, when_busy)
                 actions = lock.take_actions()
         except BaseException as error:
@@ -93,19 +106,47 @@ class Engine:
             raise
         if actions is not None:
             perform(actions)
+        return handle
 
-    def add_at_start(self, handle: Any, spec: Any, policy: Policy) -> None:
+    def _customize(self, task: Task, labels: Any, priority: Any, group: ChildGroup | None) -> None:
+        details, inherited = task.need_details(), task.policy.labels
+        if group is not None:
+            parent = group.parent.task
+            if task.policy.long_lived:
+                raise ConfigError(
+                    f"{task.policy.name} is long-lived, so a block that waits for it would never"
+                    " end. Add it with sup.add(), or list it in needs=[...]."
+                )
+            group.adopt(task, self.ids.text(parent.number))
+            if parent.labels is not None:
+                inherited = checks.labels("labels", inherited, parent.labels)
+            if "priority" not in task.policy.given:
+                details.priority = parent.priority
+        details.labels = checks.labels("labels", labels, inherited) or {}
+        if priority is not None:
+            details.priority = checks.head_start("priority", priority)
+
+    def add_at_start(self, spec: Any, policy: Policy) -> Any:
         """Add one of the supervisor's own specs. For this one, hold the lock."""
-        task = self._new_task(handle, spec, (), self._variables.base, policy, None)
+        if (needed := self.registry.claim_needed(policy)) is not None:
+            return needed.handle
+        task = self._new_task(spec, (), self._variables.base, policy, None)
+        handle = task.handle
         self.runtime.guarded(partial(self.admission.add, delay=policy.delay), task)
+        return handle
+
+    def _missing_needs(self, policy: Policy) -> list[Task]:
+        missing = self._resolver.needs_of([policy], self.needs.task_of)
+        return [self._new_task(spec, (), self._variables.base, its, None) for spec, its in missing]
 
     def _new_task(
-        self, handle: Any, spec: Any, args: Any, context: Any, policy: Policy, slot: str | None
+        self, spec: Any, args: Any, context: Any, policy: Policy, slot: str | None
     ) -> Task:
         fn = spec._fn if type(spec) is TaskSpec else spec
         name, now = self.registry.not_admitted, self.runtime.clock.now()
-        number = self.ids.next_number()
-        handle._task = task = Task(number, handle, fn, args, context, policy, slot, name, now)
+        handle, number = self._handle_type(), self.ids.next_number()
+        task = Task(number, handle, fn, args, context, policy, slot, name, now)
+        handle._engine, handle._task = self, task
         return task
 
     def steer(self, change: Callable[..., bool], task: Task, *args: Any) -> bool:

@@ -1,5 +1,6 @@
 """Turns what a user passes to `add` into a policy that suits this supervisor. Needs no lock."""
 
+from collections.abc import Callable
 from types import FunctionType, MethodType
 from typing import Any, Final
 from weakref import ref
@@ -35,9 +36,32 @@ class Resolver:
             raise _wrong_arguments(policy, argument_count)
         return policy
 
+    def needs_of(
+        self, policies: list[Policy], is_active: Callable[[Policy], object]
+    ) -> list[tuple[Any, Policy]]:
+        """The specs that these need and that are not active, each after those that it needs."""
+        found: dict[Any, Policy] = {}
+        for policy in policies:
+            self._collect_needs(policy, is_active, found)
+        return list(found.items())
+
+    def _collect_needs(
+        self, policy: Policy, is_active: Callable[[Policy], object], found: dict[Any, Policy]
+    ) -> None:
+        for spec in policy.needs:
+            if spec not in found and not is_active(spec._policy):
+                if spec._policy.least_args:
+                    raise ConfigError(
+                        f"{policy.name} needs {spec.name}, which is not active and takes arguments."
+                        " Add it first, or bind them with functools.partial."
+                    )
+                self._collect_needs(spec._policy, is_active, found)
+                found[spec] = self.policy_for(spec, 0)
+
     def _learn(self, spec: Any, key: object) -> Policy:
         policy = self._policy_of(spec)
-        if type(spec) is not TaskSpec or not spec._policy.around:  # That may hold a closure too.
+        # These may hold closures too.
+        if type(spec) is not TaskSpec or not (spec._policy.around or spec._policy.needs):
             self._remember(key, policy)
         return policy
 

@@ -8,11 +8,13 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from taskglass._context import STAND_IN
 from taskglass._declare import checks
 from taskglass._declare.checks import Duration
+from taskglass._declare.specs import TaskSpec
+from taskglass._errors import ConfigError, NotRunningError
 from taskglass._lock import Lock
 from taskglass._masking import Masker
 from taskglass._report.events import Progress
@@ -24,7 +26,8 @@ class StandIn:
     """What `current()` returns inside its `with` block. It has the members of a `TaskContext`.
 
     It keeps what the function reports: `heartbeats`, `reports` of progress, the `waits` that it
-    asked for, and whether it `canceled` itself.
+    asked for, the values that it `provided` through `ready()`, and whether it `canceled` itself.
+    `needs` maps each spec to what `need()` gives for it.
     """
 
     def __init__(
@@ -37,6 +40,7 @@ class StandIn:
         labels: Mapping[str, object] | None = None,
         scheduled_at: datetime | None = None,
         stopping: bool = False,
+        needs: Mapping[TaskSpec[Any], object] | None = None,
     ) -> None:
         self.name, self.task_id = checks.label("name", name), task_id
         self.attempt = checks.whole("attempt", attempt, least=1)
@@ -48,6 +52,8 @@ class StandIn:
         self.reports: list[Progress] = []
         self.waits: list[float] = []
         self.canceled = False
+        self.provided: list[object] = []
+        self._needs = dict(needs or {})
         self._lock = Lock()
         self._waiters: Waiters = {}
         self._tokens = threading.local()
@@ -87,6 +93,23 @@ class StandIn:
     def progress(self, done: float, total: float | None = None, **fields: object) -> None:
         """Check the report as a supervisor would, and keep it."""
         self.reports.append(checked_progress(done, total, fields, Masker()))
+
+    def ready(self, value: object = None) -> None:
+        """Keep the value."""
+        self.provided.append(value)
+
+    def need(self, spec: TaskSpec[Any]) -> Any:
+        """The value that `needs` has for the spec."""
+        if spec not in self._needs:
+            raise ConfigError(f"Give this StandIn a value for {spec!r}: needs={{spec: value}}.")
+        return self._needs[spec]
+
+    def children(self, *, fail_fast: bool = True) -> NoReturn:
+        """Children are real tasks, so this raises."""
+        raise NotRunningError(
+            "children() needs a supervisor. Test this function with `await sup.add(fn)`, under"
+            " taskglass.testing.run(...) for virtual time."
+        )
 
     def cancel(self) -> bool:
         """Set `canceled` and `stopping`. True the first time."""

@@ -7,7 +7,7 @@ from typing import Any, Final
 from taskglass._delivery.queue import EventQueue
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.base import Timer
-from taskglass._engine.task import Task
+from taskglass._engine.task import Task, Watcher
 from taskglass._waiting import Waiters
 
 
@@ -24,6 +24,42 @@ class Stop:
         self.force_at: float | None = None
         self.forced = False
         self.stack: str | None = None
+        self.need_lost = False  # The first reason for it was that a need is no longer ready.
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether it is more than a shutdown's request to finish."""
+        return self.cancel_pending or self.cancel_sent or self.forced
+
+
+class OpenBlock(Watcher):
+    """A `children()` block, as its attempt sees it."""
+
+    def interrupt(self) -> None:
+        """The attempt is interrupted."""
+
+    def outlast(self) -> Any:
+        """The attempt's function has ended. Returns a future for the children's end, if any run."""
+
+
+class Wait:
+    """Some code of an attempt waits for other tasks. `waiter` is its asyncio task or thread id."""
+
+    def __init__(self, attempt: "Attempt", targets: Any, waiter: Any) -> None:
+        self.attempt, self.targets, self.waiter = attempt, targets, waiter
+        self.asleep_on: Waiters | None = None
+
+    def sleep_on(self, waiters: Waiters | None) -> None:
+        """Its thread does nothing until these are woken, so virtual time may go on."""
+        self.asleep_on = waiters
+
+
+class OpenWaits:
+    """Those of one attempt."""
+
+    def __init__(self) -> None:
+        self.open: dict[Wait, None] = {}
+        self.awaited: set[Any] = set()  # Asyncio tasks that the attempt's own was seen to await.
 
 
 class Attempt:
@@ -53,6 +89,9 @@ class Attempt:
         self.executor_calls: list[Any] | None = None  # What it awaited as it was interrupted.
         self.progress_paid_until: float | None = None
         self.progress_timer: Timer | None = None
+        self.succeeded: bool | None = None  # Stays None if it was canceled.
+        self.blocks: list[OpenBlock] | None = None
+        self.waits: OpenWaits | None = None
 
     @property
     def under_way(self) -> bool:
@@ -63,6 +102,20 @@ class Attempt:
         """An executor's call that runs on, and so still counts as its code."""
         return next((call for call in self.executor_calls or () if not call.done()), None)
 
+    def add_calls(self, calls: list[Any]) -> None:
+        self.executor_calls = (self.executor_calls or []) + calls
+
+    def add_block(self, block: OpenBlock) -> None:
+        self.blocks = [*(self.blocks or ()), block]
+
+    def remove_block(self, block: OpenBlock) -> None:
+        self.blocks = [each for each in self.blocks or () if each is not block]
+
+    def is_asleep(self) -> bool:
+        """Whether its thread waits for a stop, or for other tasks."""
+        waits = () if self.waits is None else tuple(self.waits.open)
+        return bool(self.stop_waiters) or any(wait.asleep_on for wait in waits)
+
     def move_to_loop(self, coroutine: Any) -> None:
         """Go on with what a plain function returned."""
         self.run_in, self.coroutine = "loop", coroutine
@@ -71,6 +124,7 @@ class Attempt:
         """Let go of the user's objects, without the lock. Copies of its context keep it alive."""
         self.context = self.runner = self.coroutine = None
         self.attachments = self.integrations = self.executor_calls = None
+        self.blocks = self.waits = None
 
 
 def attempt_of(task: Task) -> Attempt | None:

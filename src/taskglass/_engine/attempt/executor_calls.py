@@ -13,8 +13,13 @@ from taskglass._report.stacks import awaited_in, awaiting_frames
 
 
 def awaited_calls(task: asyncio.Task[Any]) -> list[Future[Any]]:
-    """Also those of its children, through `gather`, `wait`, `shield` and task groups."""
-    calls: list[Future[Any]] = []
+    """The executors' calls among what it awaits."""
+    return [each for each in awaited_by(task) if issubclass(type(each), Future)]
+
+
+def awaited_by(task: asyncio.Task[Any]) -> list[Any]:
+    """The futures and tasks that it awaits, through `gather`, `wait`, `shield` and task groups."""
+    found: list[Any] = []
     pending: list[Any] = [task]
     seen: set[int] = set()
     while pending:
@@ -23,15 +28,16 @@ def awaited_calls(task: asyncio.Task[Any]) -> list[Future[Any]]:
             continue
         seen.add(id(each))
         if issubclass(type(each), Future):
-            calls.append(each)
+            found.append(each)
         elif issubclass(type(each), asyncio.Task):
+            found.append(each)
             pending.append(each._fut_waiter)
             for frame in awaiting_frames(each.get_coro()):
                 pending += awaited_in(frame) + _in_own_groups(each, frame)
         elif issubclass(type(each), asyncio.Future):
             pending += getattr(each, "_children", ())
             pending += _chained_to(each)
-    return calls
+    return found
 
 
 def _in_own_groups(task: Any, frame: FrameType) -> list[Any]:

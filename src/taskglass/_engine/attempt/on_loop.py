@@ -100,8 +100,7 @@ class LoopExecutor(Executor):
     def _note_calls(self, attempt: Attempt) -> None:
         if attempt.runner is not None:
             with suppress(Exception):  # Whatever it awaits, the cancel must still be raised.
-                found = awaited_calls(attempt.runner)
-                attempt.executor_calls = (attempt.executor_calls or []) + found
+                attempt.add_calls(awaited_calls(attempt.runner))
 
     def stack(self, attempt: Attempt) -> str:
         if type(attempt.coroutine) is CoroutineType and attempt.coroutine.cr_running:

@@ -85,7 +85,7 @@ class ThreadExecutor(Executor):
 
     def is_busy(self) -> bool:
         return any(
-            not (each.begun and each.thread is not None and (each.ended or each.stop_waiters))
+            not (each.begun and each.thread is not None and (each.ended or each.is_asleep()))
             for each in self._in_pool.copy()
         )
 

@@ -82,17 +82,32 @@ class Stopper:
         stop.cancel_pending = not stop.cancel_sent
         stop.urgent = stop.urgent or urgent
         self.send_pending_cancel(attempt)
+        self.interrupt_blocks(attempt)
         return stop
+
+    def interrupt_for_need(self, attempt: Attempt, grace: float | None) -> None:
+        """Interrupt it because a task that it needs is no longer ready."""
+        first = attempt.stop is None or not attempt.stop.interrupted
+        stop = self.interrupt(attempt, grace)
+        stop.need_lost = stop.need_lost or first
+
+    def interrupt_blocks(self, attempt: Attempt) -> None:
+        """Cancel its children when it is, or would be, canceled. A thread never is."""
+        if attempt.blocks and (stop := attempt.stop) is not None:
+            due = stop.cancel_pending and not stop.cancel_sent
+            if stop.forced or (due and (stop.urgent or not attempt.protected)):
+                for block in attempt.blocks:
+                    block.interrupt()
 
     def cancel(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> None:
         """Interrupt it, and count it as canceled even if its code goes on to succeed."""
         self.interrupt(attempt, grace, urgent).canceled = True
 
-    def note_foreign_cancel(self, attempt: Attempt) -> None:
-        """Whoever ends the loop has interrupted the attempt already."""
+    def note_foreign_cancel(self, attempt: Attempt, own_task: bool = True) -> None:
+        """The loop's end, or a `children()` block, has raised a cancel: maybe in a child task."""
         if attempt.under_way:
             stop = self.flag(attempt)
-            stop.seen = stop.cancel_sent = True
+            stop.seen, stop.cancel_sent = True, stop.cancel_sent or own_task
 
     def is_stopping(self, attempt: Attempt) -> bool:
         """Answer the attempt's own code, and remember that it knows. Needs no lock."""
@@ -123,6 +138,7 @@ class Stopper:
         attempt.protected -= 1
         if not attempt.protected and attempt.stop and attempt.stop.cancel_held:
             self._runtime.loop.post(self._send_cancel, attempt)
+        self.interrupt_blocks(attempt)
 
     def send_pending_cancel(self, attempt: Attempt) -> None:
         """Raise the cancel that is pending, if the attempt's executor can."""
@@ -153,6 +169,7 @@ class Stopper:
             return
         stop.forced = True
         stop.stack = self._stack(attempt) or stop.stack
+        self.interrupt_blocks(attempt)
         if abandon or not executor.can_interrupt:
             self._host.abandon(attempt)
             return

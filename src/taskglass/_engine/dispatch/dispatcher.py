@@ -1,31 +1,34 @@
 """Decides which ready task starts next, and launches its attempt."""
 
-from collections import OrderedDict, deque
+from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from taskglass._engine.attempt import Attempt, Executor, attempt_of
-from taskglass._engine.base import Settings, compact
-from taskglass._engine.dispatch.gates import Gate, Gates
-from taskglass._engine.task import Task
+from taskglass._engine.base import Runtime, compact
+from taskglass._engine.dispatch.gate_set import Gates
+from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.dispatch.lines import Lines, rank_of
+from taskglass._engine.task import Events, Task
 
 # More attempts than this in one turn of the loop would stall it, and slow the garbage collector.
 _STARTS_PER_TURN: Final = 40
 
 
 class Dispatcher:
-    """First come, first served. A task that a gate holds steps aside, and blocks nobody else."""
+    """First come, first served, but for priorities and turns. A held task blocks nobody else."""
 
-    def __init__(self, settings: Settings, engine: object) -> None:
-        self.gates, self._engine = Gates(settings), engine
+    def __init__(self, runtime: Runtime, events: Events, engine: object) -> None:
+        self._engine = engine
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
         self._executors: dict[str, Executor] | None = None
         self._queue: deque[Task] = deque()
-        self._workers: deque[Task] = deque()  # They need no permit, so they wait for nobody.
-        self._withdrawn: dict[Task, int] = {}  # How many of a task's places in those are void.
-        self._lines: dict[object, OrderedDict[Task, None]] = {}  # Of held tasks, by `Gate.line`.
-        self._held_in: dict[Task, object] = {}
-        self._reopened: dict[object, None] = {}  # Lines whose gate may have room again.
+        self._withdrawn: dict[Task, int] = {}  # How many of a task's places in it are void.
         self._void = 0
+        self._lines = Lines()
+        self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
+        self.gates: Gates = Gates(runtime, events, self._reopen, self.launch_ready)
+        self._loans, self._permits = self.gates.loans, self.gates.concurrency
 
     def open(self, executors: dict[str, Executor]) -> None:
         """Begin to launch. Until now, ready tasks only lined up."""
@@ -34,25 +37,47 @@ class Dispatcher:
 
     def offer(self, task: Task) -> None:
         """Line up a ready task, and launch it if it may start."""
-        (self._workers if task.policy.worker else self._queue).append(task)
+        self._line_up(task)
         if self.starting < _STARTS_PER_TURN:
             self.launch_ready()
+
+    def _line_up(self, task: Task) -> None:
+        if task.policy.worker or task.policy.turns is not None or task.priority != 0:
+            self._lines_of(task).add(task, self.gates.of(task.policy))
+        else:
+            self._queue.append(task)
+
+    def line_up_again(self, tasks: Iterable[Task]) -> None:
+        """Rebuild the queue and the lines, which a Ctrl-C may have left half changed."""
+        self._queue, self._withdrawn, self._void = deque(), {}, 0
+        self._lines, self._workers = Lines(), Lines()
+        for task in tasks:
+            if task.state == "ready" and task.attempt is None:
+                self._line_up(task)
+
+    def _lines_of(self, task: Task) -> Lines:
+        return self._workers if task.policy.worker else self._lines
 
     def withdraw(self, task: Task) -> None:
         """Take a ready task out of line, or take back its attempt, which has not begun."""
         if (attempt := attempt_of(task)) is not None:
             self.end(attempt)  # Its executor will find that it has nothing to do.
-        elif task in self._held_in:
-            self._leave_line(task)
+        elif task in (lines := self._lines_of(task)).line_of:
+            lines.remove(task)
         else:
             self._withdrawn[task] = self._withdrawn.get(task, 0) + 1
             self._void += 1
-            if 2 * self._void > len(self._queue) + len(self._workers):
+            if 2 * self._void > len(self._queue):
                 self._queue = deque([each for each in self._queue if not self._skips(each)])
-                self._workers = deque([each for each in self._workers if not self._skips(each)])
+
+    def change_line(self, task: Task) -> None:
+        """A gate may put the task into another line than before."""
+        if task in (lines := self._lines_of(task)).line_of:
+            lines.remove(task)
+            lines.add(task, self.gates.of(task.policy))
 
     def _skips(self, task: Task) -> bool:
-        """Whether this place in a queue is void. A task's void ones come before its live one."""
+        """Whether this place in the queue is void. A task's void ones come before its live one."""
         if places := self._withdrawn.pop(task, 0):
             self._void -= 1
             if places > 1:
@@ -69,48 +94,66 @@ class Dispatcher:
     def end(self, attempt: Attempt) -> None:
         """Let the attempt out of its gates. Call this again if its code runs on and ends later."""
         task = attempt.task
-        if not attempt.code_running:
-            task.attempt = None
         inside, attempt.ended = not attempt.ended, True
-        for gate in self.gates.of(attempt.policy):
-            if inside:
-                gate.leave(task)
-            if self._lines:
-                self._reopen(gate.line(task))
+        if self._loans.lent:
+            self.repay(task)
+        try:
+            for gate in self.gates.of(attempt.policy):
+                if inside:
+                    gate.leave(task)
+                if self._lines.barriers or self._workers.barriers:
+                    self._reopen(gate.line(task))
+        finally:
+            if not attempt.code_running:
+                task.attempt = None
 
     def leave_thread_gate(self, task: Task) -> None:
         """The task's attempt goes on without its thread."""
+        self.repay(task)
         self.gates.threads.leave(task)
         self.reopen(self.gates.threads.line(task))
+
+    def lend(self, task: Task) -> None:
+        """Let others use the running task's permit and thread."""
+        self._loans.lend(task)
+        self.reopen(self.gates.threads.line(task))
+
+    def repay(self, task: Task) -> None:
+        """Give the task what it has lent, now."""
+        if task in self._loans.lent:
+            self._reopen(self._loans.repay(task))
 
     def reopen(self, line: object) -> None:
         """A gate may have room again for the tasks in this line of its."""
         self._reopen(line)
         self.refill(at_once=True)
 
-    def _reopen(self, key: object) -> None:
-        if key in self._lines:
-            self._reopened[key] = None
+    def _reopen(self, line: object) -> None:
+        self._lines.reopen(line)
+        self._workers.reopen(line)
 
     def refill(self, at_once: bool = False) -> None:
         """Launch more: `at_once`, or when the last batch has begun, since a batch is cheaper."""
-        if self._reopened or ((at_once or not self.starting) and (self._queue or self._workers)):
+        waiting = self._lines.open.entries or self._workers.open.entries or self._loans.asked_back
+        if waiting or ((at_once or not self.starting) and self._queue):
             self.launch_ready()
 
     def launch_ready(self) -> None:
         """Launch the tasks that may start now, up to one turn's worth."""
         if (executors := self._executors) is None:
             return
+        while self._loans.asked_back and (lender := self._loans.next_to_repay()) is not None:
+            self.repay(lender)
         room = _STARTS_PER_TURN - self.starting
         while room > 0 and (task := self._next()) is not None:
-            gates = self.gates.of(task.policy)
+            gates, lines = self.gates.of(task.policy), self._lines_of(task)
             for gate in gates:
                 if not gate.enter(task):
                     self._hold(task, gate, gates)
                     break
             else:
-                if self._held_in and task in self._held_in:
-                    self._leave_line(task)
+                if lines.line_of and task in lines.line_of:
+                    lines.remove(task)
                 room -= 1
                 task.attempt = attempt = Attempt(task, self._engine)
                 if attempt.run_in == "loop":
@@ -118,44 +161,49 @@ class Dispatcher:
                 executors[attempt.run_in].start(attempt)
 
     def _next(self) -> Task | None:
-        while True:
-            if self._workers:
-                task = self._workers.popleft()
-            elif not self.gates.concurrency.free_permits:
-                return None
-            elif self._reopened:  # Serve previously held tasks first.
-                return self._longest_held()
-            elif self._queue:
-                task = self._queue.popleft()
-            else:
-                return None
-            if not (self._void and self._skips(task)):
-                return task
-
-    def _longest_held(self) -> Task:
-        heads = [next(iter(self._lines[key])) for key in self._reopened]
-        return heads[0] if len(heads) == 1 else min(heads, key=lambda task: (task.due, task.number))
+        if self._workers.open.entries:
+            return self._workers.first()
+        if self._permits.free_permits <= 0:
+            return None
+        queue, lines = self._queue, self._lines.open
+        while self._void and queue and self._skips(queue[0]):
+            queue.popleft()
+        if lines.entries and not (queue and rank_of(queue[0]) < lines.rank()):
+            return self._lines.first()
+        return queue.popleft() if queue else None
 
     def _hold(self, task: Task, closed: Gate, gates: list[Gate]) -> None:
         for entered in gates[: gates.index(closed)]:
             entered.leave(task)
-        key = closed.line(task)
-        if self._held_in.get(task) == key:  # Its gate has closed again, and it stays first.
-            del self._reopened[key]
-            return
-        if task in self._held_in:
-            self._leave_line(task)
-        if key not in self._lines:
-            self._lines[key] = OrderedDict()
-        self._lines[key][task] = None
-        self._held_in[task] = key
+        self._lines_of(task).hold(task, closed, gates)
 
-    def _leave_line(self, task: Task) -> None:
-        key = self._held_in.pop(task)
-        del self._lines[key][task]
-        if not self._lines[key]:
-            del self._lines[key]
-            self._reopened.pop(key, None)
+    def held_by(self, task: Task) -> str | None:
+        """What keeps a ready task from being launched."""
+        if task.state != "ready" or task.attempt is not None:
+            return None
+        lines = self._lines_of(task)
+        if (line := lines.line_of.get(task)) is not None:
+            if (reason := lines.held_by(line)) is not None:
+                return reason
+            for gate in self.gates.of(task.policy):  # For want of a permit, it was not tried again.
+                if gate.would_refuse(task):
+                    return gate.held_by(task)
+        return None if task.policy.worker else self.held_by_permits()
+
+    def held_by_permits(self) -> str | None:
+        """What holds every ready task that no gate has refused, workers apart."""
+        return "concurrency" if self._permits.free_permits <= 0 else None
+
+    def held(self) -> Iterator[tuple[Task, int, str]]:
+        """The held tasks outside the plain queue: one of each kind, how many, and why."""
+        for lines in (self._lines, self._workers):
+            for task, count in lines.of_tasks():
+                if (reason := self.held_by(task)) is not None:
+                    yield task, count, reason
 
     def compact(self) -> None:
-        compact(self._withdrawn, self._lines, self._held_in)
+        compact(self._withdrawn)
+        self._lines.compact()
+        self._workers.compact()
+        for gate in self.gates.limits.values():
+            gate.compact()

@@ -5,12 +5,14 @@ import time
 from abc import ABC, abstractmethod
 
 from taskglass._declare.policy import Policy
-from taskglass._engine.base import Settings
+from taskglass._engine.base import Clock
 from taskglass._engine.task import Task
 
 
 class Gate(ABC):
     """An attempt starts once it has entered every gate that applies, and leaves them at its end."""
+
+    by_value: bool = False  # Whether its lines are those of a label's values.
 
     @abstractmethod
     def applies_to(self, policy: Policy) -> bool:
@@ -28,9 +30,20 @@ class Gate(ABC):
     def held_by(self, task: Task) -> str:
         """What to tell users about a task that it has just refused."""
 
+    def would_refuse(self, task: Task) -> bool:
+        """For a gate that stays closed for long: whether `enter` would say no now."""
+        return False
+
     def line(self, task: Task) -> object:
-        """The key of the line that the task waits in. It moves when one of its own ends."""
+        """A key. If the gate refuses a task, it would refuse all with the same key.
+
+        They are tried again when one of them ends, or the key is given to `Dispatcher.reopen`.
+        """
         return self
+
+    def holders(self, task: Task) -> list[Task]:
+        """The tasks of which one must get on before this one can enter, if there are such."""
+        return []
 
 
 class ConcurrencyGate(Gate):
@@ -60,6 +73,18 @@ class ConcurrencyGate(Gate):
     def line(self, task: Task) -> object:
         return task.name_state
 
+    def holders(self, task: Task) -> list[Task]:
+        name, limit = task.name_state, task.policy.max_concurrent
+        if limit is None or name.permits_held < limit:
+            return []
+        started = [each for each in name.figures.started if each.name_state is name]
+        holders = [each for each in started if each.state != "abandoned"]
+        return holders if len(holders) >= name.permits_held else []  # Or one is about to begin.
+
+    def change_free(self, permits: int) -> None:
+        """An attempt lends its permit of the supervisor, or takes it back."""
+        self.free_permits += permits
+
 
 class PoolGate(Gate):
     """`max_threads` or `max_processes`. Workers have threads and processes of their own."""
@@ -72,12 +97,21 @@ class PoolGate(Gate):
         return policy.run_in == self._run_in and not policy.worker
 
     def enter(self, task: Task) -> bool:
-        if room := len(self._inside) < self._limit:
+        if room := self.has_room():
             self._inside.add(task)
         return room
 
+    def has_room(self) -> bool:
+        return len(self._inside) < self._limit
+
+    def is_inside(self, task: Task) -> bool:
+        return task in self._inside
+
+    def force_in(self, task: Task) -> None:
+        self._inside.add(task)
+
     def leave(self, task: Task) -> None:
-        self._inside.discard(task)  # An attempt that moves to the loop leaves early.
+        self._inside.discard(task)  # It may have left early: to wait, or to move to the loop.
 
     def held_by(self, task: Task) -> str:
         return "threads" if self._run_in == "thread" else "processes"
@@ -129,22 +163,47 @@ class LeaderGate(Gate):
         return "leader"
 
 
-class Gates:
-    """All the gates of a run."""
+class NeedGate(Gate):
+    """Open to the tasks that need a spec while its task is ready."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.concurrency = ConcurrencyGate(settings.max_concurrent)
-        self.threads = PoolGate("thread", settings.max_threads)
-        self.leader = LeaderGate()
-        abandoned = AbandonedGate(settings.max_threads)
-        processes = PoolGate("process", settings.max_processes)
-        self._all: list[Gate] = [self.leader, abandoned, self.concurrency, self.threads, processes]
-        self._last_policy: Policy | None = None
-        self._last_gates: list[Gate] = []
+    def __init__(self, name: str, clock: Clock) -> None:
+        self._name, self._clock = name, clock
+        self.task: Task | None = None
+        self.ready = False
+        self.holding_since: float | None = None
+        self.inside: dict[Task, None] = {}
 
-    def of(self, policy: Policy) -> list[Gate]:
-        """Those that apply."""
-        if policy is not self._last_policy:
-            self._last_gates = [gate for gate in self._all if gate.applies_to(policy)]
-            self._last_policy = policy
-        return self._last_gates
+    def follow(self, task: Task | None) -> None:
+        self.task = task
+
+    def set_ready(self, ready: bool) -> None:
+        self.ready = ready
+        self.forget_wait()
+
+    def forget_wait(self) -> None:
+        self.holding_since = None
+
+    def applies_to(self, policy: Policy) -> bool:
+        return bool(policy.needs)
+
+    def would_refuse(self, task: Task) -> bool:
+        needed = self.task
+        stopping = needed is not None and needed.policy.worker and needed.state == "stopping"
+        return stopping or not self.ready
+
+    def enter(self, task: Task) -> bool:
+        if not self.would_refuse(task):
+            self.inside[task] = None
+            return True
+        if self.holding_since is None:
+            self.holding_since = self._clock.now()
+        return False
+
+    def leave(self, task: Task) -> None:
+        self.inside.pop(task, None)
+
+    def held_by(self, task: Task) -> str:
+        return f"need:{self._name}"
+
+    def holders(self, task: Task) -> list[Task]:
+        return [] if self.ready or self.task is None else [self.task]

@@ -1,16 +1,18 @@
 """Lets a task in, or says why not: `add`, and `submit` with its slot policies."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from taskglass._declare.checks import UnixTime
 from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
+from taskglass._engine.dispatch.gate_set import check_limits
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
+from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import Ending, Events, Failure, Registry, Task
-from taskglass._errors import CapacityError, DuplicateTaskError, NotRunningError
+from taskglass._errors import CapacityError, ConfigError, DuplicateTaskError, NotRunningError
 from taskglass._report.failures import describe
 from taskglass._words import EventKind, OutcomeKind, Rejection, SlotPolicy
 
@@ -26,10 +28,12 @@ class Admission:
 
     def __init__(
         self, runtime: Runtime, events: Events, registry: Registry, slots: Slots,
-        lifecycle: Lifecycle, dispatcher: Dispatcher, steering: Steering,
+        lifecycle: Lifecycle, dispatcher: Dispatcher, steering: Steering, needs: Needs,
+        missing_needs: Callable[[Policy], list[Task]],
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._registry, self._slots = runtime, events, registry, slots
         self._lifecycle, self._dispatcher, self._steering = lifecycle, dispatcher, steering
+        self._needs, self._missing_needs = needs, missing_needs
         self._max_tasks = runtime.settings.max_tasks
 
     def admit(self, task: Task, delay: float | UnixTime | None, policy: SlotPolicy | None) -> None:
@@ -40,15 +44,20 @@ class Admission:
             raise not_running(runtime.settings.name, runtime.closing and not runtime.ended)
         if len(registry.tasks) >= self._max_tasks:
             raise _full(runtime.settings)
-        if slot is None:
-            name = registry.names.get(task.policy.name) if task.policy.unique else None
-            if name is not None and name.active_tasks:
-                raise _duplicate(task.policy)
+        if slot is None and task.policy.unique:
+            self._refuse_duplicate(task.policy)
         self.add(task, delay)
         if slot is not None and accepted:
             self._take_slot(task, slot, policy)
         elif slot is not None:
             self._lifecycle.reject(task, Rejection.SHUTTING_DOWN)
+        if task.details is not None:
+            for watcher in task.watchers:
+                watcher.on_added(task)
+
+    def _refuse_duplicate(self, policy: Policy) -> None:
+        if (name := self._registry.names.get(policy.name)) is not None and name.active_tasks:
+            raise _duplicate(policy)
 
     def admit_or_reject(
         self, task: Task, delay: float | UnixTime | None, policy: SlotPolicy | None
@@ -56,24 +65,45 @@ class Admission:
         """`admit`, for a caller that has returned already: any refusal is the outcome."""
         try:
             self.admit(task, delay, policy)
-        except (CapacityError, DuplicateTaskError, NotRunningError) as error:
+        except (CapacityError, ConfigError, DuplicateTaskError, NotRunningError) as error:
             error.__context__ = None  # That of the interrupted code, whose text is not ours to ask.
             failure = Failure(error, describe(error, self._runtime.masker))
-            why = _REJECTIONS[type(error)]
+            why = _REJECTIONS.get(type(error))
             self._register(task)
-            ending = Ending(OutcomeKind.REJECTED, failure=failure, rejection=why)
-            self._lifecycle.finish(task, ending)
+            kind = OutcomeKind.REJECTED if why else OutcomeKind.FATAL
+            self._lifecycle.finish(task, Ending(kind, failure=failure, rejection=why))
 
     def add(self, task: Task, delay: float | UnixTime | None) -> None:
-        """Take in a task with no checks. One with a slot is left for the caller to place."""
+        """Take in a task, after what it needs. One with a slot is left for the caller to place."""
+        policy = task.policy
+        if policy.limits:
+            self._dispatcher.gates.add_limits(policy)
+        if policy.needs and not self._runtime.closing:
+            self._add_needs(policy)
         self._register(task)
-        if delay is None and not task.policy.long_lived and task.slot is None:
+        if policy.long_lived or policy.needs:
+            self._needs.note_added(task)
+        if delay is None and not policy.long_lived and task.slot is None:
             task.move("ready")
             self._dispatcher.offer(task)
         else:
             self._lifecycle.timing.set_first_due(task, delay)
             if task.slot is None:
                 self._lifecycle.plan(task, announce=True)
+
+    def _add_needs(self, policy: Policy) -> None:
+        if not (missing := self._missing_needs(policy)):
+            return
+        check_all(self._runtime.settings, [task.policy for task in missing] + [policy])
+        if len(self._registry.tasks) + len(missing) >= self._max_tasks:
+            raise _full(self._runtime.settings)
+        for task in missing:
+            self._dispatcher.gates.add_limits(task.policy)
+            if task.policy.unique:
+                self._refuse_duplicate(task.policy)
+        for task in missing:
+            self._registry.mark_only_needed(task)
+            self.add(task, task.policy.delay)
 
     def _register(self, task: Task) -> None:
         self._registry.add(task)
@@ -115,6 +145,7 @@ def check_all(settings: Settings, policies: Sequence[Policy]) -> None:
     """Raise now what adding these to an empty supervisor would raise."""
     if len(policies) > settings.max_tasks:
         raise _full(settings)
+    check_limits(limit for policy in policies for limit in policy.limits)
     names = set()
     for policy in policies:
         if policy.unique and policy.name in names:

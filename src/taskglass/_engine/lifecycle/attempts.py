@@ -112,6 +112,8 @@ class Attempts(AttemptHost):
                 lock.after_release(partial(self.end, attempt, value, error, survives))
                 return
             failure = error if type(error) is Failure else self.read_error(attempt, error)
+        if attempt.blocks and not survives and not lock.held_here():
+            lock.run(self._outlast_children, attempt)
         if attempt.executor_calls and not survives and (call := attempt.unfinished_call()):
             self._end_after(call, attempt, value, error)
             return
@@ -119,7 +121,7 @@ class Attempts(AttemptHost):
             with lock.mutex:
                 attempt.code_running = survives
                 if attempt.ended:
-                    self.conclusions.abandoned_code_ended(attempt, failure)
+                    self.conclusions.abandoned_code_ended(attempt, value, failure)
                 else:
                     self.conclusions.conclude(attempt, value, failure)
                 self._dispatcher.refill(attempt.run_in != "loop")
@@ -133,6 +135,13 @@ class Attempts(AttemptHost):
                 perform(actions)
         if not survives:
             attempt.release()
+
+    def _outlast_children(self, attempt: Attempt) -> None:
+        """The function was closed inside a `children()` block, or left one open."""
+        for block in attempt.blocks or ():
+            attempt.remove_block(block)
+            if (ended := block.outlast()) is not None:
+                attempt.add_calls([ended])
 
     def _end_after(self, call: Any, attempt: Attempt, value: Any, error: Any) -> None:
         """As with a thread, the attempt is stopping until the call returns or the grace is over."""

@@ -12,7 +12,7 @@ from taskglass._engine.attempt.stopping import STABLE_WORKER, Stopper
 from taskglass._engine.base import EARLY, Runtime
 from taskglass._engine.dispatch import Dispatcher
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
-from taskglass._engine.task import Ending, Events, Failure
+from taskglass._engine.task import Ending, Events, Failure, Task
 from taskglass._engine.task.decide import Decision, Result, decide
 from taskglass._engine.task.ending import timeout_failure
 from taskglass._masking import Masker
@@ -34,20 +34,33 @@ class Conclusions:
         self._lifecycle, self._timing = lifecycle, lifecycle.timing
         self._stopper, self._progress = stopper, progress
 
-    def abandoned_code_ended(self, attempt: Attempt, failure: Failure | None) -> None:
+    def abandoned_code_ended(self, attempt: Attempt, value: Any, failure: Failure | None) -> None:
         task = attempt.task
         if not attempt.code_running and task.attempt is attempt:
             self._dispatcher.end(attempt)
             if task.outcome is not None:
                 self._lifecycle.retire(task)
+                task.stop_watching()
                 return
             if task.retries and attempt.stop and _returned_late(attempt.stop, failure):
-                self._call_off_retry(attempt)
-            self._lifecycle.plan(task, announce=not task.retries)
+                self._call_off_retry(attempt, value)
+            self._go_on(task, announce=not task.retries)
 
-    def _call_off_retry(self, attempt: Attempt) -> None:
-        task, now = attempt.task, self._runtime.clock.now()
+    def _go_on(self, task: Task, announce: bool) -> None:
+        self._lifecycle.plan(task, announce)
+        if task.details is not None and task.outcome is None:
+            for watcher in task.watchers:
+                watcher.on_attempt_end(task)
+
+    def _note_success(self, attempt: Attempt, value: Any, now: float) -> None:
+        task = attempt.task
         task.note_success(now, now - attempt.started)
+        if task.policy.schedule is not None and (value is not None or task.details is not None):
+            self._runtime.lock.drop_later(task.provide(value, attempt.number))
+
+    def _call_off_retry(self, attempt: Attempt, value: Any) -> None:
+        task, now = attempt.task, self._runtime.clock.now()
+        self._note_success(attempt, value, now)
         if task.policy.schedule is not None:
             self._timing.end_run(task, task.policy.schedule, now)
             self._timing.renew_deadline(task)
@@ -59,18 +72,25 @@ class Conclusions:
         if (stop := attempt.stop) is not None:
             result, failure = _judge_stopped(attempt, stop, result, failure, self._runtime.masker)
         if result == "succeeded":
-            task.note_success(now, now - attempt.started)
+            attempt.succeeded = True
+            self._note_success(attempt, value, now)
         else:
             if task.policy.worker and now - attempt.started >= STABLE_WORKER - EARLY:
                 task.end_streak()
             if failure is not None:
                 task.note_error(failure.info, now, counts=result != "canceled")
+                attempt.succeeded = None if result == "canceled" else False
         canceled, closing = task.request == "cancel", self._runtime.closing
-        decision = decide(task.policy, result, failure, task.retries, canceled, closing)
-        self._dispatcher.end(attempt)
-        self.report(attempt, result, failure, decision, now)
+        need_lost = stop is not None and _lost_its_need(stop, result)
+        decision = decide(
+            task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
+        )
+        try:
+            self.report(attempt, result, failure, decision, now)
+        finally:
+            self._dispatcher.end(attempt)
         if attempt.integrations and failure is not None:
-            final, first = decision.step != "retry", task.streak == 1
+            final, first = decision.step != "retry" and not need_lost, task.streak == 1
             report = (attempt.integrations, self._events, failure.error, final, first)
             self._runtime.lock.after_release(partial(report_failure, *report))
         if decision.outcome is None:
@@ -126,11 +146,15 @@ class Conclusions:
                     trace=attempt.trace, streak=task.streak,
                     delay=0.0 if attempt.run_again else decision.delay,
                 )  # fmt: skip
-        self._lifecycle.plan(task, announce=not retry)
+        self._go_on(task, announce=not retry)
 
 
 def _timed_out(attempt: Attempt) -> bool:
     return attempt.stop is not None and attempt.stop.timeout_message is not None
+
+
+def _lost_its_need(stop: Stop, result: Result) -> bool:
+    return stop.need_lost and result in ("canceled", "aborted") and stop.timeout_message is None
 
 
 def _returned_late(stop: Stop, failure: Failure | None) -> bool:
@@ -146,7 +170,7 @@ def _judge_stopped(
     if stop.timeout_message is not None:
         failure = timeout_failure(stop.timeout_message, failure, stop.seen, attempt.policy, masker)
         result = "timed_out"
-    elif stop.canceled or stop.seen or stop.forced:
+    elif stop.canceled or stop.seen or stop.forced or (stop.need_lost and failure is not None):
         result = "canceled"
         if failure is not None and failure.info is None:  # Our own CancelledError is no error.
             failure = None

@@ -36,6 +36,8 @@ class Faults:
         self._last = self._runtime.clock.now(), reason
         lock = self._runtime.lock
         log_without_waiting(lock, logger.error, "%s\n%s", reason, info.traceback.rstrip())
+        if not isinstance(error, Exception):
+            lock.run(self._dispatcher.line_up_again, self._registry.tasks.values())
         if isinstance(task, Task):
             lock.run(self._end_task, task, Failure(error, info))
 

@@ -126,10 +126,18 @@ class Lifecycle:
                 else:
                     _stay_or_move(task, "abandoned")
             finally:
-                task.handle._ending = ending  # Only now: whoever sees it finds name and slot free.
+                task.show_ending(ending)  # Only now: whoever sees it finds name and slot free.
                 registry.count_outcome(task)
+                if task.details is not None:
+                    self._tell_watchers(task, ending)
         if not registry.jobs and registry.removed_lately >= _COMPACT_AFTER + len(registry.figures):
             self.compact()
+
+    def _tell_watchers(self, task: Task, ending: Ending) -> None:
+        for watcher in task.watchers:
+            watcher.on_outcome(task, ending)
+        if task.state == "finished":
+            task.stop_watching()
 
     def retire(self, task: Task) -> None:
         """Free the name and slot of a finished task whose code has ended."""
@@ -137,6 +145,9 @@ class Lifecycle:
         self._registry.remove(task)
         if task.slot is not None:
             self._slots.release(task.slot, task)
+        if task.details is not None:
+            for watcher in task.watchers:
+                watcher.on_retired(task)
 
     def _hand_on(self, slot: str) -> None:
         while (task := self._slots.head(slot)) is not None:

@@ -8,6 +8,14 @@ from taskglass._engine.task.decide import decide
 from taskglass._report.outcomes import CriticalTaskError, UndoneJob
 
 
+def is_lost(task: Task, ending: Ending) -> bool:
+    """Whether a job that ended in a shutdown would have gone on, had there been none."""
+    if ending.kind == "failed":
+        decision = decide(task.policy, "failed", ending.failure, task.retries, False, False)
+        return decision.step == "retry"
+    return ending.kind == "canceled" or ending.rejection == "shutting_down"
+
+
 class Losses:
     """Hears of every task that ends in any way but `completed`."""
 
@@ -30,7 +38,8 @@ class Losses:
         else:
             if kind == "force_aborted":
                 self.aborted[task] = ending.stack
-            if not policy.long_lived and not wanted:
+            redone = task.details is not None and task.details.redone_by_parent
+            if not (policy.long_lived or wanted or redone):
                 self._record_job(task, ending)
         if policy.critical and failed and self.critical_error is None:
             message = f"The critical task {policy.name} ended {kind}, so the supervisor shut down."
@@ -41,11 +50,7 @@ class Losses:
                 self._runtime.loop.post(self._on_critical)
 
     def _record_job(self, task: Task, ending: Ending) -> None:
-        policy, kind = task.policy, ending.kind
-        lost = kind == "canceled" or ending.rejection == "shutting_down"
-        if kind == "failed":  # Had there been no shutdown:
-            decision = decide(policy, "failed", ending.failure, task.retries, False, False)
-            lost = decision.step == "retry"
+        kind, lost = ending.kind, is_lost(task, ending)
         self.unfinished += int(lost)
         room = len(self.undone) < self._runtime.settings.max_tasks
         if room and (lost or kind == "force_aborted"):

@@ -5,6 +5,7 @@ from itertools import chain, islice
 
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
+from taskglass._engine.observe.holds import hold_troubles
 from taskglass._report.snapshots import Health
 from taskglass._words import HealthStatus
 
@@ -68,6 +69,7 @@ def _reasons_degraded(engine: Engine) -> Iterator[str]:
             )
         elif abandoned:
             yield f"Task {name} ignored a stop and was abandoned; its code still runs."
+    yield from hold_troubles(engine)
     yield from filter(None, (engine.faults.trouble(), engine.leadership.trouble))
     yield from filter(None, (each.trouble() for each in engine.attempts.executors.values()))
     for name in engine.bus.dropping(DROPS_REMEMBERED):

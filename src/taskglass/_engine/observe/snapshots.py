@@ -9,6 +9,7 @@ from taskglass._delivery.bus import Bus
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import Phase, Settings
 from taskglass._engine.engine import Engine
+from taskglass._engine.observe.holds import Held, is_ready, limit_stats, need_stats
 from taskglass._engine.task import Task
 from taskglass._engine.task.names import NameFigures
 from taskglass._report.snapshots import NameStats, SlotInfo, Stats, TaskInfo
@@ -23,6 +24,7 @@ def handles(
     slot: str | None,
     state: State | None,
     labels: Mapping[str, str] | None,
+    parent: str | None,
     limit: int | None,
 ) -> list[Any]:
     """The handles of the active tasks that match. Takes the lock, but not for the search."""
@@ -38,6 +40,7 @@ def handles(
         if (state is None or task.state == state)
         and (name is None or task.policy.name == name)
         and (labels is None or labels.items() <= (task.labels or NO_LABELS).items())
+        and (parent is None or task.parent_id == parent)
         and (handle := task.handle) is not None
         and task.outcome is None
     )
@@ -85,10 +88,15 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
         outcome=task.outcome,
         rejection=details.rejection if details else None,
         labels=task.labels or NO_LABELS,
+        held_by=engine.dispatcher.held_by(task),
+        parent_id=task.parent_id,
+        priority=task.priority,
+        needs=tuple(spec.name for spec in policy.needs),
+        limits=tuple(limit.name for limit in policy.limits),
     )
 
 
-def _name_stats(figures: NameFigures, offset: float) -> NameStats:
+def _name_stats(figures: NameFigures, offset: float, held: dict[str, int]) -> NameStats:
     last_success, worst = figures.last_success, figures.successes.earliest()
     if last_success is not None and worst is not None and worst + 1 <= last_success:
         last_success = worst
@@ -106,6 +114,7 @@ def _name_stats(figures: NameFigures, offset: float) -> NameStats:
         oldest_attempt_start=_unix(started, offset),
         oldest_waiting=_unix(waiting, offset),
         last_heartbeat=_unix(next(iter(figures.heartbeats.values()), None), offset),
+        held=held,
     )
 
 
@@ -113,7 +122,8 @@ def stats(settings: Settings, bus: Bus, engine: Engine | None, loop_lag: float) 
     """The whole supervisor, also before its first start."""
     offset = engine.runtime.clock.wall_offset() if engine else 0.0
     figures = engine.registry.figures if engine else {}
-    names = {name: _name_stats(each, offset) for name, each in figures.items()}
+    held = Held(engine)
+    names = {name: _name_stats(each, offset, held.of(each)) for name, each in figures.items()}
     leads = engine is not None and engine.leadership.gate.leading and not engine.runtime.ended
     return Stats(
         supervisor=settings.name,
@@ -126,5 +136,7 @@ def stats(settings: Settings, bus: Bus, engine: Engine | None, loop_lag: float) 
         loop_lag=loop_lag,
         leader=None if settings.leader is None else leads,
         subscribers={queue.name: queue.stats() for queue in bus.active()},
-        ready=engine is not None and engine.runtime.phase is Phase.RUNNING,
+        limits=limit_stats(engine, held, offset) if engine else {},
+        needs=need_stats(engine, held, offset) if engine else {},
+        ready=engine is not None and is_ready(engine),
     )

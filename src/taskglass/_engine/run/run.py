@@ -21,7 +21,7 @@ from taskglass._report.outcomes import AbortedTask, ShutdownReport
 from taskglass._waiting import block_until, until
 from taskglass._words import EventKind
 
-_Specs: TypeAlias = Sequence[tuple[Any, Any, Policy]]  # A handle, a spec and its policy each.
+_Specs: TypeAlias = Sequence[tuple[Any, Policy]]
 
 SUBSCRIBER_START_TIMEOUT = 30.0
 _SPECS_PER_TURN = 2_000
@@ -44,9 +44,12 @@ class Run:
         if isinstance(clock := engine.runtime.clock, VirtualClock):
             clock.holds.append(self._needs_real_time)
 
-    async def start(self, supervisor: object, specs: _Specs) -> None:
-        """Start the subscribers, add the specs, and open. If it raises, nothing is left running."""
-        runtime = self._runtime
+    async def start(self, supervisor: object, specs: _Specs) -> list[Any]:
+        """Start the subscribers, add the specs, open, and return the handles.
+
+        If it raises, nothing is left running.
+        """
+        runtime, handles = self._runtime, list[Any]()
         try:
             await self._start_subscribers(supervisor)
             self.watchdog.start()
@@ -55,7 +58,8 @@ class Run:
             await self._drain([thread for thread in self._threads if thread.started])
             raise
         # From here on the main task ends the run, even if our caller is canceled.
-        runtime.loop.start_main_task(self._main(specs)).add_done_callback(self._main_ended)
+        main_task = runtime.loop.start_main_task(self._main(specs, handles))
+        main_task.add_done_callback(self._main_ended)
         try:
             await until(self._lock, self._changes, lambda: self._started or runtime.ended)
         except asyncio.CancelledError:
@@ -65,6 +69,7 @@ class Run:
         if not self._started:
             name = runtime.settings.name
             raise NotRunningError(f"Supervisor {name} was shut down before it had started.")
+        return handles
 
     async def _start_subscribers(self, supervisor: object) -> None:
         self._threads = threads = self._lock.run(self.engine.bus.open, supervisor)
@@ -88,12 +93,10 @@ class Run:
                 thread.start_error.add_note(f"Subscriber {thread.queue.name} could not start.")
                 raise thread.start_error
 
-    async def _main(self, specs: _Specs) -> None:
-        added = 0
-        while self._lock.run(self._add_specs, specs, added):
-            added += _SPECS_PER_TURN
+    async def _main(self, specs: _Specs, handles: list[Any]) -> None:
+        while self._lock.run(self._add_specs, specs, handles):
             await self._shutdown.next_turn()
-        del specs
+        del specs, handles
         await self._shutdown.end_all_tasks()
         if self._emit_last_event():
             await self._drain(self._threads)
@@ -102,18 +105,18 @@ class Run:
         if not self._runtime.ended:  # Such as when it was canceled before its first step.
             self.end_without_loop()
 
-    def _add_specs(self, specs: _Specs, added: int) -> bool:
+    def _add_specs(self, specs: _Specs, handles: list[Any]) -> bool:
         """Add one turn's worth of specs, and open after the last. True while more are to come.
 
         It is one step so that whoever sees `supervisor_started` can add tasks.
         """
-        engine = self.engine
+        engine, added = self.engine, len(handles)
         if self._runtime.phase is not Phase.STARTING:
             return False
         if not added:
             engine.events.emit(EventKind.SUPERVISOR_STARTED)
         for spec in specs[added : added + _SPECS_PER_TURN]:
-            engine.add_at_start(*spec)
+            handles.append(engine.add_at_start(*spec))
         if added + _SPECS_PER_TURN < len(specs):
             return True
         self._started = True

@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from taskglass._delivery.failure_log import log_without_waiting, logger
 from taskglass._engine.attempt import running_attempt
@@ -30,6 +31,7 @@ class Shutdown:
         await self.wait(lambda: runtime.closing, None)
         began, grace = runtime.clock.now(), runtime.settings.grace
         self._lock.run(self._announce)
+        self._lock.run(self._reserve_time_for_needs, began, grace)
         for phase, deadline in ((Phase.CLOSING, began + grace / 2), (Phase.FORCING, began + grace)):
             await self._sweep(self._wind_down)
             await self._wait_for_tasks(phase, deadline)
@@ -37,6 +39,18 @@ class Shutdown:
         await self._sweep(self._force)
         while any(task.outcome is None for task in self._tasks()):
             await self.wait(lambda: not registry.unfinished, runtime.clock.now() + KILL_AFTER)
+
+    def _reserve_time_for_needs(self, began: float, grace: float) -> None:
+        """The last quarter of the grace is shared out among the levels of needed workers."""
+        needs = self._engine.needs.all.values()
+        depths = (task.policy.need_depth for need in needs for task in need.dependents)
+        for depth in range(1, (deepest := max(depths, default=0)) + 1):
+            deadline = began + grace - grace / 4 * depth / deepest
+            self._runtime.timers.set(deadline, self._force_dependents, depth)
+
+    def _force_dependents(self, depth: int) -> None:
+        tasks = self._engine.needs.delaying_a_stop()
+        self._for_each([task for task in tasks if task.policy.need_depth >= depth], self._force)
 
     async def _wait_for_tasks(self, next_phase: Phase, deadline: float) -> None:
         runtime, registry = self._runtime, self._engine.registry
@@ -118,10 +132,15 @@ class Shutdown:
             return
         elif self._loop_ending and attempt.runner is not None and attempt.runner.cancelling():
             stopper.note_foreign_cancel(attempt)
+        elif self._engine.needs.put_off_stop(task, partial(self._wind_down_later, task)):
+            return
         elif attempt.policy.on_shutdown == "interrupt":
             stopper.interrupt(attempt, None)
         else:
             stopper.flag(attempt)
+
+    def _wind_down_later(self, task: Task) -> None:
+        self._lock.run(self._for_each, [task], self._wind_down)
 
     def _force(self, task: Task) -> None:
         if (attempt := running_attempt(task)) is None:

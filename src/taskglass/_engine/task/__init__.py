@@ -4,6 +4,8 @@ from taskglass._engine.task.ending import Ending, Failure
 from taskglass._engine.task.events import Events, TaskIds
 from taskglass._engine.task.registry import Registry
 from taskglass._engine.task.states import PLANNED, StateName
-from taskglass._engine.task.task import Task
+from taskglass._engine.task.task import Task, Watcher
 
-__all__ = ["PLANNED", "Ending", "Events", "Failure", "Registry", "StateName", "Task", "TaskIds"]
+__all__ = [
+    "PLANNED", "Ending", "Events", "Failure", "Registry", "StateName", "Task", "TaskIds", "Watcher",
+]  # fmt: skip

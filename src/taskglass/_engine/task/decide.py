@@ -29,12 +29,17 @@ _NEXT_RUN: Final = Decision("next_run")
 
 def decide(
     policy: Policy, result: Result, failure: Failure | None, retries: int, canceled: bool,
-    closing: bool, draw: Callable[[], float] = draw,
+    closing: bool, draw: Callable[[], float] = draw, need_lost: bool = False,
 ) -> Decision:  # fmt: skip
-    """`retries` were used in this streak or run, and `draw` gives a random number from 0 to 1."""
+    """`retries` were used in this streak or run, and `draw` gives a random number from 0 to 1.
+
+    With `need_lost`, the attempt was cut short because a task that it needs is no longer ready.
+    """
     job = not policy.long_lived
     if job and result == "succeeded":
         return _COMPLETE
+    if need_lost and not (canceled or closing):
+        return Decision("restart")
     if result == "aborted" and (job or canceled or closing):
         return Decision("finish", OutcomeKind.FORCE_ABORTED)
     if canceled or (job and result == "canceled"):

@@ -25,8 +25,9 @@ class Registry:
         self.names: dict[str, NameState] = {}
         self.figures: dict[str, NameFigures] = {}
         self.jobs = self.unfinished = 0  # Tasks with no outcome yet.
+        self.only_needed: dict[object, Task] = {}  # By spec: those that no user has added.
         self.job_waiters: Waiters = {}  # Woken when `jobs` reaches 0,
-        self.idle_waiters: Waiters = {}  # when `unfinished` does,
+        self.idle_waiters: Waiters = {}  # when `is_idle`,
         self.room_waiters: Waiters = {}  # and one at a time, when a task leaves.
         self.removed_lately = 0  # Since the last compaction.
         self._recent: deque[Task] = deque(maxlen=RECENT_TASKS)
@@ -60,13 +61,26 @@ class Registry:
         self.unfinished -= 1
         if task.policy.long_lived:
             self.critical.pop(task, None)
+            if self.only_needed.get(task.policy.identity) is task:
+                del self.only_needed[task.policy.identity]
         else:
             self.jobs -= 1
         if not self.jobs and self.job_waiters:
             wake_all(self.job_waiters)
-        if not self.unfinished and (self.idle_waiters or self._runtime.closing):
+        if (self.idle_waiters or self._runtime.closing) and self.is_idle():
             wake_all(self.idle_waiters)
             wake_all(self._runtime.changes)
+
+    def mark_only_needed(self, task: Task) -> None:
+        self.only_needed[task.policy.identity] = task
+
+    def claim_needed(self, policy: Policy) -> Task | None:
+        """The task of this spec that was only added for others. It now counts like any other."""
+        return None if self._runtime.closing else self.only_needed.pop(policy.identity, None)
+
+    def is_idle(self) -> bool:
+        """Whether all tasks have ended, but for those that were only there to serve them."""
+        return self.unfinished == len(self.only_needed)
 
     def remove(self, task: Task) -> None:
         """Free the name and the room of a task."""

@@ -6,11 +6,28 @@ from typing import Any, Literal
 from taskglass._declare.policy import Policy
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.base import Timer
+from taskglass._engine.task.ending import Ending
 from taskglass._engine.task.names import NameState
 from taskglass._engine.task.states import StateCount, StateName
 from taskglass._report.events import ErrorInfo, Progress
 from taskglass._waiting import Waiters, wake_all
 from taskglass._words import OutcomeKind, Rejection
+
+
+class Watcher:
+    """Hears of the tasks that it watches, under the lock, once each change is complete."""
+
+    def on_added(self, task: "Task") -> None:
+        """It has been admitted, and may have its outcome already."""
+
+    def on_attempt_end(self, task: "Task") -> None:
+        """An attempt has ended, and the task goes on."""
+
+    def on_outcome(self, task: "Task", ending: Ending) -> None:
+        """The task has its outcome."""
+
+    def on_retired(self, task: "Task") -> None:
+        """Its code has ended too. Unless it was abandoned, this comes just before `on_outcome`."""
 
 
 class TaskDetails:
@@ -27,7 +44,12 @@ class TaskDetails:
         self.rejection: Rejection | None = None
         self.waiters: Waiters = {}  # For the outcome.
         self.parent_id: str | None = None
+        self.redone_by_parent = False  # Its parent is a job, which would add it again.
         self.priority: float | None = None  # In place of its spec's.
+        self.depth = 0  # How many levels of tasks wait for it.
+        self.watchers: tuple[Watcher, ...] = ()
+        self.provided: Any = None  # For the tasks that need it,
+        self.provided_in = 0  # by this attempt.
 
 
 class Task:
@@ -44,6 +66,7 @@ class Task:
         slot: str | None, name_state: NameState, now: float,
     ) -> None:  # fmt: skip
         self.number, self.handle, self.slot = number, handle, slot
+        handle._ending = None
         self.fn, self.args, self.context = fn, args, context
         self.policy, self.name_state = policy, name_state
         self.state_count: StateCount = name_state.new_jobs
@@ -89,6 +112,29 @@ class Task:
     def priority(self) -> float:
         own = None if self.details is None else self.details.priority
         return self.policy.priority if own is None else own
+
+    @property
+    def depth(self) -> int:
+        return 0 if self.details is None else self.details.depth
+
+    @property
+    def watchers(self) -> tuple[Watcher, ...]:
+        return () if self.details is None else self.details.watchers
+
+    def raise_depth(self, depth: int) -> bool:
+        if lower := self.depth < depth:
+            self.need_details().depth = depth
+        return lower
+
+    def watch(self, watcher: Watcher) -> None:
+        if watcher not in self.watchers:
+            self.need_details().watchers += (watcher,)
+
+    def provide(self, value: Any, attempt: int) -> Any:
+        """Keep a value for the tasks that need this one. Returns the last, to drop unlocked."""
+        details = self.need_details()
+        last, details.provided, details.provided_in = details.provided, value, attempt
+        return last
 
     def need_details(self) -> TaskDetails:
         if self.details is None:
@@ -148,10 +194,19 @@ class Task:
         if self.outcome is not None:
             self.succeeded = figures.successes.replace(self.succeeded, None)
 
+    def show_ending(self, ending: Ending) -> None:
+        self.handle._ending = ending
+
     def release(self) -> None:
         """After the outcome and without the lock: wake waiters, and drop the user's objects."""
         if self.details is not None:
             wake_all(self.details.waiters)
+            self.details.provided = None
         self.handle = self.fn = self.args = self.context = None
-        if self.policy.around:
-            self.policy = self.policy.replace({"around": ()})
+        if self.policy.around or self.policy.needs:
+            self.policy = self.policy.without_functions()
+
+    def stop_watching(self) -> None:
+        """A finished task is remembered for a while, and must not keep its parent alive."""
+        if self.details is not None:
+            self.details.watchers = ()

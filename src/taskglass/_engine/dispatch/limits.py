@@ -1,0 +1,176 @@
+"""The gate of a `Limit`: its rate, its number at once and its breaker, for each label value."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, Final
+
+from taskglass._declare.checks import Labels
+from taskglass._declare.policy import Policy
+from taskglass._engine.attempt import attempt_of
+from taskglass._engine.base import EARLY, Runtime, Timer, compact
+from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
+from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.dispatch.rate import RateWindow
+from taskglass._engine.task import Events, Task
+from taskglass._words import EventKind
+
+_KEPT_IDLE: Final = 1.0  # So that a value is not forgotten between two of its attempts.
+
+
+class Usage:
+    """What one value of the label has used of the limit. An idle value has none."""
+
+    def __init__(self, limit: Any, value: str) -> None:
+        self.value = value
+        self.running: dict[Task, None] = {}
+        self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
+        self.breaker = Breaker(limit.trip_after, limit.cool_off) if limit.trip_after else None
+        if self.breaker is not None and limit.concurrent:
+            self.breaker.trust()
+        self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
+        self.last_used = 0.0
+        self.timer: Timer | None = None
+
+
+class LimitGate(Gate):
+    """It calls `reopen` with a line that may have room, and `launch` where no attempt has ended."""
+
+    def __init__(
+        self, limit: Any, runtime: Runtime, events: Events, reopen: Callable[[object], None],
+        launch: Callable[[], None],
+    ) -> None:  # fmt: skip
+        self.limit, self.by_value = limit, limit.by is not None
+        self._clock, self._timers, self._events = runtime.clock, runtime.timers, events
+        self._reopen, self._launch = reopen, launch
+        self._by: str | None = limit.by
+        self._concurrent: int | None = limit.concurrent
+        self._usage: dict[str, Usage] = {}
+        self._refused_by = ""
+        self.running = 0
+        self.tripped: dict[str, Breaker] = {}  # By value, oldest first.
+
+    def applies_to(self, policy: Policy) -> bool:
+        return self.limit in policy.limits
+
+    def _value(self, task: Task) -> str:
+        labels = None if self._by is None else task.labels
+        value: str = "" if labels is None else labels.get(self._by, "")
+        return value
+
+    def line(self, task: Task) -> object:
+        value = self._value(task)
+        breaker = self.tripped.get(value) if self.tripped else None
+        return self, task if breaker is not None and task in breaker.last_to_fail else value
+
+    def held_by(self, task: Task) -> str:
+        return f"{self._refused_by}:{self.limit.name}"
+
+    def holders(self, task: Task) -> list[Task]:
+        usage = self._usage.get(self._value(task))
+        return list(usage.running) if usage is not None and self._is_full(usage) else []
+
+    def _is_full(self, usage: Usage) -> bool:
+        return self._concurrent is not None and len(usage.running) >= self._concurrent
+
+    def would_refuse(self, task: Task) -> bool:
+        usage = self._usage.get(self._value(task))
+        self._refused_by = "" if usage is None else self._refusal(usage, task, self._clock.now())
+        return bool(self._refused_by)
+
+    def enter(self, task: Task) -> bool:
+        value, now = self._value(task), self._clock.now()
+        if (usage := self._usage.get(value)) is None:
+            self._usage[value] = usage = Usage(self.limit, value)
+        if refusal := self._refusal(usage, task, now):
+            self._refused_by = refusal
+            return False
+        self.running += 1
+        usage.running[task] = None
+        if usage.window is not None:
+            usage.window.enter(task)
+        if usage.breaker is not None:
+            usage.breaker.enter(task, now)
+            self._wake_at(usage, usage.breaker.changes_at)
+        return True
+
+    def _refusal(self, usage: Usage, task: Task, now: float) -> str:
+        if usage.breaker is not None and not usage.breaker.admits(task, now):
+            self._wake_at(usage, usage.breaker.changes_at)
+            return "breaker"
+        if self._is_full(usage):
+            return "limit"
+        if usage.window is not None and not usage.over_rate:
+            usage.over_rate = (next_start := usage.window.next_start(now)) > now
+            if usage.over_rate:
+                self._wake_at(usage, next_start)
+        return "rate" if usage.over_rate else ""
+
+    def leave(self, task: Task) -> None:
+        usage, attempt, now = self._usage[self._value(task)], attempt_of(task), self._clock.now()
+        self.running -= 1
+        del usage.running[task]
+        usage.last_used, usage.over_rate = now, False
+        if usage.window is not None:
+            usage.window.leave(task, attempt.started if attempt and attempt.begun else None, now)
+        if (breaker := usage.breaker) is not None:
+            before = breaker.state
+            breaker.leave(task, attempt.succeeded if attempt else None, now)
+            self._report(usage, breaker, before)
+            if attempt is not None and breaker.last_to_fail:
+                self._reopen((self, usage.value))  # This task may have a line of its own.
+                self._wake_at(usage, now if breaker.state != "open" else breaker.changes_at)
+        if not usage.running:
+            self._wake_at(usage, now + _KEPT_IDLE)
+
+    def _report(self, usage: Usage, breaker: Breaker, before: str) -> None:
+        if breaker.state == before:
+            return
+        if breaker.state == "closed":
+            del self.tripped[usage.value]
+            while breaker.last_to_fail:
+                self._reopen((self, breaker.forgive_oldest()))
+        else:
+            self.tripped[usage.value] = breaker
+        self._events.emit(
+            EventKind.BREAKER_CHANGED, limit=self.limit.name, detail=breaker.state,
+            labels=Labels({self._by: usage.value}) if self._by and usage.value else None,
+            streak=breaker.failures, delay=breaker.cool_off if breaker.state == "open" else None,
+        )  # fmt: skip
+
+    def _wake_at(self, usage: Usage, when: float) -> None:
+        when += 2 * EARLY
+        if when < (inf if usage.timer is None else float(usage.timer)):
+            self._timers.cancel(usage.timer)
+            usage.timer = self._timers.set(when, self._wake, usage)
+
+    def _wake(self, usage: Usage) -> None:
+        now, breaker = self._clock.now(), usage.breaker
+        usage.timer, usage.over_rate = None, False
+        if breaker is not None and breaker.changes_at <= now:
+            before = breaker.state
+            breaker.advance(now)
+            self._report(usage, breaker, before)
+        self._reopen((self, usage.value))
+        self._launch()
+        if breaker is not None:
+            # Only if no other task probes may one that has failed before.
+            while breaker.wants_probe and breaker.last_to_fail:
+                self._reopen((self, breaker.forgive_oldest()))
+                self._launch()
+            self._wake_at(usage, breaker.changes_at)
+        if not usage.running and usage.value not in self.tripped:
+            self._forget_if_idle(usage, now)
+
+    def _forget_if_idle(self, usage: Usage, now: float) -> None:
+        failed = usage.breaker is not None and usage.breaker.failures > 0
+        kept_until = usage.last_used + (FORGET_AFTER if failed else _KEPT_IDLE)
+        if usage.window is not None:
+            kept_until = max(kept_until, usage.window.empty_at)
+        if now < kept_until:
+            self._wake_at(usage, kept_until)
+        else:
+            self._timers.cancel(usage.timer)
+            del self._usage[usage.value]
+
+    def compact(self) -> None:
+        compact(self._usage, self.tripped)

@@ -1,0 +1,181 @@
+"""The ready tasks that wait outside the plain queue: held by a gate, or ranked in another order.
+
+Tasks that must pass the same gates share a line, so if its first is held, all are. Lines wait in
+other lines, which is how one step closes or opens the way for any number of tasks:
+
+    open lines  <-  a gate's barrier  <-  a line of like tasks  <-  a line for one label value
+"""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush, heapreplace
+from typing import Any
+
+from taskglass._engine.base import compact
+from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.task import Task
+
+
+def rank_of(task: Task) -> Any:
+    """The lowest goes first."""
+    return task.due - task.priority, task.number
+
+
+class Line:
+    """Tasks or other lines, by rank."""
+
+    def __init__(self, key: object, parent: "Line | None") -> None:
+        self.key, self.parent = key, parent
+        self.entries: dict[Any, Any] = {}  # Each member's live entry in the heap.
+        self.held_by: str | None = None  # Of a barrier.
+        self.value_lines = 0  # How many call this one home, wherever they wait.
+        # Of a line for one label value. It goes by its `turn`, not by the rank of its first task.
+        self.home: Line | None = None
+        self.turn: Any = None
+        self._heap: list[Any] = []
+        self._puts = 0
+
+    def put(self, member: Any, rank: Any) -> None:
+        self._puts += 1  # Breaks ties, since members cannot be compared.
+        self.entries[member] = entry = [rank, self._puts, member]
+        heappush(self._heap, entry)
+        self._prune()
+
+    def remove(self, member: Any) -> None:
+        self.entries.pop(member, None)
+        self._prune()
+
+    def _prune(self) -> None:
+        heap, entries = self._heap, self.entries
+        while heap and entries.get(heap[0][2]) is not heap[0]:
+            heappop(heap)
+        if len(heap) > 2 * len(entries) + 8:
+            self._heap = list(entries.values())
+            heapify(self._heap)
+
+    def first(self) -> Any:
+        return self._heap[0][2]
+
+    def rank(self) -> Any:
+        return self.turn or self._heap[0][0]
+
+
+class Lines:
+    """`open` has the lines whose first task may be able to start."""
+
+    def __init__(self) -> None:
+        self.open = Line(None, None)
+        self.barriers: dict[object, Line] = {}  # By `Gate.line`. A closed one has no parent.
+        self.line_of: dict[Task, Line] = {}
+        self._lines: dict[object, Line] = {}
+        # For each limit, the ranks of its waiting tasks, less one for each value. A value that has
+        # had its turn takes the lowest, so values alternate, and the limit as a whole gets no more
+        # and no less than its tasks' places in line.
+        self._turns: dict[object, list[Any]] = {}
+
+    def first(self) -> Task:
+        member = self.open.first()
+        while isinstance(member, Line):
+            member = member.first()
+        task: Task = member
+        return task
+
+    def add(self, task: Task, gates: list[Gate]) -> Line:
+        shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
+        line, rank = self._line((shared, task.policy.turns), self.open), rank_of(task)
+        if task.policy.turns is not None:
+            own = tuple([gate.line(task) for gate in gates if gate.by_value])
+            home, line = line, self._line((line, own), line)
+            turns = self._turns.setdefault(task.policy.turns, [])
+            heappush(turns, rank)
+            if line.home is None:
+                line.home, line.turn = home, heappop(turns)
+                home.value_lines += 1
+            elif turns[0] < line.turn:
+                line.turn = heapreplace(turns, line.turn)
+        self.line_of[task] = line
+        line.put(task, rank)
+        self._update(line)
+        return line
+
+    def _line(self, key: object, parent: Line) -> Line:
+        if (line := self._lines.get(key)) is None:
+            self._lines[key] = line = Line(key, parent)
+        return line
+
+    def remove(self, task: Task) -> None:
+        line = self.line_of.pop(task)
+        was_first = line.first() is task
+        line.remove(task)
+        if line.home is not None and line.entries:
+            turns = self._turns[task.policy.turns]
+            if was_first:
+                line.turn = heappop(turns)
+            else:
+                turns.pop()
+        self._update(line)
+
+    def hold(self, task: Task, gate: Gate, gates: list[Gate]) -> None:
+        """Put the task's line behind the gate that has refused it, until `reopen`."""
+        line, key = self.line_of.get(task) or self.add(task, gates), gate.line(task)
+        if line.home is not None and not gate.by_value:
+            self._move(line, line.home)
+            line = line.home
+        if (barrier := self.barriers.get(key)) is None:
+            self.barriers[key] = barrier = Line(key, None)
+        barrier.held_by = gate.held_by(task)
+        self._move(line, barrier)
+        self._move(barrier, None)
+
+    def reopen(self, key: object) -> None:
+        if (barrier := self.barriers.get(key)) is not None:
+            self._move(barrier, self.open)
+
+    def _move(self, line: Line, parent: Line | None) -> None:
+        if (old := line.parent) is not parent:
+            line.parent = parent
+            self._update(line)
+            if old is not None:
+                old.remove(line)
+                self._update(old)
+
+    def _update(self, line: Line) -> None:
+        """Bring the line's place in its parent up to date, and so on up."""
+        parent = line.parent
+        if line.entries:
+            entry = None if parent is None else parent.entries.get(line)
+            if parent is None or (entry is not None and entry[0] is line.rank()):
+                return
+            parent.put(line, line.rank())
+        elif line is not self.open:
+            self._forget(line)
+            if parent is not None:
+                parent.remove(line)
+        if parent is not None:
+            self._update(parent)
+
+    def _forget(self, line: Line) -> None:
+        if line.held_by is not None:
+            del self.barriers[line.key]
+        elif line.value_lines:
+            line.parent = self.open  # Its barrier may be gone when one of them comes home.
+        else:
+            self._lines.pop(line.key, None)
+            if (home := line.home) is not None:
+                home.value_lines -= 1
+                if not home.entries:
+                    self._forget(home)
+
+    def held_by(self, line: Line) -> str | None:
+        """What the line waits behind, if that is closed."""
+        while line.parent is not None:
+            line = line.parent
+        return line.held_by
+
+    def of_tasks(self) -> Iterator[tuple[Task, int]]:
+        """For each line of tasks: its first, and how many it has."""
+        for line in self._lines.values():
+            if line.entries and isinstance(task := line.first(), Task):
+                yield task, len(line.entries)
+
+    def compact(self) -> None:
+        compact(self.barriers, self.line_of, self._lines)

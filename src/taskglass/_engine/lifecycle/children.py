@@ -1,0 +1,109 @@
+"""The children of `current().children()` blocks: who they are, how they ended, and their cancel."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any
+
+from taskglass._engine.attempt import Attempt
+from taskglass._engine.attempt.attempt import OpenBlock
+from taskglass._engine.attempt.stopping import Stopper
+from taskglass._engine.base import Runtime
+from taskglass._engine.lifecycle.losses import is_lost
+from taskglass._engine.lifecycle.steering import Steering
+from taskglass._engine.task import Ending, Task
+from taskglass._waiting import Waiters, wake_all
+
+
+class ChildGroups:
+    """Opens groups, and cancels their children without recursing, however deep they nest."""
+
+    def __init__(self, runtime: Runtime, steering: Steering, stopper: Stopper) -> None:
+        self._runtime, self._steering, self._stopper = runtime, steering, stopper
+        self._to_cancel: deque[Task] = deque()
+
+    def open(self, parent: Attempt, on_failure: Callable[[], None] | None) -> "ChildGroup":
+        """With `on_failure`, which is called without the lock, one bad child ends the rest."""
+        group = ChildGroup(self._runtime, self.cancel, parent, on_failure)
+        parent.add_block(group)
+        self._stopper.interrupt_blocks(parent)
+        return group
+
+    def cancel(self, children: list[Task]) -> None:
+        under_way = bool(self._to_cancel)
+        self._to_cancel.extend(children)
+        while self._to_cancel and not under_way:
+            self._runtime.guarded(partial(self._steering.cancel, why="parent"), self._to_cancel[0])
+            self._to_cancel.popleft()
+
+
+class ChildGroup(OpenBlock):
+    """A child is `active` until its code has really ended, also after its outcome."""
+
+    def __init__(
+        self, runtime: Runtime, cancel: Callable[[list[Task]], None], parent: Attempt,
+        on_failure: Callable[[], None] | None,
+    ) -> None:  # fmt: skip
+        self._runtime, self._cancel, self._on_failure = runtime, cancel, on_failure
+        self.parent = parent
+        self.active: dict[Task, None] = {}
+        self.failures: list[tuple[str, Any]] = []  # A name and an `Outcome` each.
+        self.canceled = self._interrupted = False
+        self.cut_short = False  # A child was, by a stop of the parent or by the shutdown.
+        self.waiters: Waiters = {}  # Woken when none is active.
+        self._all_ended: Future[None] | None = None
+
+    def adopt(self, task: Task, parent_id: str) -> None:
+        """Make a new task its child. Needs no lock."""
+        details, parent = task.need_details(), self.parent.task
+        details.parent_id, details.redone_by_parent = parent_id, not parent.policy.long_lived
+        task.raise_depth(parent.depth + 1)
+        task.watch(self)
+
+    def on_added(self, task: Task) -> None:
+        if task.outcome is None:
+            self.active[task] = None
+            if self.canceled:
+                self._cancel([task])
+
+    def on_outcome(self, task: Task, ending: Ending) -> None:
+        if ending.completed:
+            return
+        if task.request == "cancel":
+            self.cut_short = self.cut_short or self._interrupted
+            return
+        if self._runtime.closing and (is_lost(task, ending) or ending.kind == "force_aborted"):
+            self.cut_short = True
+        elif self._on_failure is not None:
+            self.failures.append((task.policy.name, ending.outcome(task.attempts)))
+            if not self.canceled:
+                self._runtime.lock.after_release(self._on_failure)
+                self.cancel()
+
+    def on_retired(self, task: Task) -> None:
+        self.active.pop(task, None)
+        if not self.active:
+            wake_all(self.waiters)
+            if self._all_ended is not None:
+                self._runtime.lock.after_release(partial(self._all_ended.set_result, None))
+                self._all_ended = None
+
+    def cancel(self) -> None:
+        """Cancel the children, and any that are still added."""
+        if not self.canceled:
+            self.canceled = True
+            self._cancel(list(self.active))
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+        self.cancel()
+
+    def outlast(self) -> Future[None] | None:
+        self.interrupt()
+        self._all_ended = Future() if self.active else None
+        return self._all_ended
+
+    def close(self) -> None:
+        self.canceled = True
+        self.parent.remove_block(self)

@@ -1,0 +1,123 @@
+"""The waits of running attempts for other tasks: what each lends, and whether it could ever end."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from taskglass._engine.attempt import Attempt, running_attempt
+from taskglass._engine.attempt.attempt import OpenWaits, Wait
+from taskglass._engine.attempt.executor_calls import awaited_by
+from taskglass._engine.dispatch import Dispatcher, Slots
+from taskglass._engine.task import Task
+from taskglass._errors import DeadlockError
+from taskglass._waiting import Waiters
+
+
+class Waits:
+    """An attempt lends its permit and its thread while any of its code waits."""
+
+    def __init__(self, dispatcher: Dispatcher, slots: Slots) -> None:
+        self._dispatcher, self._slots, self._loans = dispatcher, slots, dispatcher.gates.loans
+
+    def begin(self, attempt: Attempt, targets: Collection[Task], waiter: Any, timed: bool) -> Wait:
+        """`waiter` is the asyncio task or the thread's id. Raises `DeadlockError`."""
+        task, wait = attempt.task, Wait(attempt, () if timed else targets, waiter)
+        if not attempt.under_way:
+            return wait
+        for target in targets:
+            if target.raise_depth(task.depth + 1):
+                self._dispatcher.change_line(target)
+        attempt.waits = waits = attempt.waits or OpenWaits()
+        waits.open[wait] = None
+        self._dispatcher.lend(task)
+        if self._is_endless(task, wait):
+            self.end(wait)
+            raise DeadlockError(self._explain(task, wait))
+        return wait
+
+    def finish(self, wait: Wait) -> Waiters | None:
+        """What it waited for has come. If this returns waiters, wait there for `may_go_on`."""
+        attempt = wait.attempt
+        if self._close(wait) and not (attempt.stop is not None and attempt.stop.interrupted):
+            self._loans.ask_back(attempt.task)
+            self._dispatcher.launch_ready()
+        loan = self._loans.asked_back.get(attempt.task)
+        return None if loan is None else loan.waiters
+
+    def may_go_on(self, wait: Wait) -> bool:
+        return wait.attempt.task not in self._loans.asked_back
+
+    def end(self, wait: Wait) -> None:
+        """The waiter goes on. If it was cut short, it takes its loan back, room or not."""
+        if self._close(wait):
+            self._dispatcher.repay(wait.attempt.task)
+            self._dispatcher.refill()
+
+    def _close(self, wait: Wait) -> bool:
+        """Whether the attempt runs on, and waits for nothing else."""
+        if (waits := wait.attempt.waits) is not None:
+            waits.open.pop(wait, None)
+        return waits is not None and not waits.open and wait.attempt.under_way
+
+    def _is_endless(self, task: Task, wait: Wait) -> bool:
+        policy = task.policy
+        awaited = task.depth or policy.long_lived or task.slot or task in self._loans.lent
+        if not (awaited or policy.max_concurrent or policy.limits):
+            return False  # Nobody can be waiting for it.
+        if not any(self._obstacles(target, False) for target in wait.targets):
+            return False
+        # Finding out whether an attempt really hangs on its waits is slow, so it comes last.
+        return self._is_stuck(task, False) and self._is_stuck(task, True)
+
+    def _is_stuck(self, start: Task, verified: bool) -> bool:
+        obstacles: dict[Task, list[list[Task]]] = {}
+        pending = [start]
+        while pending:
+            if (task := pending.pop()) not in obstacles:
+                obstacles[task] = groups = self._obstacles(task, verified)
+                pending += [each for group in groups for each in group]
+        stuck, freed = {task for task, groups in obstacles.items() if groups}, True
+        while freed and start in stuck:
+            freed = False
+            for task in reversed(obstacles):
+                if task in stuck and not any(stuck.issuperset(g) for g in obstacles[task]):
+                    stuck.remove(task)
+                    freed = True
+        return start in stuck
+
+    def _obstacles(self, task: Task, verified: bool) -> list[list[Task]]:
+        """The task can get on only after one task of each of these groups has."""
+        if task.outcome is not None or task.state in ("new", "stopping", "abandoned"):
+            return []
+        if (attempt := running_attempt(task)) is not None:
+            waits = [] if attempt.waits is None else list(attempt.waits.open)
+            blocking = [wait for wait in waits if not verified or _blocks_attempt(wait)]
+            return [[target] for wait in blocking for target in wait.targets]
+        if task.attempt is not None:  # It has passed the gates.
+            return []
+        groups = [gate.holders(task) for gate in self._dispatcher.gates.of(task.policy)]
+        if task.state == "queued" and (owner := self._slots.owners.get(task.slot or "")):
+            groups.append([owner])
+        return [group for group in groups if group]
+
+    def _explain(self, task: Task, wait: Wait) -> str:
+        target = next((t for t in wait.targets if self._obstacles(t, False)), None)
+        target = target or next(iter(wait.targets))
+        waits_for = f"Task {task.policy.name} waits for {target.policy.name}, which"
+        if running_attempt(target) is not None:
+            return f"{waits_for} waits in turn for it. Let one of them go on without the other."
+        return (
+            f"{waits_for} can never start: its max_concurrent, limit, slot or need is taken up by"
+            " tasks that all wait too. Give those that wait a name, limit and slot of their own."
+        )
+
+
+def _blocks_attempt(wait: Wait) -> bool:
+    """Whether the attempt's own code hangs on this wait, as it does through `gather`."""
+    attempt, waits = wait.attempt, wait.attempt.waits
+    if wait.waiter is attempt.runner or wait.waiter == attempt.thread:
+        return True
+    if waits is not None and attempt.runner is not None and wait.waiter not in waits.awaited:
+        with suppress(Exception):
+            waits.awaited.update(awaited_by(attempt.runner))
+    return waits is not None and wait.waiter in waits.awaited

@@ -1,0 +1,116 @@
+"""What holds tasks back, for snapshots and health: permits, limits, breakers and needs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+from taskglass._engine.base import Phase
+from taskglass._engine.engine import Engine
+from taskglass._engine.lifecycle.admission import not_running
+from taskglass._engine.lifecycle.needs import is_standby
+from taskglass._engine.task.names import NameFigures
+from taskglass._names import NameCap
+from taskglass._report.snapshots import LimitStats, NeedStats
+
+NEED_PATIENCE = 60.0
+_LISTED = 20
+
+
+class Held:
+    """Counts the held tasks by their lines, without visiting them."""
+
+    def __init__(self, engine: Engine | None) -> None:
+        self.total: Counter[str] = Counter()
+        self._by_name: defaultdict[NameFigures, Counter[str]] = defaultdict(Counter)
+        self._jobs: Counter[NameFigures] = Counter()  # Those that need a permit.
+        self._no_permit = engine and engine.dispatcher.held_by_permits()
+        for task, count, reason in engine.dispatcher.held() if engine else ():
+            figures = task.name_state.figures
+            self.total[reason] += count
+            self._by_name[figures][reason] += count
+            self._jobs[figures] += 0 if task.policy.worker else count
+
+    def of(self, figures: NameFigures) -> dict[str, int]:
+        held = dict(self._by_name.get(figures, ()))
+        if self._no_permit and (rest := figures.counts["ready"].count - self._jobs[figures]):
+            held[self._no_permit] = held.get(self._no_permit, 0) + rest
+        return held
+
+
+def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitStats]:
+    """Each limit that a task of this run has listed."""
+    return {
+        name: LimitStats(
+            gate.limit,
+            gate.running,
+            sum(held.total[f"{part}:{name}"] for part in ("rate", "limit", "breaker")),
+            len(gate.tripped),
+            next((round(each.open_since + offset, 3) for each in gate.tripped.values()), None),
+            tuple(islice(gate.tripped, _LISTED)),
+        )
+        for name, gate in engine.dispatcher.gates.limits.items()
+    }
+
+
+def need_stats(engine: Engine, held: Held, offset: float) -> dict[str, NeedStats]:
+    """The needs by name, up to the cap on names. Of several, the worst stands for all."""
+    found: dict[str, NeedStats] = {}
+    cap = NameCap()
+    needs = [*engine.needs.failed.values(), *engine.needs.all.values()]
+    for need in sorted(needs, key=lambda each: (each.gate.ready, each.unready_since)):
+        if (name := cap.key(need.name, True)) not in found:
+            since = None if need.gate.ready else round(need.unready_since + offset, 3)
+            needed_by = tuple(islice(need.dependent_names, _LISTED))
+            waiting = held.total[f"need:{need.name}"]
+            found[name] = NeedStats(need.gate.ready, is_standby(need), since, waiting, needed_by)
+    return found
+
+
+def is_ready(engine: Engine) -> bool:
+    """Whether it runs, and every needed task is ready."""
+    return engine.runtime.phase is Phase.RUNNING and engine.needs.all_ready()
+
+
+def hold_troubles(engine: Engine) -> Iterator[str]:
+    """Reasons for health to be degraded."""
+    now = engine.runtime.clock.now()
+    for need in engine.needs.all.values():
+        since = need.gate.holding_since
+        if since is None or now - since <= NEED_PATIENCE:
+            continue
+        if waiter := next((task for task in need.dependents if task.state == "ready"), None):
+            yield (
+                f"Task {waiter.policy.name} has waited {now - since:.0f} s for {need.name}, which"
+                " it needs, to be ready."
+            )
+    for name, gate in engine.dispatcher.gates.limits.items():
+        if gate.tripped:
+            value, breaker = next(iter(gate.tripped.items()))
+            more = f" and {len(gate.tripped) - 1} more" if len(gate.tripped) > 1 else ""
+            which = f" for {gate.limit.by}={value}{more}" if gate.limit.by else ""
+            yield (
+                f"The breaker of limit {name} has been open{which} for"
+                f" {now - breaker.open_since:.0f} s, after {breaker.failures} failures in a row."
+            )
+
+
+class ReadyWait:
+    """One call of `sup.ready()`."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._error: BaseException | None = None
+
+    def is_over(self) -> bool:
+        """Call this under the lock."""
+        engine, runtime = self._engine, self._engine.runtime
+        if engine.needs.failed:
+            self._error = engine.needs.failure_of(next(iter(engine.needs.failed.values()))).error
+        elif runtime.closing:
+            self._error = not_running(runtime.settings.name, not runtime.ended)
+        return self._error is not None or is_ready(engine)
+
+    def raise_unless_ready(self) -> None:
+        """Call this once it is over."""
+        if self._error is not None:
+            raise self._error

@@ -1,0 +1,67 @@
+"""Waits for other tasks. If the caller is an attempt, it lends its permit and thread meanwhile."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Callable, Collection
+from contextlib import asynccontextmanager
+from functools import partial
+from threading import get_ident
+
+from taskglass._engine.attempt import CURRENT, Attempt
+from taskglass._engine.engine import Engine
+from taskglass._engine.task import Task
+from taskglass._waiting import Waiters, block_until, until
+
+
+def _lender() -> Attempt | None:
+    attempt = CURRENT.get(None)
+    return None if attempt is None or attempt.engine.lock.forked else attempt
+
+
+@asynccontextmanager
+async def lending(engine: Engine, targets: Collection[Task] = ()) -> AsyncIterator[None]:
+    """Around a wait for `engine`. If that takes the end of `targets`, it may be a deadlock."""
+    if (attempt := _lender()) is None:
+        yield
+        return
+    own: Engine = attempt.engine
+    targets = targets if own is engine else ()
+    wait = own.lock.run(own.waits.begin, attempt, targets, asyncio.current_task(), False)
+    try:
+        yield
+        if (repaid := own.lock.run(own.waits.finish, wait)) is not None:
+            await until(own.lock, repaid, partial(own.waits.may_go_on, wait))
+    finally:
+        own.change(None, own.waits.end, wait)
+
+
+async def await_tasks(
+    engine: Engine, waiters: Waiters, ready: Callable[[], object], targets: Collection[Task] = ()
+) -> None:
+    """Return once `ready()` is true."""
+    if not engine.lock.run(ready):
+        async with lending(engine, targets):
+            await until(engine.lock, waiters, ready)
+
+
+def block_for_tasks(
+    engine: Engine, waiters: Waiters, ready: Callable[[], object], timeout: float | None,
+    targets: Collection[Task] = (),
+) -> bool:  # fmt: skip
+    """`await_tasks`, for a thread. False if `timeout` passes first."""
+    if timeout == 0 or (attempt := _lender()) is None or engine.lock.run(ready):
+        return block_until(engine.lock, waiters, ready, timeout)
+    own: Engine = attempt.engine
+    began, targets = time.monotonic(), targets if own is engine else ()
+    wait = own.lock.run(own.waits.begin, attempt, targets, get_ident(), timeout is not None)
+    try:
+        wait.sleep_on(waiters if timeout is None else None)
+        if not block_until(engine.lock, waiters, ready, timeout):
+            return False
+        if (repaid := own.lock.run(own.waits.finish, wait)) is not None:
+            left = None if timeout is None else timeout - (time.monotonic() - began)
+            wait.sleep_on(repaid if timeout is None else None)
+            block_until(own.lock, repaid, partial(own.waits.may_go_on, wait), left)
+        return True
+    finally:
+        own.change(None, own.waits.end, wait)

@@ -1,0 +1,254 @@
+"""A task that waits for others lends its permit and its thread, or hears of the deadlock."""
+
+import asyncio
+import threading
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+
+from support.bodies import Script, forever, now, ok, settle
+from taskglass import DeadlockError, Limit, Supervisor, TaskSpec, current
+
+
+class Busy:
+    """Counts the code that is at work, as opposed to waiting."""
+
+    def __init__(self):
+        self.now = self.most = self.done = self.threads = 0
+
+    def _change(self, by):
+        self.now += by
+        self.most, self.done = max(self.most, self.now), self.done + (by < 0)
+        self.threads = max(self.threads, threading.active_count())
+
+    async def work(self):
+        self._change(+1)
+        await asyncio.sleep(0.01)
+        self._change(-1)
+
+    def work_on_thread(self):
+        self._change(+1)
+        current().wait(0.01)
+        self._change(-1)
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("through", ["children", "handles"])
+async def test_fan_outs_four_deep_finish_with_one_permit_and_never_use_two(threaded, through):
+    busy = Busy()
+
+    async def on_loop(depth):
+        await busy.work()
+        if depth and through == "handles":
+            await asyncio.gather(*[sup.add(on_loop, depth - 1) for _ in range(3)])
+        elif depth:
+            async with current().children() as group:
+                for _ in range(3):
+                    group.add(on_loop, depth - 1)
+        await busy.work()
+
+    def on_thread(depth):
+        busy.work_on_thread()
+        if depth and through == "handles":
+            for handle in [sup.add(on_thread, depth - 1) for _ in range(3)]:
+                handle.wait().unwrap()
+        elif depth:
+            with current().children() as group:
+                for _ in range(3):
+                    group.add(on_thread, depth - 1)
+        busy.work_on_thread()
+
+    async with Supervisor(max_concurrent=1, max_threads=1) as sup:
+        (await sup.add(on_thread if threaded else on_loop, 4)).unwrap()
+    assert (busy.most, busy.done) == (1, 2 * (1 + 3 + 9 + 27 + 81))
+
+
+async def test_waiting_parents_do_not_multiply_the_threads():
+    busy, before = Busy(), threading.active_count()
+
+    def parent():
+        with current().children() as group:
+            group.add(busy.work_on_thread)
+
+    async with Supervisor(max_threads=4, log_failures=False) as sup:
+        handles = [sup.add(parent) for _ in range(200)]
+        await sup.join()
+    assert all(handle.outcome.ok for handle in handles)
+    assert busy.threads - before <= 3 * 4 + 1  # And the watchdog.
+
+
+async def test_a_parent_that_is_held_for_its_waiting_siblings_says_so():
+    async def parent():
+        await sup.add(ok, delay=5)
+
+    async with Supervisor(max_concurrent=1) as sup:
+        handles = [sup.add(parent) for _ in range(3)]
+        await settle()
+        assert [handle.info().held_by for handle in handles] == [None, "fan-out", "fan-out"]
+        assert (await sup.add(ok), now())[1] == 0
+        await sup.join()
+        assert now() == 15
+
+
+@pytest.mark.parametrize("wait", ["join", "next_attempt", "add_when_ready", "ready"])
+async def test_every_wait_for_other_tasks_lends(wait):
+    async def parent():
+        child = sup.add(Script(1))
+        if wait == "ready":
+            sup.add(TaskSpec.once(ok, needs=TaskSpec.periodic(ok, 3600)))
+        elif wait == "add_when_ready":
+            sup.add(ok), sup.add(ok)
+            await sup.add_when_ready(ok)
+        await getattr(child if wait == "next_attempt" else sup, wait, None)(
+            *[ok] * (wait == "add_when_ready")
+        )
+        done.set()
+
+    done = asyncio.Event()
+    async with Supervisor(max_concurrent=1, max_tasks=4) as sup, asyncio.timeout(60):
+        sup.add(TaskSpec.periodic(parent, 3600))
+        await done.wait()
+
+
+async def test_a_waiter_gets_its_permit_back_before_anything_new_starts():
+    async def parent():
+        await sup.add(Script(1))
+        return now()
+
+    async with Supervisor(max_concurrent=1) as sup:
+        handle = sup.add(parent)
+        await settle()
+        for _ in range(10):
+            sup.add(Script(1))
+        assert (await handle).value <= 2
+
+
+async def test_a_wait_that_is_given_up_takes_the_permit_back_and_loses_none():
+    async def impatient():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                await sup.add(Script(3))
+        await asyncio.sleep(5)
+
+    async with Supervisor(max_concurrent=1) as sup:
+        sup.add(impatient)
+        await settle()
+        later = Script(1)
+        sup.add(later), sup.add(later)
+        await sup.join()
+    assert later.starts == [6, 7]
+
+
+async def test_a_canceled_waiter_does_not_wait_for_a_permit_to_clean_up():
+    async def parent():
+        async with current().children() as group:
+            group.add(ok, delay=60)
+
+    async with Supervisor(max_concurrent=1, grace=1) as sup:
+        handle = sup.add(parent)
+        await settle()
+        other = sup.add(forever)
+        await settle()
+        handle.cancel()
+        assert ((await handle).kind, now()) == ("canceled", 0)
+        other.cancel()
+
+
+ONE = Limit("one", concurrent=1)
+
+
+@pytest.mark.parametrize("options", [{"max_concurrent": 1}, {"limits": ONE}])
+@pytest.mark.parametrize("through", ["await", "gather", "children", "wait", "thread_children"])
+async def test_a_wait_for_a_task_that_the_waiter_keeps_from_starting_raises(options, through):
+    child = TaskSpec.once(ok, name="shared", **options)
+
+    async def on_loop():
+        if through == "children":
+            async with current().children() as group:
+                group.add(child)
+        else:
+            await (sup.add(child) if through == "await" else asyncio.gather(sup.add(child)))
+
+    def on_thread():
+        if through == "wait":
+            sup.add(child).wait()
+        with current().children() as group:
+            group.add(child)
+
+    parent = on_thread if through in ("wait", "thread_children") else on_loop
+    async with Supervisor(log_failures=False) as sup:
+        outcome = await sup.add(TaskSpec.once(parent, name="shared", **options))
+    assert type(outcome.error) is DeadlockError
+    assert "waits for shared, which can never start" in str(outcome.error)
+
+
+async def test_only_the_wait_that_closes_the_circle_raises():
+    async def recurse(depth):
+        await asyncio.sleep(1)
+        if depth:
+            (await sup.add(spec, depth - 1)).unwrap()
+
+    spec = TaskSpec.once(recurse, max_concurrent=3)
+    async with Supervisor(log_failures=False) as sup:
+        assert (await sup.add(spec, 2)).ok
+        handles = [sup.add(spec, 1) for _ in range(3)]
+        await sup.join()
+    assert Counter(type(h.outcome.error) for h in handles) == {type(None): 2, DeadlockError: 1}
+
+
+async def test_tasks_that_wait_for_each_other_hear_of_it():
+    async def wait_for(index):
+        await asyncio.sleep(1)
+        await handles[index]
+
+    async with Supervisor(log_failures=False) as sup:
+        handles = [sup.add(wait_for, index) for index in (1, 2, 0)]
+        await sup.join()
+    assert [handle.outcome.kind for handle in handles] == ["completed", "completed", "failed"]
+    assert "waits in turn for it" in str(handles[2].outcome.error)
+
+
+async def test_a_circle_through_two_slots_or_a_need_is_found():
+    async def cross(slot):
+        await asyncio.sleep(1)
+        await sup.submit(ok, slot=slot)
+
+    async def never_ready():
+        await sup.add(TaskSpec.once(ok, needs=worker))
+
+    worker = TaskSpec.worker(never_ready, max_retries=0)
+    async with Supervisor(log_failures=False) as sup:
+        first, second = sup.submit(cross, "b", slot="a"), sup.submit(cross, "a", slot="b")
+        assert ((await first).ok, type((await second).error)) == (True, DeadlockError)
+        assert type((await sup.add(worker)).error) is DeadlockError
+
+
+async def test_a_wait_that_does_not_hold_up_its_attempt_is_no_deadlock():
+    watchers = []
+
+    async def first():
+        watchers.append(asyncio.ensure_future(sup.add(follower)))
+        await asyncio.sleep(1)
+
+    def patient():
+        with pytest.raises(TimeoutError):
+            sup.add(follower).wait(0.01)
+
+    follower = TaskSpec.once(ok, name="shared", max_concurrent=1)
+    async with Supervisor() as sup:
+        for fn in first, patient:
+            (await sup.add(TaskSpec.once(fn, name="shared", max_concurrent=1))).unwrap()
+        assert (await watchers[0]).ok
+
+
+async def test_a_wait_for_a_task_of_another_supervisor_lends_too():
+    async def back():
+        await one.add(ok)
+
+    async def out():
+        await other.add(back)
+
+    async with Supervisor(max_concurrent=1) as one, Supervisor(max_concurrent=1) as other:
+        async with asyncio.timeout(5):
+            assert (await one.add(out)).ok
