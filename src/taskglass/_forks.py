@@ -1,17 +1,42 @@
-"""What must change in a forked child, which has its parent's memory but none of its threads."""
+"""What must change in a child process. A forked one has its parent's memory but no threads."""
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
+from taskglass._errors import FatalError
+
 _replaced_handlers: list[dict[signal.Signals, Any]] = []
+_importing: list[None] = []
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
     """`os.register_at_fork`, with the same keywords. It does nothing where there is no fork."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(**hooks)
+
+
+@contextmanager
+def refusing_supervisors() -> Iterator[None]:
+    """For a child of `run_in="process"`, while it imports the application's modules."""
+    _importing.append(None)
+    try:
+        yield
+    finally:
+        _importing.pop()
+
+
+def check_not_importing() -> None:
+    """Each child would otherwise run the application's tasks again, and start children too."""
+    if _importing:
+        raise FatalError(
+            'A supervisor was started while a child process of run_in="process" was importing the'
+            ' function\'s module. In a script, start it under `if __name__ == "__main__":`. Or move'
+            " the function to a module that starts none, or skip the start where the environment"
+            " has TASKGLASS_CHILD."
+        )
 
 
 def handle_stop_signals(handle: Callable[[], object]) -> Callable[[], None]:

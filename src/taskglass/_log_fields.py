@@ -1,7 +1,9 @@
 """`LogFields`: tells which task a record of the `logging` module came from."""
 
 import logging
+from typing import Any, cast
 
+from taskglass._context import STAND_IN
 from taskglass._engine.attempt import CURRENT
 
 _KEYS = ("task", "task_id", "attempt", "trace_id")
@@ -28,6 +30,9 @@ class LogFields(logging.Filter):
             trace_id = attempt.trace.trace_id if attempt.trace else self._missing
             values = attempt.policy.name, task_id, attempt.number, trace_id
             labels = attempt.task.labels
+        elif hasattr(child := cast(Any, STAND_IN.get(None)), "trace_id"):  # In a child process.
+            values = child.name, child.task_id, child.attempt, child.trace_id or self._missing
+            labels = child.labels
         vars(record).setdefault("labels", dict(labels or ()))
         for key, value in zip(_KEYS, values, strict=True):
             vars(record).setdefault(key, value)

@@ -1,6 +1,7 @@
 """Reads what the engine must know about a user's function, without calling it."""
 
 import inspect
+import os
 import sys
 from functools import partial
 from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
@@ -44,6 +45,29 @@ def read_function(fn: Any) -> tuple[str, bool, int, int]:
     if type(fn) is BuiltinMethodType and not isinstance(fn.__self__, ModuleType | None):
         name = identifier(f"{owner_of(fn).__name__}.{name}")
     return name, threaded and not inspect.iscoroutinefunction(fn), 0, _ANY_NUMBER
+
+
+def check_importable(fn: Any) -> None:
+    """For `run_in="process"`. The rest waits for `add`: a decorator's function has no name yet."""
+    if os.name != "posix":
+        raise ConfigError('run_in="process" needs Linux or macOS. Leave it out, to use a thread.')
+    while isinstance(fn, partial):
+        fn = fn.func
+    named = fn if hasattr(fn, "__qualname__") else type(fn)
+    if "<" in named.__qualname__:
+        why = "is a lambda" if named.__name__ == "<lambda>" else "is defined inside a function"
+    elif getattr(named, "__module__", None) == "__main__" and not _main_has_a_file():
+        why = "is defined in a notebook, a prompt or `python -c`"
+    else:
+        return
+    raise ConfigError(
+        f'A child process cannot import {named.__qualname__}, which {why}. For run_in="process",'
+        " define it at the top level of a module, and bind arguments with functools.partial."
+    )
+
+
+def _main_has_a_file() -> bool:
+    return os.path.isfile(getattr(sys.modules.get("__main__"), "__file__", ""))
 
 
 def owner_of(method: Any) -> type:

@@ -6,7 +6,7 @@ The traceback module is not used: it costs some 100 microseconds a failure and b
 from functools import lru_cache
 from typing import Final
 
-from taskglass._errors import FatalError, TaskError
+from taskglass._errors import FatalError, ProcessDied, TaskError
 from taskglass._masking import Masker
 from taskglass._report.events import ErrorInfo
 from taskglass._report.stacks import render
@@ -15,7 +15,7 @@ from taskglass._text import MAX_MESSAGE, clean, identifier, text_of
 MAX_TRACEBACK: Final = 16_000
 MAX_EXCEPTIONS: Final = 20
 
-_HAVE_EXIT_CODES: Final = (SystemExit, TaskError, FatalError)
+_HAVE_EXIT_CODES: Final = (SystemExit, TaskError, FatalError, ProcessDied)
 _CAUSE: Final = "\nThe above exception was the direct cause of the following exception:\n\n"
 _CONTEXT: Final = "\nDuring handling of the above exception, another exception occurred:\n\n"
 

@@ -26,7 +26,7 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
     try:
         if attempt.policy.around or attempt.integrations:
             task, moved = attempt.task, coroutine
-            fn, args = (task.fn, task.args) if moved is None else (_await, (moved,))
+            fn, args = (task.fn, task.args) if moved is None else (await_value, (moved,))
             if attempt.policy.around:
                 fn, args = _with_executor_calls, (attempt, fn, args)
             coroutine = await_wrapped(wrappers_of(attempt, on_loop=True), fn, args)
@@ -78,9 +78,8 @@ def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
             value = context.run(call_wrapped, wrappers_of(attempt, on_loop=False), fn, args)
         else:
             value = context.run(fn, *args)
-        if type(value) in (GeneratorType, AsyncGeneratorType) and not _is_awaitable(value):
-            advice = "so none of that code ran. Loop over it inside the function."
-            raise FatalError(f"{attempt.policy.name} returned a generator, {advice}")
+        if value is not None:
+            refuse_generator(attempt.policy.name, value)
     except BaseException as error:
         failure = host.read_error(attempt, error)
         on_return(attempt)
@@ -88,17 +87,35 @@ def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
         del failure  # Its traceback leads to this frame, and the cycle would keep the arguments.
         return
     on_return(attempt)
-    if value is None or not _is_awaitable(value):
+    if value is None or not is_awaitable(value):
         host.end(attempt, value, None)
     else:
-        host.continue_on_loop(attempt, value if type(value) is CoroutineType else _await(value))
+        host.continue_on_loop(
+            attempt, value if type(value) is CoroutineType else await_value(value)
+        )
 
 
-def _is_awaitable(value: object) -> bool:
-    # By its type alone: `isinstance` would evaluate a lazy proxy, which may raise.
+def run_in_process(run: Any, *args: Any) -> Any:
+    """Raise a child's exception here, since tracebacks leave out the engine's frames."""
+    value, *errors = run(*args)
+    if errors:
+        raise errors.pop()  # Popped, or this frame and the traceback would keep each other alive.
+    return value
+
+
+def refuse_generator(name: str, value: object) -> None:
+    """Raise if that is what a plain function returned."""
+    if type(value) in (GeneratorType, AsyncGeneratorType) and not is_awaitable(value):
+        advice = "so none of that code ran. Loop over it inside the function."
+        raise FatalError(f"{name} returned a generator, {advice}")
+
+
+def is_awaitable(value: object) -> bool:
+    """By its type alone: `isinstance` would evaluate a lazy proxy, which may raise."""
     kind = type(value)
     return inspect.isawaitable(value) if kind is GeneratorType else hasattr(kind, "__await__")
 
 
-async def _await(awaitable: Awaitable[Any]) -> Any:
+async def await_value(awaitable: Awaitable[Any]) -> Any:
+    """A coroutine for any awaitable."""
     return await awaitable

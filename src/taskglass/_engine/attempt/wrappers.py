@@ -15,8 +15,12 @@ _Wrappers: TypeAlias = Sequence[Callable[[], Any]]
 
 def wrappers_of(attempt: Attempt, *, on_loop: bool) -> _Wrappers:
     """The outermost first."""
-    ours = [partial(each.around, on_loop) for each in attempt.integrations or ()]
-    return [*ours, *attempt.policy.around]
+    return [*integrations_of(attempt.integrations, on_loop=on_loop), *attempt.policy.around]
+
+
+def integrations_of(integrations: Sequence[Any] | None, *, on_loop: bool) -> _Wrappers:
+    """The wrappers of an attempt's integrations."""
+    return [partial(each.around, on_loop) for each in integrations or ()]
 
 
 def call_wrapped(wrappers: _Wrappers, fn: Callable[..., Any], args: Sequence[Any]) -> Any:

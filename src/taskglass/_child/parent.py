@@ -1,0 +1,51 @@
+"""The child's way to its parent, for any of its threads."""
+
+import os
+import sys
+import threading
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from taskglass._context import STAND_IN
+from taskglass._processes.channel import Channel, Closed, Pickled
+
+
+class Parent:
+    """`lock` keeps messages whole, and lets an attempt end between two of them."""
+
+    def __init__(self, calls: Channel) -> None:
+        self.calls = calls
+        self.lock = threading.RLock()  # A finalizer may log.
+        self.attempt: Any = None
+        self.forked = False
+
+    def send(self, message: object, value: Pickled | None = None) -> None:
+        """If the parent has gone, the keeper is about to kill this process."""
+        if not self.forked:
+            with self.lock, suppress(Closed):
+                self.calls.send(message, value)
+
+    def send_for_bridge(self, name: str, payload: object) -> None:
+        """It says whether this is the running attempt's, and not some other thread's."""
+        own = self.attempt is not None and STAND_IN.get(None) is self.attempt
+        self.send(("bridge", name, payload, own))
+
+    def leave_in_fork(self) -> None:
+        """Two processes must not write to one channel."""
+        self.forked, self.lock = True, threading.RLock()
+        self.calls.socket.close()
+
+
+def flush_output() -> None:
+    """A later kill must not lose what has been printed."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except (AttributeError, OSError, ValueError):  # There is none, or it is closed.
+            continue
+
+
+def exit_now() -> NoReturn:
+    """For a fork that the user's code made, and that returned from the function."""
+    flush_output()
+    os._exit(0)

@@ -1,0 +1,75 @@
+"""Calls the user's function, inside its `around`, and on a loop if it needs one."""
+
+import asyncio
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextvars import copy_context
+from typing import Any
+
+from taskglass._child.context import ChildContext
+from taskglass._declare.callables import read_function
+from taskglass._engine.attempt.calls import await_value, is_awaitable, refuse_generator
+from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, integrations_of
+from taskglass._integrations.detection import Integrations
+
+
+class Runner:
+    """It keeps one loop for all attempts, since a module's clients and locks belong to one."""
+
+    def __init__(self, *, integrations: bool) -> None:
+        self._integrations = Integrations(integrations)
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def run(self, attempt: ChildContext, fn: Any, args: Any, around: Sequence[Any]) -> Any:
+        """Call this in the attempt's context."""
+        ours = []
+        if in_use := self._integrations.in_use():
+            ours = [each for for_attempt in in_use if (each := for_attempt(_Scope(attempt)))]
+        if read_function(fn)[1]:
+            wrappers = [*integrations_of(ours, on_loop=False), *around]
+            value = _call_function(wrappers, fn, args)
+            refuse_generator(attempt.name, value)
+            if value is None or not is_awaitable(value):
+                return value
+            fn, args = await_value, (value,)
+        if self._loop is None or self._loop.is_closed():
+            self._loop = asyncio.new_event_loop()
+        wrappers = [*integrations_of(ours, on_loop=True), *around]
+        body = _call_coroutine(attempt, wrappers, fn, args)
+        task = self._loop.create_task(body, name=attempt.name, context=copy_context())
+        value, error = self._loop.run_until_complete(task)
+        if error is not None:
+            raise error
+        return value
+
+
+class _Scope:
+    """What an integration reads of an `AttemptScope`."""
+
+    def __init__(self, attempt: ChildContext) -> None:
+        self.task_id, self.name, self.number = attempt.task_id, attempt.name, attempt.attempt
+        self.slot, self.labels = attempt.slot, attempt.labels
+
+
+def _call_function(wrappers: Sequence[Any], fn: Any, args: Any) -> Any:
+    return call_wrapped(wrappers, fn, args)
+
+
+async def _call_coroutine(
+    attempt: ChildContext, wrappers: Sequence[Any], fn: Any, args: Any
+) -> tuple[Any, BaseException | None]:
+    """It returns the exception, since asyncio would replace a cancel, and let an exit escape."""
+    stop = attempt._stop
+
+    async def with_executor_calls() -> Any:
+        try:
+            return await fn(*args)
+        finally:  # A `to_thread` call that runs on is still this attempt's code.
+            if stop.executor_calls:
+                await asyncio.to_thread(wait, stop.executor_calls)
+
+    stop.watch(asyncio.current_task())
+    try:
+        return await await_wrapped(wrappers, with_executor_calls, ()), None
+    except BaseException as error:
+        return None, error

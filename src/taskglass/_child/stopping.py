@@ -1,0 +1,87 @@
+"""The stop of one attempt in the child: the flag, and the cancel of a coroutine."""
+
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from taskglass._engine.attempt.executor_calls import awaited_calls
+from taskglass._lock import Lock
+from taskglass._report.stacks import Place
+from taskglass._waiting import Waiters, block_until, until, wake_all
+
+
+class Stopping:
+    """`request` comes on the control thread. A cancel is sent and held on the loop's."""
+
+    def __init__(self) -> None:
+        self.requested = self.seen = self.cancel_raised = False
+        self.places: list[Place] = []
+        self.task: asyncio.Task[Any] | None = None
+        self.executor_calls: list[Future[Any]] = []  # What it awaited as it was canceled.
+        self._cancel = self._urgent = self._held = False
+        self._protected = 0
+        self._lock = Lock()
+        self._waiters: Waiters = {}
+
+    def request(self, *, cancel: bool = False, urgent: bool = False) -> None:
+        """Set the flag, and perhaps raise one cancel in a coroutine."""
+        self._cancel, self._urgent = self._cancel or cancel, self._urgent or urgent
+        self.requested = True
+        self._post_cancel()
+        self._lock.run(wake_all, self._waiters)
+
+    def is_stopping(self) -> bool:
+        """Answer the attempt's own code, and remember that it knows."""
+        if self.requested:
+            self.seen = True
+        return self.seen
+
+    def block(self, seconds: float | None) -> None:
+        """Sleep until the flag is set."""
+        block_until(self._lock, self._waiters, self.is_stopping, seconds)
+
+    async def wait(self) -> None:
+        """Return once the flag is set."""
+        await until(self._lock, self._waiters, self.is_stopping)
+
+    def watch(self, task: asyncio.Task[Any] | None) -> None:
+        """The attempt goes on in this asyncio task."""
+        self.task = task
+        self._post_cancel()
+
+    def _post_cancel(self) -> None:
+        if self._cancel and (task := self.task) is not None:
+            with suppress(RuntimeError):  # The user's code has closed the loop.
+                task.get_loop().call_soon_threadsafe(self._send_cancel, task)
+
+    def _send_cancel(self, task: asyncio.Task[Any]) -> None:
+        if self.cancel_raised or task.done():
+            return
+        if self._protected and not self._urgent:
+            self._held = True
+            return
+        self.cancel_raised = self.seen = True
+        with suppress(Exception):  # Whatever it awaits, the cancel must still be raised.
+            self.executor_calls = awaited_calls(task)
+        task.cancel()
+
+    @contextmanager
+    def protect(self) -> Iterator[None]:
+        """As `TaskContext.protect`."""
+        if self._held and not (self.cancel_raised or self._protected) and self._in_own_task():
+            self.cancel_raised = self.seen = True
+            raise asyncio.CancelledError
+        with self._lock.mutex:
+            self._protected += 1
+        try:
+            yield
+        finally:
+            with self._lock.mutex:
+                self._protected -= 1
+            if self._held and not self._protected:
+                self._post_cancel()
+
+    def _in_own_task(self) -> bool:
+        return asyncio._get_running_loop() is not None and asyncio.current_task() is self.task

@@ -1,0 +1,72 @@
+"""structlog's lines go through the parent's processors."""
+
+import logging
+import sys
+from functools import partial
+from typing import Any
+
+import structlog
+from structlog.contextvars import bind_contextvars, get_contextvars, merge_contextvars
+
+from taskglass._processes.bridges.bridge import Bridge, Send, pack_fields, unpack_fields
+
+
+class _Named:
+    """Stands for the logger that the parent's factory would make of these arguments."""
+
+    def __init__(self, *args: Any) -> None:
+        self.args = args
+
+
+def _forward(send: Send, logger: Any, method: str, line: Any) -> Any:
+    error = line.get("exc_info")
+    if error and not isinstance(error, BaseException):
+        line["exc_info"] = error[1] if isinstance(error, tuple) else sys.exception()
+    if args := line.pop("positional_args", None):
+        line["event"] %= args[0] if len(args) == 1 and isinstance(args[0], dict) else args
+    names = logger.args if isinstance(logger, _Named) else (logger.name,)
+    send((method, pack_fields({"names": names}), pack_fields(line)))
+    raise structlog.DropEvent
+
+
+class _StructlogLines(Bridge):
+    def settings(self) -> Any:
+        wrapper = structlog.get_config()["wrapper_class"]
+        standard = isinstance(wrapper, type) and issubclass(wrapper, structlog.stdlib.BoundLogger)
+        # The filtering classes are made by a function, and tell their level from version 25.1.
+        told = not standard and hasattr(wrapper, "get_effective_level")
+        return standard, wrapper(None, [], {}).get_effective_level() if told else logging.NOTSET
+
+    def before_import(self, settings: Any, send: Send) -> None:
+        """For the loggers that a module binds as it is imported."""
+        self.after_import(settings, send)
+
+    def after_import(self, settings: Any, send: Send) -> None:
+        standard, level = settings
+        filtering = structlog.make_filtering_bound_logger(level)
+        structlog.configure(
+            processors=[
+                merge_contextvars,
+                structlog.processors.StackInfoRenderer(),
+                partial(_forward, send),
+            ],
+            wrapper_class=structlog.stdlib.BoundLogger if standard else filtering,
+            logger_factory=structlog.stdlib.LoggerFactory() if standard else _Named,
+        )
+
+    def after_fork(self) -> None:
+        structlog.reset_defaults()
+
+    def capture(self) -> Any:
+        return pack_fields(get_contextvars())
+
+    def restore(self, captured: Any) -> None:
+        bind_contextvars(**unpack_fields(captured))
+
+    def deliver(self, payload: Any) -> None:
+        method, names, line = payload[0], unpack_fields(payload[1])["names"], payload[2]
+        fields, logger = unpack_fields(line), structlog.get_logger(*names)
+        getattr(logger, method)(fields.pop("event", None), **fields)
+
+
+BRIDGE = _StructlogLines()

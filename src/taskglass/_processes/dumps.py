@@ -1,0 +1,68 @@
+"""A child's stacks: from its frames, or as `faulthandler` writes them with no interpreter lock."""
+
+import os
+import re
+import signal
+import time
+from collections.abc import Iterable
+from types import FrameType
+
+from taskglass._processes.channel import readable
+from taskglass._report.stacks import Place
+
+# One that applications leave alone. The upper real-time signals are not reserved by the C library.
+DUMP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGUSR2
+
+_FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
+_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+_OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
+_CHILD = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_child", "")
+
+
+def places_of(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
+    """Frames and their lines, outermost first, as data that can be sent."""
+    return _users([(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames])
+
+
+def _users(places: list[Place]) -> list[Place]:
+    """Leave out the child's own program, and the frames that lead to the user's code."""
+    ours = [index for index, place in enumerate(places) if place[0].startswith(_CHILD)]
+    calls = [index for index in ours if places[index][2].startswith("_call_")]
+    start = (calls or ours or [-1])[-1] + 1
+    return [place for place in places[start:] if not place[0].startswith(_CHILD)]
+
+
+def read_waiting(pipe: int) -> str:
+    """What is in the pipe now."""
+    return os.read(pipe, 1 << 20).decode("ascii", "replace") if readable(pipe, 0) else ""
+
+
+def read_thread(pipe: int, thread: int, timeout: float) -> list[Place]:
+    """One thread's frames, from a dump of all threads that is about to arrive."""
+    heading = re.compile(rf"hread 0x0*{thread:x} .*\n")
+    deadline, text, section = time.monotonic() + timeout, "", ""
+    while not _OUTERMOST.search(section) and readable(pipe, deadline - time.monotonic()):
+        if not (more := read_waiting(pipe)):
+            break
+        text += more
+        section = text[found.end() :] if (found := heading.search(text)) else ""
+    return _places(section)
+
+
+def read_crash(pipe: int) -> list[Place]:
+    """Where a child that has died of a fatal signal was, if it could tell."""
+    return _places(read_waiting(pipe).partition("Fatal Python error")[2].partition("first):\n")[2])
+
+
+def _places(section: str) -> list[Place]:
+    frames = _FRAME.findall(section.partition("\n\n")[0])
+    return _users(
+        [
+            (_unescaped(file), int(line) if line.isdigit() else 0, _unescaped(function))
+            for file, line, function in reversed(frames)
+        ]
+    )
+
+
+def _unescaped(text: str) -> str:
+    return _ESCAPE.sub(lambda escape: chr(int(escape[0][2:], 16)), text)

@@ -1,0 +1,141 @@
+"""The threads that each own one child process, and the jobs that wait for one."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from taskglass._lock import Lock
+from taskglass._processes.bridges import deliver
+from taskglass._processes.channel import Closed
+from taskglass._processes.process import ChildProcess
+
+IDLE_LIFE = 60.0
+_IDLE_CHECK = 1.0
+_END = object()
+
+
+class Runner:
+    """A thread, and its child if it has one. Only that thread calls its methods."""
+
+    def __init__(self) -> None:
+        self.inbox: SimpleQueue[Any] = SimpleQueue()
+        self.child: ChildProcess | None = None
+
+    def end_child(self) -> tuple[int, list[Any]]:
+        """As `ChildProcess.end`."""
+        child, self.child = self.child, None
+        return (0, []) if child is None else child.end()
+
+    def check_child(self) -> None:
+        """While idle: pass on what the child's own threads have logged, and notice its death."""
+        deadline = time.monotonic() + _IDLE_CHECK / 10
+        try:
+            while self.child and self.child.calls.wait(0) and time.monotonic() < deadline:
+                deliver(*self.child.calls.receive()[1:])
+        except Closed:
+            self.end_child()
+
+
+class Pool:
+    """It grows on demand, and reuses the child that worked last, so that the others can end.
+
+    The gates limit how many attempts reach it. It has a limit too, since an attempt that is
+    withdrawn leaves its gate while a child may still be starting for it.
+    """
+
+    def __init__(
+        self, lock: Lock, limit: int, serve: Callable[[Any, Runner], None],
+        on_exit: Callable[[], object],
+    ) -> None:  # fmt: skip
+        self._lock, self._limit, self._serve, self._on_exit = lock, limit, serve, on_exit
+        self._waiting: deque[Any] = deque()
+        self._idle: deque[Runner] = deque()
+        self._runners = 0
+        self._refused = self._closed = False
+
+    def submit(self, job: Any, *, beyond_limit: bool) -> None:
+        """Have a runner's thread call `serve`, which must call `release`. Hold the lock."""
+        self._limit += beyond_limit
+        if self._idle:
+            self._idle.pop().inbox.put(job)
+        else:
+            self._waiting.append(job)
+            self._lock.after_release(self.grow)
+
+    def release(self, runner: Runner, *, beyond_limit: bool) -> None:
+        """The runner is about to finish its job, and can be given the next. Hold the lock."""
+        self._limit -= beyond_limit
+        if self._waiting:
+            runner.inbox.put(self._waiting.popleft())
+        elif self._closed:
+            runner.inbox.put(_END)
+        elif runner.child is None:
+            self._idle.appendleft(runner)
+        else:
+            self._idle.append(runner)
+
+    def grow(self) -> None:
+        """Start the threads that are missing. Hold no lock."""
+        while True:
+            with self._lock.mutex:
+                if not self._waiting or self._runners >= self._limit:
+                    self._refused = False
+                    return
+                self._runners += 1
+                job = self._waiting.popleft()
+            (runner := Runner()).inbox.put(job)
+            try:
+                name = "taskglass-process"
+                threading.Thread(target=self._work, args=(runner,), name=name, daemon=True).start()
+            except RuntimeError:
+                with self._lock.mutex:
+                    self._runners -= 1
+                    self._refused = not self._idle
+                    if self._idle:
+                        self._idle.pop().inbox.put(job)
+                    else:
+                        self._waiting.appendleft(job)
+                return
+
+    def _work(self, runner: Runner) -> None:
+        try:
+            while (job := self._next_job(runner)) is not _END:
+                self._serve(job, runner)
+                job = None
+        finally:
+            runner.end_child()
+            with self._lock.mutex:
+                self._runners -= 1
+            self.grow()
+            self._on_exit()
+
+    def _next_job(self, runner: Runner) -> Any:
+        idle_until = time.monotonic() + IDLE_LIFE
+        while True:
+            try:
+                return runner.inbox.get(timeout=_IDLE_CHECK)
+            except Empty:
+                runner.check_child()
+            if runner.child is None or time.monotonic() >= idle_until:
+                with self._lock.mutex, suppress(ValueError):  # It has just been given a job.
+                    self._idle.remove(runner)
+                    return _END
+
+    def trouble(self) -> str | None:
+        """A reason for health to be degraded."""
+        waiting = len(self._waiting) if self._refused else 0
+        return f"No new thread can start, so {waiting} attempt(s) wait." if waiting else None
+
+    def is_closing(self) -> bool:
+        """Whether children are still on their way out."""
+        return self._closed and self._runners > 0
+
+    def close(self) -> None:
+        """End each child as soon as it is idle. Hold the lock."""
+        self._closed = True
+        while self._idle:
+            self._idle.pop().inbox.put(_END)
