@@ -10,6 +10,7 @@ from contextvars import ContextVar
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from taskglass._children import AsyncWork, PlainWork
+from taskglass._context import TaskContext
 from taskglass._declare import checks
 from taskglass._declare.checks import Delay, Duration
 from taskglass._declare.options import TaskDefaults
@@ -28,7 +29,7 @@ from taskglass._engine.observe.holds import ReadyWait
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.run.run import Run
 from taskglass._errors import CapacityError, ConfigError
-from taskglass._forks import at_fork
+from taskglass._forks import at_fork, check_not_importing
 from taskglass._handle import TaskHandle
 from taskglass._hosting import (
     Body,
@@ -160,6 +161,7 @@ class Supervisor:
         self, specs: list[tuple[Any, Policy]], on_critical: Callable[[], None] | None = None
     ) -> Run:
         refuse_green_threads()
+        check_not_importing()
         policies = [policy for _, policy in specs]
         listed = {policy.identity for policy in policies}
         needed = self._resolver.needs_of(policies, lambda policy: policy.identity in listed)
@@ -172,8 +174,9 @@ class Supervisor:
             # Across a fork the bus is new, and nothing of the last run goes on.
             last = self._engine if self._engine and self._engine.bus is self._bus else None
             self._engine = Engine(
-                self._settings, self._resolver, self._bus, last, on_critical, TaskHandle
-            )
+                self._settings, self._resolver, self._bus, last, on_critical, TaskHandle,
+                TaskContext,
+            )  # fmt: skip
             self._run = Run(self._engine)
             _started.add(self)
             return self._run

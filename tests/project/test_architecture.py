@@ -18,7 +18,8 @@ ROWS = [
 
 def fields_written_by(file):
     """Each `thing.field` that the file assigns or deletes, but for an object's own."""
-    for node in ast.walk(ast.parse((ENGINE / file).read_text())):
+    source = re.sub(r"handle\._engine, .* = ", "", (ENGINE / file).read_text())  # As it is made.
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             target = node.value if isinstance(node, ast.Subscript) else node
             if isinstance(target, ast.Attribute) and not target.attr.startswith("__"):

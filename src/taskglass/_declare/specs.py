@@ -6,7 +6,7 @@ from datetime import tzinfo
 from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack
 
 from taskglass._declare.backoff import Backoff
-from taskglass._declare.callables import read_function
+from taskglass._declare.callables import check_importable, read_function
 from taskglass._declare.checks import Delay, Duration
 from taskglass._declare.limits import Limit
 from taskglass._declare.options import build_policy, interval
@@ -139,4 +139,6 @@ def _spec(
     spec: TaskSpec[_Fn] = object.__new__(TaskSpec)
     spec._fn = fn
     spec._policy = build_policy(mode, read_function(fn), options, schedule)
+    if spec._policy.run_in == "process":
+        check_importable(fn)
     return spec

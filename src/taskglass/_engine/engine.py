@@ -41,7 +41,7 @@ class Engine:
 
     def __init__(
         self, settings: Settings, resolver: Resolver, bus: Bus, previous: "Engine | None",
-        on_critical: Callable[[], None] | None, handle_type: Any,
+        on_critical: Callable[[], None] | None, handle_type: Any, context_of: Callable[[Any], Any],
     ) -> None:  # fmt: skip
         self.settings, self.bus, self.lock, self._resolver = settings, bus, bus.lock, resolver
         self._variables, self._handle_type = Variables(settings.carry), handle_type
@@ -57,7 +57,9 @@ class Engine:
         self.lifecycle = lifecycle = Lifecycle(
             runtime, events, registry, dispatcher, slots, losses, block
         )
-        self.attempts = attempts = Attempts(runtime, events, dispatcher, lifecycle, block)
+        self.attempts = attempts = Attempts(
+            runtime, events, dispatcher, lifecycle, block, context_of, self._variables.for_process
+        )
         self.stopper = stopper = attempts.stopper
         self.steering = steering = Steering(runtime, events, lifecycle, stopper)
         self.needs = needs = Needs(runtime, events, registry, dispatcher, lifecycle, stopper)
@@ -80,6 +82,8 @@ class Engine:
     ) -> Any:  # fmt: skip
         """Make a task of a spec or a function, and return its handle."""
         policy, lock = self._resolver.policy_for(spec, len(args)), self.lock
+        if policy.run_in == "process":
+            self._resolver.check_arguments(policy, args)
         start = policy.delay if delay is None else checks.start_delay("delay", delay)
         context = self._variables.base if policy.long_lived else self._variables.for_job()
         task = self._new_task(spec, args, context, policy, slot)
@@ -146,7 +150,7 @@ class Engine:
         name, now = self.registry.not_admitted, self.runtime.clock.now()
         handle, number = self._handle_type(), self.ids.next_number()
         task = Task(number, handle, fn, args, context, policy, slot, name, now)
-        handle._engine, handle._task = self, task
+        handle._engine, handle._task, handle._ending = self, task, None
         return task
 
     def steer(self, change: Callable[..., bool], task: Task, *args: Any) -> bool:

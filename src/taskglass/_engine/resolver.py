@@ -1,6 +1,7 @@
 """Turns what a user passes to `add` into a policy that suits this supervisor. Needs no lock."""
 
 from collections.abc import Callable
+from functools import cache
 from types import FunctionType, MethodType
 from typing import Any, Final
 from weakref import ref
@@ -58,6 +59,10 @@ class Resolver:
                 self._collect_needs(spec._policy, is_active, found)
                 found[spec] = self.policy_for(spec, 0)
 
+    def check_arguments(self, policy: Policy, args: Any) -> None:
+        """Raise if they cannot be sent to a child process."""
+        _processes().check_arguments(policy.name, args)
+
     def _learn(self, spec: Any, key: object) -> Policy:
         policy = self._policy_of(spec)
         # These may hold closures too.
@@ -78,6 +83,8 @@ class Resolver:
                 " Supervisor(leader=FileLeader(path)) or leader=PostgresLeader(dsn, name)."
             )
         defaults, around = self._settings.defaults, self._settings.around
+        if policy.run_in == "process":
+            _processes().check_function(policy.name, spec._fn, (*around, *policy.around))
         if defaults is None and not around:
             return policy
         if type(spec) is TaskSpec:
@@ -86,6 +93,13 @@ class Resolver:
         if (filled := self._known.get(policy)) is None:
             self._remember(policy, filled := with_defaults(policy, defaults, around))
         return filled
+
+
+@cache
+def _processes() -> Any:
+    from taskglass import _processes  # Only on use: it would slow the import of Taskglass.
+
+    return _processes
 
 
 def _wrong_arguments(policy: Policy, count: int) -> ConfigError:

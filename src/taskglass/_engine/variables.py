@@ -42,6 +42,10 @@ class Variables:
             context.run(variable.set, value)
         return context
 
+    def for_process(self, context: Context) -> dict[Any, Any]:
+        """Those of an attempt's variables that a child process gets as they are."""
+        return {key: value for key, value in context.items() if self._carried(key, value) is value}
+
     def _carried(self, variable: Any, value: Any) -> Any:
         kind, name = type(value), variable.name  # `isinstance` would evaluate a lazy proxy.
         if variable in self._carry or name.startswith("structlog_"):

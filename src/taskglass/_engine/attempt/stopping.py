@@ -69,6 +69,7 @@ class Stopper:
             attempt.task.move("stopping")
             if attempt.stop_waiters:
                 wake_all(attempt.stop_waiters)
+        self._executors[attempt.run_in].notify_stop(attempt)
         return stop
 
     def interrupt(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> Stop:
@@ -108,6 +109,13 @@ class Stopper:
         if attempt.under_way:
             stop = self.flag(attempt)
             stop.seen, stop.cancel_sent = True, stop.cancel_sent or own_task
+
+    def note_remote_stop(self, attempt: Attempt, seen: bool, canceled: bool, stack: str) -> None:
+        """Code in another process has ended, and this is how it took its stop."""
+        if (stop := attempt.stop) is not None and attempt.under_way:
+            stop.seen, stop.cancel_sent = stop.seen or seen, canceled
+            if stack and (stop.timeout_message or stop.canceled or stop.forced):
+                stop.stack = stack
 
     def is_stopping(self, attempt: Attempt) -> bool:
         """Answer the attempt's own code, and remember that it knows. Needs no lock."""
@@ -170,6 +178,8 @@ class Stopper:
         stop.forced = True
         stop.stack = self._stack(attempt) or stop.stack
         self.interrupt_blocks(attempt)
+        if executor.can_kill and not abandon:
+            return
         if abandon or not executor.can_interrupt:
             self._host.abandon(attempt)
             return
@@ -206,6 +216,8 @@ class Stopper:
             attempt.task.end_streak()
         if now >= _expiry(attempt) and (stop is None or stop.timeout_message is None):
             stack = self._stack(attempt)
-            stop = self.interrupt(attempt, self._runtime.settings.grace, urgent=True)
+            killed = self._executors[attempt.run_in].can_kill
+            grace = None if killed else self._runtime.settings.grace
+            stop = self.interrupt(attempt, grace, urgent=True)
             stop.timeout_message, stop.stack = _timeout_message(attempt), stack or None
         self._arm(attempt)

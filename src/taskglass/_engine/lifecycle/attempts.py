@@ -1,11 +1,14 @@
 """Where the executors report that an attempt begins and ends. It takes the lock for them."""
 
 from asyncio import CancelledError
+from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from typing import Any
 
 from taskglass._engine.attempt import CURRENT, Attempt, AttemptHost, Executor
 from taskglass._engine.attempt.hooks import run_hooks
+from taskglass._engine.attempt.in_processes import ProcessExecutor
 from taskglass._engine.attempt.on_loop import LoopExecutor
 from taskglass._engine.attempt.on_threads import ThreadExecutor
 from taskglass._engine.attempt.progress import ProgressReports
@@ -27,7 +30,8 @@ class Attempts(AttemptHost):
 
     def __init__(
         self, runtime: Runtime, events: Events, dispatcher: Dispatcher, lifecycle: Lifecycle,
-        block: Block,
+        block: Block, context_of: Callable[[Attempt], Any],
+        carried: Callable[[Context], dict[Any, Any]],
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._dispatcher = runtime, events, dispatcher
         self._lifecycle, self._timing = lifecycle, lifecycle.timing
@@ -38,6 +42,9 @@ class Attempts(AttemptHost):
             "thread": ThreadExecutor(runtime, self),
         }
         self.stopper = Stopper(runtime, self, self.executors)
+        self.executors["process"] = ProcessExecutor(
+            runtime, self, self.stopper, context_of, carried
+        )
         self.conclusions = Conclusions(
             runtime, events, dispatcher, lifecycle, self.stopper, self.progress
         )

@@ -126,7 +126,7 @@ class Lifecycle:
                 else:
                     _stay_or_move(task, "abandoned")
             finally:
-                task.show_ending(ending)  # Only now: whoever sees it finds name and slot free.
+                task.handle._ending = ending  # Only now: whoever sees it finds name and slot free.
                 registry.count_outcome(task)
                 if task.details is not None:
                     self._tell_watchers(task, ending)

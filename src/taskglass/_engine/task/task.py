@@ -66,7 +66,6 @@ class Task:
         slot: str | None, name_state: NameState, now: float,
     ) -> None:  # fmt: skip
         self.number, self.handle, self.slot = number, handle, slot
-        handle._ending = None
         self.fn, self.args, self.context = fn, args, context
         self.policy, self.name_state = policy, name_state
         self.state_count: StateCount = name_state.new_jobs
@@ -193,9 +192,6 @@ class Task:
         self.set_deadline(None)
         if self.outcome is not None:
             self.succeeded = figures.successes.replace(self.succeeded, None)
-
-    def show_ending(self, ending: Ending) -> None:
-        self.handle._ending = ending
 
     def release(self) -> None:
         """After the outcome and without the lock: wake waiters, and drop the user's objects."""
