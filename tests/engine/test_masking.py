@@ -243,9 +243,10 @@ def test_time_grows_in_step_with_length(start, piece):
 
 def test_an_ordinary_message_meets_no_regular_expression_and_none_is_compiled_at_import():
     check = """if True:
-        from taskglass._masking import Masker, _compiled
+        from taskglass._masking import Masker
+        from taskglass._masking.values import compiled
         Masker().mask("[Errno 111] Connect call failed ('10.0.0.1', 5432): read-only, a=1")
-        assert _compiled.cache_info().currsize == 0
+        assert compiled.cache_info().currsize == 0
     """
     subprocess.run([sys.executable, "-c", check], check=True)
 

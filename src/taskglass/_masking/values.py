@@ -1,0 +1,56 @@
+"""What the rules share: where a value ends, and what is no value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Final, TypeAlias
+
+Span: TypeAlias = tuple[int, int]
+CUT: Final = "…"
+CLOSERS: Final = "'\"`,;:.)]}>\\"  # At the end of a value, these belong to the text around it.
+NOT_A_VALUE: Final = (
+    r"(?i)(?:none|null|nil|true|false|undefined|a|an|and|are|argument|auth|authentication|cannot"
+    r"|could|credentials|empty|error|expired|failed|field|flag|for|has|header|in|invalid|is|missing"
+    r"|must|no|not|of|option|or|permission|required|scheme|the|to|tokens?|too|unable|was|with)"
+    r"(?=[,.:;)\]}'\"]{0,4}(?:\s|\Z))"
+)
+PLACEHOLDER: Final = r"(?:\$?\{[a-zA-Z_.]{0,40}\}|%s)(?![^\s'\"&;,@/)])"
+OPENING_QUOTE: Final = r"(?:[bBrRuUf]{1,2}|[A-Z]\w{0,40}+\(b?)?(\\{0,7})('''|\"\"\"|['\"])"
+# It ends at a space, at the next field of a DSN, or at a quote that closes an item.
+BARE_VALUE: Final = r"\s|[;&,](?=[A-Za-z][\w ]{0,30}+=)|['\"](?=[,:)\]}])"
+LINE_VALUE: Final = r"[\r\n]|['\"](?=[,:)\]}])"
+# Compiled on first use, to keep `import taskglass` quick.
+compiled: Final[Callable[[str], re.Pattern[str]]] = cache(re.compile)
+
+
+def value_at(text: str, start: int, ending: str) -> Span:
+    """The span of a value. A quote or a bracket that is never closed was cut, and runs on."""
+    if quote := compiled(OPENING_QUOTE).match(text, start):
+        return quote.end(), _closing_quote(text, quote)
+    inner = _closing_bracket(text, start) if text.startswith(("(", "[", "{"), start) else start
+    found = compiled(ending).search(text, inner)
+    rest = text[inner : found.start() if found else len(text)]
+    return start, inner + len(rest.rstrip(CLOSERS + CUT))
+
+
+def _closing_quote(text: str, opening: re.Match[str]) -> int:
+    # Each repr or JSON encoding around the text doubles the backslashes and adds one to a quote.
+    escapes, quote = len(opening[1]), opening[2]
+    line_end = r"|\n" if len(quote) == 1 else ""
+    for found in compiled(rf"(?<!\\)(\\*+){quote}{line_end}").finditer(text, opening.end()):
+        if found[1] is None:
+            return found.start()
+        if len(found[1]) % (2 * escapes + 2) == escapes:
+            return found.end(1) - escapes
+    return len(text)
+
+
+def _closing_bracket(text: str, start: int) -> int:
+    depth = 0
+    for found in compiled(r"""'[^'\n]*+'|"[^"\n]*+"|([(\[{])|([)\]}])""").finditer(text, start):
+        depth += bool(found[1]) - bool(found[2])
+        if not depth:
+            return found.end()
+    return len(text)
