@@ -90,6 +90,35 @@ SECRETS = [
     "Server=db;Password=«Zq7 xW9»;User Id=app",
     "Server=db; Pwd=«a Zq7 xW9»; Encrypt=yes",
     r'{"dsn": "postgres:\/\/app:«Zq7xW9»@db:5432\/shop"}',
+    "db:\n  password:\n    «Zq7 xW9»\n  host: a",
+    "Password:\n«Zq7xW9»\nLogin failed",
+    "api_key: \r\n  «Zq7xW9==»\r\nregion: eu",
+    '{\n  "token":\n    "«Zq7xW9»",\n  "n": 1\n}',
+    r"b'X-Api-Key:\r\n «Zq7xW9» '",
+    "Authorization:\n  Basic «Zq7xW9==»\nHost: a",
+    "tool --token \\\n  «Zq7xW9» --fast",
+    "<password>\n  «Zq7xW9»\n</password>",
+    "private_key: |-\n  «Zq7\n\n  xW9»\nhost: a",
+    "GET /proxy/postgres%3A%2F%2Fapp%3A«Zq7%2540xW9»%40db%2Fshop failed",
+    "next=https%3a//a.test/cb%3fcode%3d«Zq7%20xW9»%26n%3d«1» (twice)",
+    "https%253A%252F%252Fa.test%252Fcb%253Fsig%253D«Zq7xW9»",
+    "body user%3Dme%26password%3D«Zq7xW9»",
+    "state %7B%22token%22%3A%22«Zq7xW9»%22%7D",
+    "[SQL: CREATE USER 'a'@'%' IDENTIFIED BY '«Zq7''xW9»' ACCOUNT LOCK]",
+    "near 'IDENTIFIED WITH mysql_native_password BY \"«Zq7xW9»\"' at line 1",
+    "alter user scott identified by «Zq7xW9» replace «xW9Zq7»;",
+    r"Error('grant all on a.* to b identified by password \'«*Zq7xW9»\'')",
+    "LINE 1: ALTER ROLE a ENCRYPTED PASSWORD '«Zq7'' xW9»' VALID UNTIL 'infinity'",
+    "ALTER ROLE a PASSWORD E'«Zq7xW9»'; ALTER ROLE b PASSWORD $p$«Zq7 $ xW9»$p$;",
+    "CREATE LOGIN a WITH PASSWORD = N'«Zq7xW9»', CHECK_POLICY = OFF",
+    "SET PASSWORD FOR 'a'@'b' = '«Zq7xW9»'; SELECT PASSWORD('«Zq7xW9»')",
+    "sqlcmd -S db -U sa -P «Zq7xW9» -Q go; bcp t out f -P«Zq7xW9»",
+    "Command '['SQLCMD.EXE', '-P', '«Zq7 xW9»', '-p']' died",
+    "[{'name': 'password', 'value': '«Zq7 xW9»'}, {'name': 'user', 'value': 'me'}]",
+    r'"{\"Name\":\"/app/db_password\",\"Type\":\"SecureString\",\"Value\":\"«Zq7xW9»\"}"',
+    "- name: DB_PASSWORD\n  value: «Zq7xW9»\n- name: HOST\n  value: db",
+    "Header(name='authorization', value='«Zq7xW9»') <input name=\"token\" value=\"«Zq7xW9»\">",
+    "ParameterKey=DbPassword,ParameterValue=«Zq7xW9» x",
 ]
 # Only what follows marks these as secrets, so a cut can leave a part of one.
 KNOWN_BY_THEIR_END = [
@@ -101,6 +130,7 @@ KNOWN_BY_THEIR_END = [
     "X-Auth-Token: «Token Zq7xW9»",
     "Illegal header value b'Token «Zq7xW9Zq7xW9»\\n'",
     "tokens=«['Zq7xW9']»",
+    "{'value': '«Zq7xW9»', 'name': 'password'}",
 ]
 ORDINARY = [
     "upstream is down",
@@ -138,6 +168,17 @@ ORDINARY = [
     "No API key provided: set one",
     "actions/checkout@v4 me/repo@main me/lib@1.2.3 library/nginx@sha256:0a HTTP/a.test@CORP.TEST",
     r"http:\/\/a.test:8080\/users\/@me",
+    "DB_PASSWORD=\nHOST=db\nAPI_TOKEN=\nDEBUG=\ntoken=\nuser=me",
+    "credentials:\n  file: /run/a\npassword:\nhost: db\nsecrets:\n  - db",
+    "Invalid token:\n  Signature has expired",
+    "Password:\nLogin incorrect for this user",
+    '  File "a.py", line 1, in f\n    if not token:\n           ^^^^^\nNameError',
+    "GET /files/a%20b%2Fc https%3A%2F%2Fa.test%3A8080%2Fx is 100%3 done",
+    "no row is identified by 'id'; an unidentified bystander; the password for 'a' is old",
+    "CREATE USER a IDENTIFIED BY RANDOM PASSWORD; check_password('a')",
+    "cp -P a b; sqlcmd -p -S db",
+    "[{'name': 'password'}, {'name': 'user', 'value': 'me'}, {'name': 'token', 'value': None}]",
+    "- name: DB_PASSWORD\n  valueFrom: vault\n- value: db\n  name: HOST",
 ]
 
 
@@ -203,6 +244,7 @@ PIECES = [
     *["token", "password", "Authorization", "Bearer ", "Basic ", "a://", "--", "***", "None"],
     *["mysql -p", "curl -u ", 'File "a"\n  ', "Zq7xW9" * 3, "-----BEGIN PRIVATE KEY-----"],
     *["Token ", "Cookie", "A_KEY", ";Pwd=", "'/a?b=", "&c=", "\n  input_value=", ":\\/\\/"],
+    *["%3A%2F%2F", "%3F", "%3D", "%40", "%25", "IDENTIFIED BY ", "$$", "name=", " value=", "|\n "],
 ]
 
 
@@ -234,6 +276,16 @@ def cost(text):
         *['File "a"\n', "-----BEGIN PRIVATE KEY-----", '"token=" ', ",a:1", "\nmysql -p("],
         *["a?b= ", " &a=", "a?& ", "'/a?b= ", "={", "a/b", " a/b@", ":\\/\\/", ";Pwd=", "A_KEY"],
         *["cookie: a; ", "token\n  input_value=", "input\\n  ", "'loc': (input)", "'token "],
+        *[
+            "token:\n",
+            "token:\n ",
+            "token: |\n ",
+            "%3Fa%3D",
+            "a%253D ",
+            "IDENTIFIED BY ",
+            "sqlcmd -P",
+        ],
+        *["identified by (", "password $a$", "name=token ", "value=(", "value=a ", "password '"],
     ],
 )
 def test_time_grows_in_step_with_length(start, piece):
@@ -296,6 +348,7 @@ def test_data_is_masked_by_key_and_by_value_and_the_original_is_untouched():
         "headers": [(b"cookie", b"a")],
         "url": httpx.URL("https://a.test/?k=a"),
         "others": [kept, Broken()],
+        "env": [{"Value": 7, "Name": "DB_PASSWORD"}, {"name": "user", "value": "a", None: 1}],
     }
     data["self"] = data
     assert Masker().mask_data(data) == {
@@ -307,6 +360,7 @@ def test_data_is_masked_by_key_and_by_value_and_the_original_is_untouched():
         "headers": [(b"cookie", "***")],
         "url": "URL('https://a.test/?k=***')",
         "others": [kept, "<unprintable Broken>"],
+        "env": [{"Value": "***", "Name": "DB_PASSWORD"}, {"name": "user", "value": "a", None: 1}],
         "self": "...",
     }
     assert data["password"] == 1234

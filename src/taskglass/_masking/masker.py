@@ -8,11 +8,12 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Final, TypeAlias
 
 from taskglass._errors import ConfigError
-from taskglass._masking.commands import short_options
+from taskglass._masking.commands import short_options, sql_passwords
 from taskglass._masking.credentials import PRIVATE_KEY, QUOTED_TOKEN, credentials
+from taskglass._masking.encoded import in_decoded_words, is_encoded
 from taskglass._masking.named import named_values
 from taskglass._masking.names import has_a_secret_word, is_secret_key
-from taskglass._masking.records import invalid_inputs
+from taskglass._masking.records import invalid_inputs, secret_field, values_of_secret_names
 from taskglass._masking.urls import DSN_WITHOUT_SCHEME, ORACLE_LOGIN, query_values, url_passwords
 from taskglass._masking.values import Span, compiled
 
@@ -20,6 +21,7 @@ MASK: Final = "***"
 Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
 _MAX_PASSES: Final = 8
 _MAX_DEPTH: Final = 50
+_MAX_DECODINGS: Final = 2
 
 
 class Masker:
@@ -70,9 +72,14 @@ class Masker:
             return "..."
         parents = (*parents, id(data))
         if isinstance(data, dict):
+            field = secret_field(data)
             return {
                 self._mask_data(key, False, parents): self._mask_data(
-                    value, is_secret_key(key) or (secret and isinstance(value, str)), parents
+                    value,
+                    is_secret_key(key)
+                    or (secret and isinstance(value, str))
+                    or (field is not None and key is field),
+                    parents,
                 )
                 for key, value in data.items()
             }
@@ -135,7 +142,9 @@ def _may_hold_a_secret(text: str) -> bool:
         or "bearer" in lower
         or "basic" in lower
         or "PRIVATE KEY" in text
-        or (has_a_secret_word(text, lower) and any(mark in text for mark in "=:'\">-"))
+        or "identified" in lower
+        or (has_a_secret_word(text, lower) and any(mark in text for mark in "=:'\">-$"))
+        or is_encoded(text)
     )
 
 
@@ -150,7 +159,7 @@ def _hide(text: str, spans: list[Span]) -> str:
     return "".join([*parts, text[done:]])
 
 
-def _spans(text: str) -> Iterator[Span]:
+def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
     lower = text.lower()
     if "://" in text or "\\/" in text:
         yield from url_passwords(text)
@@ -171,3 +180,9 @@ def _spans(text: str) -> Iterator[Span]:
         yield from named_values(text)
         if "input" in text:
             yield from invalid_inputs(text)
+        if "value" in lower:
+            yield from values_of_secret_names(text)
+    if "identified" in lower or "password" in lower:
+        yield from sql_passwords(text)
+    if decodings < _MAX_DECODINGS and is_encoded(text):
+        yield from in_decoded_words(text, lambda decoded: _spans(decoded, decodings + 1))

@@ -32,6 +32,14 @@ _SCHEME: Final = r"(?i)(?:bearer|basic|token|digest)[ \t]++"
 _NOT_A_WORD: Final = r"[^\s=]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]|\d{6})"
 # In an ODBC or ADO connection string, a space does not end it.
 _FIELD_VALUE: Final = r"[\r\n]|;(?=[\s'\"]|\Z|[A-Za-z][\w ]{0,30}+=)|['\"](?=[\s,:)\]}])"
+# After a line break, real or escaped, comes something that is neither another key nor a traceback.
+_NEXT_LINE: Final = (
+    r"(?:\\{0,2}+\r?\n[ \t]*+|(?:\\{1,4}r)?\\{1,4}n[ \t]++)"
+    r"(?![-#<^~\s]|File \"|Traceback|\Z|[A-Z][A-Z_]{0,80}+="
+    r"|\\{0,7}+['\"]?[\w.-]{1,80}+(?:\\{0,7}+['\"]:|:(?![^\s\\])| =|=(?!=*+(?![^\s,'\"\\…]))))"
+)
+_WORD_ALONE: Final = r"[^\s\\]{1,500}+(?:[ \t]*+(?:[\r\n\\]|\Z)|\S)"
+_YAML_BLOCK: Final = r"[|>][+\d-]{0,2}+\r?\n([ \t]++)((?:[^\n]|\n++(?=\1))*+)"
 _SOURCE_LINE: Final = r"(?m)^([ |]*+)File \"[^\n]*+\n\1  ([^\n]*+)"
 _LITERAL: Final = r"""(['"])(?>(?:\\.|(?!\1).)*)\1?|#.*"""
 
@@ -40,7 +48,13 @@ def named_values(text: str) -> Iterator[Span]:
     code, at = _code_in(text), 0
     while key := compiled(_KEY).search(text, at):
         start = at = key.end()
-        if (ending := _how_value_ends(text, key)) is None:
+        if not code[key.start()]:
+            if block := compiled(_YAML_BLOCK).match(text, start):
+                yield block.span(2)
+                at = block.end()
+                continue
+            start = _on_the_next_line(text, key) or start
+        if (ending := _how_value_ends(text, key, start)) is None:
             continue
         literal = compiled(rf"[(\[]?{OPENING_QUOTE}").match(text, start)
         if code[literal.end() if literal else start]:
@@ -56,12 +70,23 @@ def named_values(text: str) -> Iterator[Span]:
             yield start, at
 
 
-def _how_value_ends(text: str, key: re.Match[str]) -> str | None:
+def _on_the_next_line(text: str, key: re.Match[str]) -> int | None:
+    """Where the value begins, if the key ends its line and the next line reads as its value."""
+    if not (line := compiled(_NEXT_LINE).match(text, key.end())):
+        return None
+    at, word = line.end(), key["word"].lower()
+    is_indented = text[at - 1] != "\n"
+    may_have_spaces = line[0].startswith("\\") or word in _HEADERS or word.startswith("pass")
+    stands_alone = compiled(f"{OPENING_QUOTE}|{_WORD_ALONE}").match(text, at)
+    return at if stands_alone or (is_indented and may_have_spaces) else None
+
+
+def _how_value_ends(text: str, key: re.Match[str], at: int) -> str | None:
     """The pattern that ends this key's value if it is unquoted. `None` if no secret follows."""
     head = text[max(key.start() - MAX_NAME, 0) : key.start()]
     length = len(compiled(r"[\w.-]*").findall(head[::-1])[0])
     before, prefix = head[: len(head) - length], head[len(head) - length :]
-    word, separator, at = key["word"].lower(), key["separator"].strip(), key.end()
+    word, separator = key["word"].lower(), key["separator"].strip()
     quote = compiled(OPENING_QUOTE).match(text, at)
     is_option = prefix.startswith("-")
     if _is_prose(text, at, word) and (

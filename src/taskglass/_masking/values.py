@@ -17,7 +17,7 @@ NOT_A_VALUE: Final = (
     r"(?=[,.:;)\]}'\"]{0,4}(?:\s|\Z))"
 )
 PLACEHOLDER: Final = r"(?:\$?\{[a-zA-Z_.]{0,40}\}|%s)(?![^\s'\"&;,@/)])"
-OPENING_QUOTE: Final = r"(?:[bBrRuUf]{1,2}|[A-Z]\w{0,40}+\(b?)?(\\{0,7})('''|\"\"\"|['\"])"
+OPENING_QUOTE: Final = r"(?:[bBrRuUf]{1,2}|[EN]|[A-Z]\w{0,40}+\(b?)?(\\{0,7})('''|\"\"\"|['\"])"
 # It ends at a space, at the next field of a DSN, or at a quote that closes an item.
 BARE_VALUE: Final = r"\s|[;&,](?=[A-Za-z][\w ]{0,30}+=)|['\"](?=[,:)\]}])"
 LINE_VALUE: Final = r"[\r\n]|['\"](?=[,:)\]}])"
@@ -39,11 +39,17 @@ def _closing_quote(text: str, opening: re.Match[str]) -> int:
     # Each repr or JSON encoding around the text doubles the backslashes and adds one to a quote.
     escapes, quote = len(opening[1]), opening[2]
     line_end = r"|\n" if len(quote) == 1 else ""
-    for found in compiled(rf"(?<!\\)(\\*+){quote}{line_end}").finditer(text, opening.end()):
+    pattern, at = compiled(rf"(?<!\\)(\\*+){quote}{line_end}"), opening.end()
+    while found := pattern.search(text, at):
+        at = found.end()
         if found[1] is None:
             return found.start()
         if len(found[1]) % (2 * escapes + 2) == escapes:
-            return found.end(1) - escapes
+            # SQL, YAML and CSV double a quote inside a value.
+            doubled = compiled(rf"\\{{{escapes}}}{quote}(?![,)\]}}]|\Z)").match(text, at)
+            if not doubled:
+                return found.end(1) - escapes
+            at = doubled.end()
     return len(text)
 
 
