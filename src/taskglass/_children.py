@@ -67,10 +67,12 @@ class Children:
                 "Children are added inside `async with current().children() as group:` (plain"
                 " `with` on a thread), not before or after it."
             )
+        if group.canceled:
+            self._engine.change(None, group.note_cancel)
+            if (error := self._error_to_raise(group, None)) is not None:
+                self._raised_by_add = error
+                raise error
         handle: TaskHandle[Any] = self._engine.add(spec, args, delay, labels, priority, group=group)
-        if group.canceled and (error := self._error_to_raise(group, None)) is not None:
-            self._raised_by_add = error
-            raise error
         return handle
 
     def __enter__(self) -> Self:

@@ -304,24 +304,31 @@ class Supervisor:
         """Like `add`, but at `max_tasks` it waits for room."""
         engine = self._engine_for(spec, args)  # A wrong call need not wait for its error.
 
-        def running() -> bool:
-            return engine.runtime.phase is Phase.RUNNING
+        policy, registry = self._resolver.policy_for(spec, len(args)), engine.registry
+        waiters = registry.wide_room_waiters if policy.needs else registry.room_waiters
 
-        def room() -> bool:
-            return len(engine.registry.tasks) < self._settings.max_tasks or not running()
+        def room() -> int:
+            wanted = 1 + len(self._resolver.needs_of([policy], engine.needs.task_of))
+            return self._settings.max_tasks - wanted
+
+        def can_wait() -> bool:
+            return engine.runtime.phase is Phase.RUNNING and room() >= 0
+
+        def may_try() -> bool:
+            return len(registry.tasks) <= room() or not can_wait()
 
         try:
             while True:
-                await await_tasks(engine, engine.registry.room_waiters, room)
+                await await_tasks(engine, waiters, may_try)
                 try:
                     return self.add(spec, *args, **options)
                 except CapacityError:  # Another thread took the room.
-                    if not running():
+                    if not engine.lock.run(can_wait):
                         raise
         finally:
             with engine.lock.mutex:  # If we leave room unused, the next in line must hear of it.
-                if room():
-                    engine.registry.offer_room()
+                if len(registry.tasks) < self._settings.max_tasks:
+                    registry.offer_room()
 
     @overload
     def submit(

@@ -309,6 +309,18 @@ async def test_a_refused_task_adds_no_need():
         assert len(sup.tasks()) == 1
 
 
+async def test_add_when_ready_waits_for_room_for_the_needs_too():
+    services = Services()
+    job = TaskSpec.once(ok, needs=[services.worker("db"), services.worker("cache")])
+    async with Supervisor(max_tasks=3) as sup:
+        sup.add(Script(5)), sup.add(Script(9))
+        handle = await sup.add_when_ready(job)
+        assert (now(), (await handle).ok) == (9, True)
+    async with Supervisor(max_tasks=2) as sup:
+        with pytest.raises(CapacityError):
+            await sup.add_when_ready(job)
+
+
 @pytest.mark.parametrize(
     ("needs", "says"),
     [

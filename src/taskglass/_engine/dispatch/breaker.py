@@ -24,7 +24,7 @@ class Breaker:
         self._probes: set[Task] = set()
         # Until the first success, no more run at once than it takes to trip. A burst would
         # otherwise be on its way, whole, before its first failure came back.
-        self._allowance: float = trip_after
+        self._allowance = float(trip_after)
         self._running = 0  # But for workers, which never succeed.
 
     def admits(self, task: Task, now: float) -> bool:

@@ -71,7 +71,7 @@ class ChildGroup(OpenBlock):
         if ending.completed:
             return
         if task.request == "cancel":
-            self.cut_short = self.cut_short or self._interrupted
+            self.note_cancel()
             return
         if self._runtime.closing and (is_lost(task, ending) or ending.kind == "force_aborted"):
             self.cut_short = True
@@ -80,6 +80,10 @@ class ChildGroup(OpenBlock):
             if not self.canceled:
                 self._runtime.lock.after_release(self._on_failure)
                 self.cancel()
+
+    def note_cancel(self) -> None:
+        """A child was canceled, or refused."""
+        self.cut_short = self.cut_short or self._interrupted
 
     def on_retired(self, task: Task) -> None:
         self.active.pop(task, None)

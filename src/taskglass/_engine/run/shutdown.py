@@ -105,6 +105,7 @@ class Shutdown:
         count, grace = engine.registry.unfinished, runtime.settings.grace
         engine.events.emit(EventKind.SHUTDOWN_REQUESTED, count=count, timeout=grace, detail=why)
         wake_all(engine.registry.room_waiters)
+        wake_all(engine.registry.wide_room_waiters)
         runtime.timers.set(runtime.clock.now() + _SAY_WHAT_IS_AWAITED_AFTER, _say_awaited, engine)
 
     def _tasks(self) -> list[Task]:

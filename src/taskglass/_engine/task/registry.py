@@ -29,6 +29,7 @@ class Registry:
         self.job_waiters: Waiters = {}  # Woken when `jobs` reaches 0,
         self.idle_waiters: Waiters = {}  # when `is_idle`,
         self.room_waiters: Waiters = {}  # and one at a time, when a task leaves.
+        self.wide_room_waiters: Waiters = {}  # All at once: each needs room for its needs too.
         self.removed_lately = 0  # Since the last compaction.
         self._recent: deque[Task] = deque(maxlen=RECENT_TASKS)
         self._cap = NameCap()
@@ -95,6 +96,8 @@ class Registry:
             del self.names[task.policy.name]
         if self.room_waiters:
             self.offer_room()
+        if self.wide_room_waiters:
+            wake_all(self.wide_room_waiters)
 
     def offer_room(self) -> None:
         """Wake the first caller of `add_when_ready`. Waking all would take quadratic time."""
