@@ -1,42 +1,32 @@
-"""A child process that ends with its task: by SIGTERM, and failing that by SIGKILL.
-
-python examples/child_process.py sleep 600
-"""
+"""A job that hangs twice and crashes once. Each time it costs one attempt, and nothing is left."""
 
 import asyncio
-import sys
-from contextlib import suppress
-from functools import partial
+import ctypes
+import re
+import subprocess
 
-from taskglass import Supervisor, TaskError, TaskSpec
-
-PATIENCE = 2  # Less than the supervisor's grace.
+from taskglass import Backoff, Supervisor, TaskSpec, current
 
 
-async def run_command(*command: str) -> None:
-    # In a session of its own, the terminal's Ctrl-C reaches only us.
-    child = await asyncio.create_subprocess_exec(*command, start_new_session=True)
-    try:
-        status = await child.wait()
-    finally:
-        await end(child)
-    if status:
-        raise TaskError(f"{command[0]} failed", exit_code=status)
+def render(page: str) -> str:
+    match current().attempt:
+        case 1:
+            re.match(r"(a+)+$", "a" * 64 + "!")  # It holds the GIL for centuries.
+        case 2:
+            subprocess.run(["sleep", "600"], check=True)  # It is killed with the child.
+        case 3:
+            ctypes.string_at(0)  # A segmentation fault.
+    return f"{page}.pdf"
 
 
-async def end(child: asyncio.subprocess.Process) -> None:
-    try:
-        with suppress(ProcessLookupError, TimeoutError):
-            child.terminate()
-            await asyncio.wait_for(child.wait(), PATIENCE)
-    finally:
-        with suppress(ProcessLookupError):
-            child.kill()
-    print(f"the child ended with status {await child.wait()}")
+spec = TaskSpec.restartable(render, run_in="process", timeout=0.5, backoff=Backoff.constant(0.1))
 
 
-if __name__ == "__main__":
-    command = sys.argv[1:] or ["sleep", "600"]
-    spec = TaskSpec.once(partial(run_command, *command), on_shutdown="interrupt")
-    [outcome] = asyncio.run(Supervisor().run(spec))
-    print(f"{outcome.kind}, exit code {outcome.exit_code}")
+async def main() -> None:
+    async with Supervisor() as sup:
+        outcome = await sup.add(spec, "invoice")
+    print(f"{outcome.kind} on attempt {outcome.attempts}: {outcome.value}")
+
+
+if __name__ == "__main__":  # The child imports this file.
+    asyncio.run(main())

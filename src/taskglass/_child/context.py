@@ -11,11 +11,12 @@ from taskglass._child.reports import Reports
 from taskglass._child.stopping import Stopping
 from taskglass._declare import checks
 from taskglass._declare.checks import Duration
+from taskglass._declare.specs import TaskSpec
 from taskglass._errors import ConfigError, DeadlockError, NotRunningError
-from taskglass._processes.channel import pickled
+from taskglass._processes.channel import framed
 from taskglass._processes.exceptions import unpack_exception
 from taskglass._processes.messages import Facts, Setup
-from taskglass._processes.sending import reason
+from taskglass._processes.sending import pickled_value
 from taskglass._report.progress import checked_progress
 
 
@@ -27,8 +28,8 @@ class ChildContext:
         self.slot, self.scheduled_at, self.trace_id = facts.slot, facts.scheduled_at, facts.trace_id
         self.labels = checks.Labels(facts.labels) if facts.labels else checks.NO_LABELS
         self._facts, self._setup, self._parent, self._imports = facts, setup, parent, imports
-        self._stop, self._reports = Stopping(), Reports(parent, self)
-        self._asking = threading.Lock()
+        self._stop, self._asking = Stopping(), threading.Lock()
+        self._reports: Reports | None = None
 
     @property
     def stopping(self) -> bool:
@@ -61,12 +62,25 @@ class ChildContext:
 
     def heartbeat(self) -> None:
         """Say that the attempt is alive, which restarts its `heartbeat_timeout`."""
-        self._reports.send("heartbeat", (), {})
+        self._report("heartbeat", (), {})
 
     def progress(self, done: float, total: float | None = None, **fields: object) -> None:
         """Report how far the attempt has got, for `info()` and as a `progress` event."""
         report = checked_progress(done, total, fields, self._setup.masker)
-        self._reports.send("progress", (report.done, report.total), dict(report.fields))
+        self._report("progress", (report.done, report.total), dict(report.fields))
+
+    def _report(self, method: str, args: Any, kwargs: Any) -> None:
+        self._reports = self._reports or Reports(self._parent, self)
+        self._reports.send(method, args, kwargs)
+
+    def ready(self, value: object = None) -> None:
+        """In a worker: say that the tasks which need it may start. They get a copy of `value`."""
+        if self._parent.attempt is self:
+            self._ask("ready", value)
+
+    def need(self, spec: TaskSpec[Any]) -> Any:
+        """A copy of what one of its `needs` provides. Here a spec is known by its name."""
+        return self._ask("need", spec.name if isinstance(spec, TaskSpec) else repr(spec))
 
     def cancel(self) -> bool:
         """Cancel the whole task, as `handle.cancel()` does."""
@@ -99,20 +113,15 @@ class ChildContext:
 
     def _ask(self, method: str, *args: object) -> Any:
         """Call a method of the parent's `current()`."""
-        try:
-            arguments = pickled(args)
-        except Exception as error:
-            raise ConfigError(
-                f"What {self.name} gave to current().{method}() cannot be sent to the parent"
-                f" process ({reason(error)}). Pass plain data."
-            ) from None
+        arguments = pickled_value(f"What {self.name} gave to current().{method}()", args)
         if self._parent.forked:
             raise NotRunningError(f"current().{method}() cannot be called in a fork of a task.")
         with self._asking:
             if self._parent.attempt is not self:
                 raise NotRunningError(f"current().{method}() was called after its attempt's end.")
-            self._reports.flush()
-            self._parent.send(("ask", method), arguments)
+            if self._reports:
+                self._reports.flush()
+            self._parent.send(framed(("ask", method)), arguments)
             failure, data = self._parent.calls.receive()[1], self._parent.calls.receive_bytes()
         if failure is not None:
             raise unpack_exception(failure)
@@ -121,8 +130,9 @@ class ChildContext:
     def _end(self) -> tuple[Any, ...] | None:
         """The function has ended. Returns how it took a stop, if it was told of one."""
         with self._asking, self._parent.lock:
-            self._reports.flush()
-            self._parent.attempt = None
+            if self._reports:
+                self._reports.flush()
+            self._parent.attempt = self._reports = None
         stop = self._stop
         stopped = (stop.seen, stop.cancel_raised, stop.places) if stop.requested else None
         stop.request()  # For the threads that it leaves behind.

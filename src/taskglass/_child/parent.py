@@ -3,11 +3,11 @@
 import os
 import sys
 import threading
-from contextlib import suppress
 from typing import Any, NoReturn
 
 from taskglass._context import STAND_IN
-from taskglass._processes.channel import Channel, Closed, Pickled
+from taskglass._processes.bridges import current_span
+from taskglass._processes.channel import Channel, Closed, Pickled, framed
 
 
 class Parent:
@@ -19,16 +19,19 @@ class Parent:
         self.attempt: Any = None
         self.forked = False
 
-    def send(self, message: object, value: Pickled | None = None) -> None:
+    def send(self, message: bytes, value: Pickled = b"") -> None:
         """If the parent has gone, the keeper is about to kill this process."""
         if not self.forked:
-            with self.lock, suppress(Closed):
-                self.calls.send(message, value)
+            try:
+                with self.lock:
+                    self.calls.send(message, value)
+            except Closed:
+                return
 
     def send_for_bridge(self, name: str, payload: object) -> None:
         """It says whether this is the running attempt's, and not some other thread's."""
         own = self.attempt is not None and STAND_IN.get(None) is self.attempt
-        self.send(("bridge", name, payload, own))
+        self.send(framed(("bridge", name, payload, own, current_span())))
 
     def leave_in_fork(self) -> None:
         """Two processes must not write to one channel."""

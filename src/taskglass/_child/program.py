@@ -21,11 +21,11 @@ from taskglass._context import STAND_IN
 from taskglass._errors import ConfigError, FatalError
 from taskglass._forks import at_fork, handle_stop_signals, refusing_supervisors
 from taskglass._processes.bridges import bridge
-from taskglass._processes.channel import Channel, Closed, Pickled, pickled
+from taskglass._processes.channel import Channel, Closed, Pickled, framed, pickled
 from taskglass._processes.dumps import DUMP_SIGNAL, places_of
 from taskglass._processes.exceptions import pack_exception
-from taskglass._processes.messages import Facts, Setup
-from taskglass._processes.sending import reason, set_variables
+from taskglass._processes.messages import RETURNED, Facts, Setup
+from taskglass._processes.sending import pickled_value, reason, set_variables
 from taskglass._report.stacks import Place, awaiting_frames, frames_of
 
 _NOTHING = pickled(None)
@@ -67,7 +67,7 @@ class Program:
         threading.Thread(target=self._control, args=(control,), name=name, daemon=True).start()
         # So that the control thread takes it. Here it would cut a C call's sleep short.
         signal.pthread_sigmask(signal.SIG_BLOCK, [DUMP_SIGNAL])
-        self._parent.send(("started", self._main_thread))
+        self._parent.send(framed(("started", self._main_thread)))
         calls = self._parent.calls
         while True:
             kind, number, *parts = calls.receive()
@@ -127,7 +127,8 @@ class Program:
             for name, each in captured:
                 bridge(name).restore(each)
             assert self._runner is not None  # A "load" always comes first.
-            value = _pickled_result(facts.name, self._runner.run(attempt, fn, args, around))
+            result = self._runner.run(attempt, fn, args, around)
+            value = pickled_value(f"The result of {facts.name}", result)
         except BaseException as error:
             self._finish(error, attempt, _NOTHING)
         else:
@@ -151,14 +152,17 @@ class Program:
             exit_now()
         packed = None if error is None else pack_exception(error)
         flush_output()
-        self._parent.send(("done", packed, attempt and attempt._end()), value)
+        stopped = attempt and attempt._end()
+        self._parent.send(
+            framed(("done", packed, stopped)) if packed or stopped else RETURNED, value
+        )
 
     def _control(self, control: Channel) -> None:
         with control.socket, suppress(Closed):
             while True:
                 kind, number, *how = control.receive()
                 if kind == "stack":
-                    control.send((number, self._places() if number == self._number else []))
+                    control.send(framed((number, self._places() if number == self._number else [])))
                 else:
                     self._stop(number, *how)
 
@@ -182,13 +186,3 @@ class Program:
         faulthandler.disable()
         for name in self._imports.setup.bridges if self._imports.setup else ():
             bridge(name).after_fork()
-
-
-def _pickled_result(name: str, value: object) -> Pickled:
-    try:
-        return _NOTHING if value is None else pickled(value)
-    except Exception as error:
-        raise ConfigError(
-            f"The result of {name}, a {type(value).__name__}, cannot be sent to the parent process"
-            f" ({reason(error)}). Return plain data."
-        ) from None

@@ -26,7 +26,7 @@ class Runner:
         if in_use := self._integrations.in_use():
             ours = [each for for_attempt in in_use if (each := for_attempt(_Scope(attempt)))]
         if read_function(fn)[1]:
-            wrappers = [*integrations_of(ours, on_loop=False), *around]
+            wrappers = [*integrations_of(ours, on_loop=False), *around] if ours else around
             value = _call_function(wrappers, fn, args)
             refuse_generator(attempt.name, value)
             if value is None or not is_awaitable(value):

@@ -11,6 +11,8 @@ from taskglass._lock import Lock
 from taskglass._report.stacks import Place
 from taskglass._waiting import Waiters, block_until, until, wake_all
 
+_lock = Lock()
+
 
 class Stopping:
     """`request` comes on the control thread. A cancel is sent and held on the loop's."""
@@ -22,7 +24,6 @@ class Stopping:
         self.executor_calls: list[Future[Any]] = []  # What it awaited as it was canceled.
         self._cancel = self._urgent = self._held = False
         self._protected = 0
-        self._lock = Lock()
         self._waiters: Waiters = {}
 
     def request(self, *, cancel: bool = False, urgent: bool = False) -> None:
@@ -30,7 +31,9 @@ class Stopping:
         self._cancel, self._urgent = self._cancel or cancel, self._urgent or urgent
         self.requested = True
         self._post_cancel()
-        self._lock.run(wake_all, self._waiters)
+        with _lock.mutex:
+            if self._waiters:
+                wake_all(self._waiters)
 
     def is_stopping(self) -> bool:
         """Answer the attempt's own code, and remember that it knows."""
@@ -40,11 +43,11 @@ class Stopping:
 
     def block(self, seconds: float | None) -> None:
         """Sleep until the flag is set."""
-        block_until(self._lock, self._waiters, self.is_stopping, seconds)
+        block_until(_lock, self._waiters, self.is_stopping, seconds)
 
     async def wait(self) -> None:
         """Return once the flag is set."""
-        await until(self._lock, self._waiters, self.is_stopping)
+        await until(_lock, self._waiters, self.is_stopping)
 
     def watch(self, task: asyncio.Task[Any] | None) -> None:
         """The attempt goes on in this asyncio task."""
@@ -73,12 +76,12 @@ class Stopping:
         if self._held and not (self.cancel_raised or self._protected) and self._in_own_task():
             self.cancel_raised = self.seen = True
             raise asyncio.CancelledError
-        with self._lock.mutex:
+        with _lock.mutex:
             self._protected += 1
         try:
             yield
         finally:
-            with self._lock.mutex:
+            with _lock.mutex:
                 self._protected -= 1
             if self._held and not self._protected:
                 self._post_cancel()

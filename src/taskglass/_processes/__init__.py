@@ -6,5 +6,6 @@ Nothing imports it until a task asks for a process. It knows nothing of tasks or
 from taskglass._processes.call import Call, Calls
 from taskglass._processes.pool import Pool, Runner
 from taskglass._processes.sending import check_arguments, check_function
+from taskglass._processes.shortcut import Shortcut
 
-__all__ = ["Call", "Calls", "Pool", "Runner", "check_arguments", "check_function"]
+__all__ = ["Call", "Calls", "Pool", "Runner", "Shortcut", "check_arguments", "check_function"]

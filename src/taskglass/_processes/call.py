@@ -10,19 +10,22 @@ from contextlib import suppress
 from itertools import count
 from typing import Any
 
+from taskglass._declare.policy import Policy
 from taskglass._errors import ConfigError, ProcessDied
 from taskglass._masking import Masker
 from taskglass._processes import bridges
-from taskglass._processes.channel import Closed, pickled
+from taskglass._processes.channel import Closed, TooLarge, framed, pickled
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
-from taskglass._processes.messages import Setup, Stopped
+from taskglass._processes.messages import RETURNED, Setup, Stopped
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess, import_path
-from taskglass._processes.sending import pack_variables, pickled_call, reason
+from taskglass._processes.sending import pack_variables, pickled_call, pickled_value, reason
 from taskglass._processes.starts import FailedStarts
 from taskglass._report.stacks import Place, render
 
 START_TIMEOUT = 60.0
+_FITS_A_SOCKET = 8_000  # The smallest buffer of a Unix socket, which is that of macOS.
+_MAX_LOADED = 1_024
 
 _numbers = count(1)
 
@@ -34,9 +37,9 @@ class Calls:
         self.starts = FailedStarts()
         self._options = masker, integrations, virtual_time
 
-    def new(self, name: str) -> "Call":
-        """For one attempt of the task of this name."""
-        return Call(self, name)
+    def new(self, policy: Policy, fn: Any, args: Sequence[Any]) -> "Call":
+        """For one attempt."""
+        return Call(self, policy, fn, args)
 
     def setup(self, name: str) -> Setup:
         """The parent's settings as they are now."""
@@ -48,92 +51,126 @@ class Calls:
 
 
 class Call:
-    """Its runner's thread calls `prepare` and then `run`. Any thread may call the rest."""
+    """In order: `prepare` or `take_if_warm`, `describe`, perhaps `send_if_small`, `run`, `finish`.
 
-    def __init__(self, calls: Calls, name: str) -> None:
+    Any thread may call the methods that follow those.
+    """
+
+    def __init__(self, calls: Calls, policy: Policy, fn: Any, args: Sequence[Any]) -> None:
         self.stopped: Stopped | None = None
-        self._calls, self._name, self._number = calls, name, next(_numbers)
+        self._calls, self._name, self._number = calls, policy.name, next(_numbers)
+        self._parts, self._needs = (policy.name, fn, args, policy.around), policy.needs
+        self._singleton = policy.singleton
         self._child: ChildProcess | None = None
         self._failure: BaseException | None = None
         self._told: tuple[bool, bool] | None = None
-        self._killed = False
+        self._sent = self._killed = False
         self._killed_at: list[Place] = []
 
-    def prepare(self, runner: Runner, fn: Any, around: Sequence[Any]) -> None:
-        """Have a child that has imported the function. `run` raises what went wrong here.
+    def take_if_warm(self, runner: Runner) -> bool:
+        """Use the runner's child if that has imported the function. It never blocks."""
+        child = runner.child
+        if child and self._name in child.loaded and child.settings == bridges.version():
+            self._take(child)
+            return True
+        return False
+
+    def prepare(self, runner: Runner) -> None:
+        """Have a child that has imported the function. `run` reports what went wrong here.
 
         This comes before the attempt begins, so that its timeout is not spent on imports.
         """
         try:
-            self._prepare(runner, fn, around)
+            if not self.take_if_warm(runner):
+                self._failure = self._calls.starts.refusal(self._name) or self._load(runner)
         except BaseException as error:
             self._failure = error.with_traceback(None)
 
-    def _prepare(self, runner: Runner, fn: Any, around: Sequence[Any]) -> None:
-        child, settings = runner.child, bridges.version()
-        if child and child.calls.wait(0):
-            runner.check_child()
-            child = runner.child
-        if child and child.settings == settings and self._name in child.loaded:
-            self._take(child)
-            return
-        starts = self._calls.starts
-        if (failure := starts.refusal(self._name)) is not None:
-            self._failure = failure
-            return
-        function = pickled_call(self._name, fn, (), around)
+    def _load(self, runner: Runner) -> BaseException | None:
+        (name, fn, _, around), starts = self._parts, self._calls.starts
+        function, setup = pickled_call(name, fn, (), around), self._calls.setup(name)
+        settings = bridges.version()
+        runner.check_child()
         try:
-            runner.child = child = child or ChildProcess()
+            runner.child = child = runner.child or ChildProcess()
             self._take(child)
-            child.calls.send(("load", self._number, self._calls.setup(self._name)), function)
-            error = self._converse(child, None, time.monotonic() + START_TIMEOUT)[0]
+            child.calls.send(framed(("load", self._number, setup)), function)
+            error = self._converse(child, time.monotonic() + START_TIMEOUT)[0]
         except OSError as refused:
-            refused.add_note(f"No child process could be started for {self._name}.")
-            starts.note_failure(self._name, refused)
-            raise
+            refused.add_note(f"No child process could be started for {name}.")
+            return starts.note_failure(name, refused.with_traceback(None))
         except Closed:
-            if self._failure is None:
-                self._failure = self._death(runner, f" before it had imported {self._name}")
-            runner.end_child()
-            starts.note_failure(self._name, self._failure)
-            return
-        starts.note_success(self._name)
+            death = self._death(runner, f" before it had imported {name}")
+            return starts.note_failure(name, self._failure or death)
+        starts.note_success(name)
         if error is not None:
-            self._failure = unpack_exception(error)
-            return
-        if child.settings != settings or len(child.loaded) >= 1_024:
+            return unpack_exception(error)
+        if child.settings != settings or len(child.loaded) >= _MAX_LOADED:
             child.settings, child.loaded = settings, set()
-        child.loaded.add(self._name)
+        child.loaded.add(name)
+        return None
 
     def _take(self, child: ChildProcess) -> None:
         child.take(self._number)
         self._child = child
+        if self._told:
+            child.tell_stop(self._number, *self._told)
         if self._killed:
             child.kill(self._number)
 
-    def run(
-        self, runner: Runner, fn: Any, args: Sequence[Any], around: Sequence[Any],
-        context: Any, more_facts: tuple[Any, ...], variables: dict[Any, Any],
-    ) -> tuple[Any, ...]:  # fmt: skip
-        """The value, and the exception after it if there is one.
+    def describe(self, context: Any, trace_id: str | None, variables: dict[Any, Any]) -> None:
+        """The attempt has begun. `context` is its `current()` here, to which the child's turns."""
+        self._context, self._variables = context, variables
+        self._facts = (
+            context.task_id, self._name, context.attempt, context.slot, dict(context.labels),
+            context.scheduled_at, self._singleton, trace_id,
+        )  # fmt: skip
 
-        `context` is the attempt's `current()` in this process, to which the child's turns.
-        """
+    def _message(self) -> bytes:
+        variables = pack_variables(self._variables) if self._variables else None
+        return framed(("call", self._number, self._facts, variables, bridges.capture()))
+
+    def send_if_small(self) -> bool:
+        """In the attempt's context. It never blocks; on a failure, `run` will meet that again."""
+        try:
+            if self._child is not None:
+                message, call = self._message(), pickled_call(*self._parts, _FITS_A_SOCKET)
+                if isinstance(call, bytes) and len(message) + len(call) <= _FITS_A_SOCKET:
+                    self._child.calls.send(message, call)
+                    self._sent = True
+        except (Exception, TooLarge, Closed):
+            return False
+        return self._sent
+
+    def run(self, runner: Runner) -> tuple[Any, ...]:
+        """In the attempt's context. Returns the value, and after it any exception."""
+        try:
+            if (result := self._exchange()) is None and not self._killed:
+                runner.end_child()  # It died while it was idle, which is no fault of this attempt.
+                self.prepare(runner)
+                result = self._exchange()
+        except Closed:
+            result = None
+        except ConfigError as unsendable:
+            return None, unsendable.with_traceback(None)
+        return result or (None, self._death(runner, ""))
+
+    def _exchange(self) -> tuple[Any, ...] | None:
+        """`None` if the child has gone without reading the call, so that nothing has run."""
         if self._failure is not None or (child := self._child) is None:
             failure, self._failure = self._failure, None
             return None, failure
-        call = pickled_call(self._name, fn, args, around)
-        facts = (
-            context.task_id, self._name, context.attempt, context.slot, dict(context.labels),
-            context.scheduled_at, *more_facts,
-        )  # fmt: skip
-        packed = pack_variables(variables) if variables else None
+        sent, self._sent = self._sent, False
         try:
-            child.calls.send(("call", self._number, facts, packed, bridges.capture()), call)
-            del call
-            error, value = self._converse(child, context, None)
+            if not sent:
+                child.calls.send(self._message(), pickled_call(*self._parts))
         except Closed:
-            return None, self._death(runner, "")
+            return None
+        result = child.calls.receive_plain(RETURNED, block=True)
+        child.answered_plainly = result is not None
+        if result is not None or child.calls.unread:
+            return result
+        error, value = self._converse(child, None)
         return (value,) if error is None else (None, unpack_exception(error))
 
     def finish(self, runner: Runner) -> None:
@@ -143,7 +180,7 @@ class Call:
             if child.killed:
                 runner.end_child()
 
-    def _converse(self, child: ChildProcess, context: Any, deadline: float | None) -> Any:
+    def _converse(self, child: ChildProcess, deadline: float | None) -> Any:
         """Serve the child until it is done. Returns its packed exception and its value."""
         channel = child.calls
         while True:
@@ -155,9 +192,9 @@ class Call:
                     self.stopped = Stopped(*parts[1])
                 return parts[0], self._receive_value(child, "result")
             if kind == "tell":
-                getattr(context, parts[0])(*parts[1], **parts[2])
+                getattr(self._context, parts[0])(*parts[1], **parts[2])
             elif kind == "ask":
-                self._answer(child, getattr(context, parts[0]))
+                self._answer(child, parts[0])
             elif kind == "bridge":
                 bridges.deliver(*parts)
             else:
@@ -172,12 +209,22 @@ class Call:
                 f" ({reason(error)}). Use plain data, or a class that pickle can rebuild."
             ) from None
 
-    def _answer(self, child: ChildProcess, method: Callable[..., Any]) -> None:
+    def _answer(self, child: ChildProcess, method: str) -> None:
         try:
-            error, value = None, pickled(method(*self._receive_value(child, "value")))
+            args = self._receive_value(child, f"value for current().{method}()")
+            call = self._need if method == "need" else getattr(self._context, method)
+            error, value = None, pickled_value(f"What {self._name} needs", call(*args))
         except Exception as raised:
-            error, value = pack_exception(raised), pickled(None)
-        child.calls.send(("answer", error), value)
+            error, value = pack_exception(raised.with_traceback(None)), pickled(None)
+        child.calls.send(framed(("answer", error)), value)
+
+    def _need(self, name: str) -> Any:
+        if len(specs := [spec for spec in self._needs if spec.name == name]) != 1:
+            raise ConfigError(
+                f"{self._name} must list exactly one spec named {name} in needs=[...], since a"
+                " child process knows a spec by its name."
+            )
+        return self._context.need(specs[0])
 
     def _give_up_start(self, child: ChildProcess) -> None:
         self._failure = ProcessDied(

@@ -7,8 +7,12 @@ the event loop's thread can take the interpreter lock in between.
 import pickle
 import select
 import socket
+from math import inf
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import Any, TypeAlias
+
+# A message that is ready to send. In a large one, buffers are the originals and not copies.
+Pickled: TypeAlias = bytes | list[Any]
 
 _LENGTH = Struct("!Q")
 _SMALL = 1 << 16
@@ -19,30 +23,38 @@ class Closed(BaseException):
     """The other process has gone. No `except Exception` in a user's `__setstate__` may hide it."""
 
 
-class Pickled(NamedTuple):
-    """A message that is ready to send. Large buffers in it are the originals, not copies."""
-
-    size: int
-    pieces: list[Any]
+class TooLarge(BaseException):
+    """Pickling was given up at its limit."""
 
 
 class _Pieces:
-    def __init__(self) -> None:
-        self.size = 0
-        self.pieces: list[Any] = []
+    def __init__(self, limit: float) -> None:
+        self.size, self._limit = 0, limit
+        self.pieces: list[Any] = [b""]
 
     def write(self, piece: Any) -> None:
         if type(piece) is not bytes:
             piece = pickle.PickleBuffer(piece).raw()
         self.size += len(piece)
+        if self.size > self._limit:
+            raise TooLarge
         self.pieces.append(piece)
 
 
-def pickled(value: object) -> Pickled:
-    """Pickle a user's value, of any size. It raises whatever pickling raises."""
-    file = _Pieces()
+def pickled(value: object, limit: float = inf) -> Pickled:
+    """A user's value, of any size. It raises whatever pickling raises, or `TooLarge`."""
+    if value is None or type(value) in (bool, int, float):
+        return framed(value)
+    file = _Pieces(limit)
     pickle.Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    return Pickled(file.size, file.pieces)
+    file.pieces[0] = _LENGTH.pack(file.size)
+    return file.pieces if file.size > _SMALL else b"".join(file.pieces)
+
+
+def framed(message: object) -> bytes:
+    """A message of our own, ready to send."""
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return _LENGTH.pack(len(data)) + data
 
 
 def readable(source: socket.socket | int, timeout: float) -> bool:
@@ -58,17 +70,14 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # Whatever `setdefaulttimeout` says.
         self.socket = connection
+        self.unread = False  # The other end closed before it had read what it was sent.
         self._buffer = b""
         self._position = 0
 
-    def send(self, message: object, value: Pickled | None = None) -> None:
-        """Send a message of our own, and after it a user's value, which is received separately."""
-        data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        pieces = [_LENGTH.pack(len(data)), data]
-        if value is not None:
-            pieces += (_LENGTH.pack(value.size), *value.pieces)
+    def send(self, message: bytes, value: Pickled = b"") -> None:
+        """Send what `framed` made, and after it a user's value, which is received separately."""
         try:
-            for piece in pieces if value and value.size > _SMALL else (b"".join(pieces),):
+            for piece in (message + value,) if isinstance(value, bytes) else (message, *value):
                 self.socket.sendall(piece, _NO_SIGPIPE)
         except OSError as error:
             raise Closed from error
@@ -79,6 +88,8 @@ class Channel:
 
     def receive(self) -> Any:
         """The next message. If it cannot be unpickled this raises, and the next can be received."""
+        if data := self._whole_message():
+            return pickle.loads(data)
         [size] = _LENGTH.unpack(self.read(_LENGTH.size))
         if size <= _SMALL:
             return pickle.loads(self.read(size))
@@ -91,7 +102,43 @@ class Channel:
 
     def receive_bytes(self) -> bytes:
         """The next message, still pickled."""
-        return self.read(_LENGTH.unpack(self.read(_LENGTH.size))[0])
+        return self._whole_message() or self.read(_LENGTH.unpack(self.read(_LENGTH.size))[0])
+
+    def receive_plain(self, message: bytes, *, block: bool) -> tuple[Any] | None:
+        """The value after this very message, if both are all that has come.
+
+        A value that names a class is left too, since unpickling it could run any code.
+        """
+        if self._buffer:
+            return None
+        try:
+            self._buffer = data = self.socket.recv(_SMALL, 0 if block else socket.MSG_DONTWAIT)
+        except OSError as error:
+            self.unread = self.unread or isinstance(error, ConnectionResetError)
+            return None
+        value = data[len(message) + _LENGTH.size :]
+        if not data.startswith(message + _LENGTH.pack(len(value))) or pickle.STACK_GLOBAL in value:
+            return None
+        self._buffer = b""
+        return (pickle.loads(value),)
+
+    def _whole_message(self) -> bytes | None:
+        """The usual case: one read brings all of it."""
+        if not self._buffer:
+            self._fill(_SMALL, 0)
+        buffer, start = self._buffer, self._position + _LENGTH.size
+        if (end := start + int.from_bytes(buffer[self._position : start])) > len(buffer):
+            return None
+        self._buffer, self._position = (b"", 0) if end == len(buffer) else (buffer, end)
+        return buffer[start:end]
+
+    def _fill(self, size: int, flags: int) -> None:
+        try:
+            self._buffer, self._position = self.socket.recv(size, flags), 0
+        except OSError as error:
+            raise Closed from error
+        if not self._buffer:
+            raise Closed
 
     def read(self, size: int) -> bytes:
         """Exactly so many bytes."""
@@ -100,16 +147,7 @@ class Channel:
             return data
         pieces, missing = [data] if data else [], size - len(data)
         while missing:
-            try:
-                if missing > _SMALL:
-                    self._buffer = self.socket.recv(missing, socket.MSG_WAITALL)
-                else:
-                    self._buffer = self.socket.recv(_SMALL)
-            except OSError as error:
-                raise Closed from error
-            if not self._buffer:
-                raise Closed
-            self._position = 0
+            self._fill(max(missing, _SMALL), socket.MSG_WAITALL if missing > _SMALL else 0)
             pieces.append(self._take(missing))
             missing -= len(pieces[-1])
         return b"".join(pieces)  # For large ones it releases the interpreter lock.

@@ -8,6 +8,7 @@ import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from inspect import getmodulename
 from traceback import walk_tb
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
@@ -173,6 +174,6 @@ def _frame_at(place: Place, module: str | None) -> FrameType:
     code = _never_run.__code__.replace(
         co_filename=file, co_name=function, co_qualname=function, co_firstlineno=line
     )
-    name = "__main__" if module == "__mp_main__" else module
-    frame: FrameType = FunctionType(code, {"__name__": name} if name else {})().gi_frame
+    name = "__main__" if module == "__mp_main__" else module or getmodulename(file)
+    frame: FrameType = FunctionType(code, {"__name__": name})().gi_frame
     return frame

@@ -9,7 +9,7 @@ From the child:
     ("done", error, Stopped), then a value: the end of a "load" or a "call"
     ("ask", method), then arguments: call this method of the parent's `current()`, and answer
     ("tell", method, args, kwargs): the same, with no answer
-    ("bridge", name, payload, own): a log line or the like, of the attempt's `own` code or not
+    ("bridge", name, payload, own, span): a log line or the like, of the attempt's `own` code or not
 
 On the `control` channel, which a thread of the child reads while the user's code runs:
     ("stop", number, cancel, urgent): set the flag, and perhaps raise a cancel in a coroutine
@@ -23,7 +23,10 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from taskglass._masking import Masker
+from taskglass._processes.channel import framed
 from taskglass._report.stacks import Place
+
+RETURNED = framed(("done", None, None))
 
 
 class Setup(NamedTuple):

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
@@ -19,11 +19,13 @@ _END = object()
 
 
 class Runner:
-    """A thread, and its child if it has one. Only that thread calls its methods."""
+    """A thread, and its child if it has one. Whoever has its job may use the child."""
 
     def __init__(self) -> None:
         self.inbox: SimpleQueue[Any] = SimpleQueue()
         self.child: ChildProcess | None = None
+        self.idle_since = time.monotonic()
+        self.thread = 0
 
     def end_child(self) -> tuple[int, list[Any]]:
         """As `ChildProcess.end`."""
@@ -49,19 +51,23 @@ class Pool:
 
     def __init__(
         self, lock: Lock, limit: int, serve: Callable[[Any, Runner], None],
-        on_exit: Callable[[], object],
+        assign: Callable[[Any, Runner], None], on_exit: Callable[[], object],
     ) -> None:  # fmt: skip
         self._lock, self._limit, self._serve, self._on_exit = lock, limit, serve, on_exit
+        self._assign = assign
         self._waiting: deque[Any] = deque()
         self._idle: deque[Runner] = deque()
         self._runners = 0
         self._refused = self._closed = False
 
     def submit(self, job: Any, *, beyond_limit: bool) -> None:
-        """Have a runner's thread call `serve`, which must call `release`. Hold the lock."""
+        """Find the job a runner, whose thread calls `serve` for what is in its inbox.
+
+        An idle runner comes through `assign`. Either way, `release` must follow. Hold the lock.
+        """
         self._limit += beyond_limit
         if self._idle:
-            self._idle.pop().inbox.put(job)
+            self._assign(job, self._idle.pop())
         else:
             self._waiting.append(job)
             self._lock.after_release(self.grow)
@@ -69,14 +75,18 @@ class Pool:
     def release(self, runner: Runner, *, beyond_limit: bool) -> None:
         """The runner is about to finish its job, and can be given the next. Hold the lock."""
         self._limit -= beyond_limit
+        runner.idle_since = time.monotonic()
+        self._free(runner, first=runner.child is not None)
+
+    def _free(self, runner: Runner, *, first: bool) -> None:
         if self._waiting:
-            runner.inbox.put(self._waiting.popleft())
+            self._assign(self._waiting.popleft(), runner)
         elif self._closed:
             runner.inbox.put(_END)
-        elif runner.child is None:
-            self._idle.appendleft(runner)
-        else:
+        elif first:
             self._idle.append(runner)
+        else:
+            self._idle.appendleft(runner)
 
     def grow(self) -> None:
         """Start the threads that are missing. Hold no lock."""
@@ -102,6 +112,7 @@ class Pool:
                 return
 
     def _work(self, runner: Runner) -> None:
+        runner.thread = threading.get_ident()
         try:
             while (job := self._next_job(runner)) is not _END:
                 self._serve(job, runner)
@@ -114,16 +125,24 @@ class Pool:
             self._on_exit()
 
     def _next_job(self, runner: Runner) -> Any:
-        idle_until = time.monotonic() + IDLE_LIFE
         while True:
             try:
                 return runner.inbox.get(timeout=_IDLE_CHECK)
             except Empty:
-                runner.check_child()
-            if runner.child is None or time.monotonic() >= idle_until:
-                with self._lock.mutex, suppress(ValueError):  # It has just been given a job.
-                    self._idle.remove(runner)
+                pass
+            spent = runner.child is None or time.monotonic() >= runner.idle_since + IDLE_LIFE
+            if (spent or (runner.child and runner.child.calls.wait(0))) and self._take(runner):
+                if spent:
                     return _END
+                runner.check_child()
+                self._lock.run(partial(self._free, runner, first=False))
+
+    def _take(self, runner: Runner) -> bool:
+        """False if it has a job, which may be in the loop's hands."""
+        with self._lock.mutex:
+            if idle := runner in self._idle:
+                self._idle.remove(runner)
+            return idle
 
     def trouble(self) -> str | None:
         """A reason for health to be degraded."""

@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from taskglass._forks import at_fork
 from taskglass._processes import dumps
-from taskglass._processes.channel import Channel, Closed, readable
+from taskglass._processes.channel import Channel, Closed, framed, readable
 from taskglass._report.stacks import Place
 
 EXIT_WAIT = 0.5  # For a child that is ending by itself.
@@ -41,7 +41,7 @@ class ChildProcess:
         self.main_thread: int | None = None  # Known once its program has started.
         self.loaded: set[str] = set()  # The names of the tasks whose function it has imported,
         self.settings: object = None  # and the parent's settings that it was given for them.
-        self.killed = False
+        self.answered_plainly = self.killed = False
         self._call: int | None = None
         self._state = threading.RLock()  # For short steps. A signal handler may cancel a task.
         self._asking = threading.Lock()  # Held while a stack is awaited.
@@ -72,7 +72,7 @@ class ChildProcess:
     def _tell(self, call: int, message: object) -> bool:
         with self._state, suppress(Closed):
             if call == self._call:
-                self._control.send(message)
+                self._control.send(framed(message))
                 return True
         return False
 

@@ -7,11 +7,12 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
+from math import inf
 from types import MethodType, ModuleType
 from typing import Any
 
 from taskglass._errors import ConfigError
-from taskglass._processes.channel import Pickled, pickled
+from taskglass._processes.channel import Pickled, TooLarge, pickled
 from taskglass._text import text_of
 
 CHECKED_BYTES = 256_000  # `add` may be on the loop. What lies beyond fails its attempt instead.
@@ -19,23 +20,10 @@ CHECKED_BYTES = 256_000  # `add` may be on the loop. What lies beyond fails its 
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
-class _Enough(BaseException):
-    pass
-
-
-class _Discard:
-    size = 0
-
-    def write(self, piece: Any) -> None:
-        self.size += memoryview(piece).nbytes
-        if self.size > CHECKED_BYTES:
-            raise _Enough
-
-
 def _problem(value: object) -> Exception | None:
     try:
-        pickle.Pickler(_Discard(), pickle.HIGHEST_PROTOCOL).dump(value)
-    except _Enough:
+        pickled(value, CHECKED_BYTES)
+    except TooLarge:
         return None
     except Exception as error:
         return error
@@ -73,12 +61,24 @@ def _unsendable(name: str, what: str, error: Exception) -> ConfigError:
     )
 
 
-def pickled_call(name: str, fn: Any, args: Sequence[Any], around: Sequence[Any]) -> Pickled:
+def pickled_call(
+    name: str, fn: Any, args: Sequence[Any], around: Sequence[Any], limit: float = inf
+) -> Pickled:
     """The user's part of a call."""
     try:
-        return pickled((fn, args, [*map(_by_name, around)] if around else ()))
+        return pickled((fn, args, [*map(_by_name, around)] if around else ()), limit)
     except Exception as error:
         raise _unsendable(name, "An argument", error) from None
+
+
+def pickled_value(what: str, value: object) -> Pickled:
+    """Any other value of the user's."""
+    try:
+        return pickled(value)
+    except Exception as error:
+        raise ConfigError(
+            f"{what} cannot be sent between processes ({reason(error)}). Use plain data."
+        ) from None
 
 
 def _by_name(wrapper: Any) -> Any:

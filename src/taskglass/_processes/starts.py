@@ -34,7 +34,7 @@ class FailedStarts:
             return error
         return None
 
-    def note_failure(self, name: str, error: BaseException) -> None:
+    def note_failure(self, name: str, error: BaseException) -> BaseException:
         """A child could not be started, or was lost before it had imported the function."""
         last = self._streaks.get(name) or _Streak(0, 0.0, [], 0.0)
         pause = 0.0
@@ -44,6 +44,7 @@ class FailedStarts:
             self._streaks.clear()
         paused_until = time.monotonic() + pause
         self._streaks[name] = _Streak(last.failures + 1, paused_until, pack_exception(error), pause)
+        return error
 
     def note_success(self, name: str) -> None:
         """A child has imported the function, or has at least survived the attempt to."""

@@ -1,8 +1,9 @@
-"""Five failures that never end, and that a log of finished work would not show."""
+"""Seven failures that never end, and that a log of finished work would not show."""
 
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 import time
 from typing import Any
@@ -15,6 +16,8 @@ STAGED = {
     "watch_inbox": "a silent worker: alive, but its heartbeat has stopped",
     "refresh_prices": "an overdue schedule: no run of it succeeds",
     "resize_images": "a blocked event loop",
+    "parse_receipts": "a hung process, which is killed and tried again",
+    "settle_payouts": "a hang, in a job with no timeout",
 }
 
 
@@ -26,6 +29,15 @@ def trouble_specs() -> list[TaskSpec[Any]]:
         TaskSpec.worker(watch_inbox, heartbeat_timeout=5),
         TaskSpec.periodic(refresh_prices, every=4, timeout=1, max_retries=0, delay=2),
         TaskSpec.periodic(resize_images, every=6, delay=3.5),
+        TaskSpec.restartable(
+            parse_receipts,
+            run_in="process",
+            timeout=0.5,
+            max_retries=None,
+            backoff=Backoff.exponential(5, max=60),
+            delay=1.5,
+        ),
+        TaskSpec.once(settle_payouts, slow_after=3),
     ]
 
 
@@ -58,3 +70,14 @@ async def refresh_prices() -> None:
 async def resize_images() -> None:
     """Does blocking work in a coroutine, which stops every other one."""
     time.sleep(1.5)
+
+
+def parse_receipts() -> None:
+    """Backtracks for ever in native code that holds the GIL, where no thread could be stopped."""
+    re.match(r"(\d+)+$", "1" * 64 + " EUR")
+
+
+async def settle_payouts() -> None:
+    """Waits for an answer that nobody will give."""
+    approval = asyncio.Event()
+    await approval.wait()

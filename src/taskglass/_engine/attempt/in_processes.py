@@ -15,7 +15,7 @@ from taskglass._report.stacks import render
 from taskglass._waiting import wake_all
 
 if TYPE_CHECKING:
-    from taskglass._processes import Call, Calls, Pool, Runner
+    from taskglass._processes import Call, Calls, Pool, Runner, Shortcut
 
 KILL_AFTER_TIMEOUT: Final = 1.0
 # A killed attempt ends at once, unless its thread here is stuck, as in a handler of its logs.
@@ -24,10 +24,19 @@ _GIVE_UP_AFTER_GRACE: Final = 0.9
 
 
 class _Job:
-    def __init__(self, call: "Call") -> None:
-        self.call = call
+    def __init__(self, attempt: Attempt, call: "Call") -> None:
+        self.attempt, self.call = attempt, call
+        self.context: Any = attempt.context  # An attempt that is abandoned lets go of it.
+        self.begun: bool | None = None  # What the host said.
         self.timer: Timer | None = None
-        self.forced = self.running = False
+        self.forced = self.released = False
+
+
+class _Means:
+    """Made for the first attempt, since most programs never need it."""
+
+    def __init__(self, calls: "Calls", pool: "Pool", shortcut: "Shortcut") -> None:
+        self.calls, self.pool, self.shortcut = calls, pool, shortcut
 
 
 class ProcessExecutor(Executor):
@@ -44,69 +53,91 @@ class ProcessExecutor(Executor):
         self._runtime, self._host, self._stopper = runtime, host, stopper
         self._context_of, self._carried = context_of, carried
         self._jobs: dict[Attempt, _Job] = {}
-        self._pool: Pool | None = None
-        self._calls: Calls | None = None
+        self._means: _Means | None = None
 
     def start(self, attempt: Attempt) -> None:
-        if self._pool is None or self._calls is None:
-            self._pool, self._calls = self._open()
-        self._jobs[attempt] = _Job(self._calls.new(attempt.policy.name))
-        self._pool.submit(attempt, beyond_limit=attempt.policy.worker)
+        task, policy, means = attempt.task, attempt.policy, self._need_means()
+        call = means.calls.new(policy, task.fn, task.args)
+        self._jobs[attempt] = job = _Job(attempt, call)
+        means.pool.submit(job, beyond_limit=policy.worker)
 
-    def _open(self) -> "tuple[Pool, Calls]":
-        from taskglass._processes import Calls, Pool  # The check of the spec has imported it.
+    def _need_means(self) -> _Means:
+        if self._means is None:
+            # The check of the spec has imported it, without the lock.
+            from taskglass._processes import Calls, Pool, Shortcut
 
-        runtime, settings = self._runtime, self._runtime.settings
-        virtual = isinstance(runtime.clock, VirtualClock)
-        return (
-            Pool(runtime.lock, settings.max_processes, self._serve, self._wake_shutdown),
-            Calls(runtime.masker, integrations=settings.integrations, virtual_time=virtual),
-        )
+            runtime, settings = self._runtime, self._runtime.settings
+            virtual, limit = isinstance(runtime.clock, VirtualClock), settings.max_processes
+            self._means = _Means(
+                Calls(runtime.masker, integrations=settings.integrations, virtual_time=virtual),
+                Pool(runtime.lock, limit, self._serve, self._assign, self._wake_shutdown),
+                Shortcut(runtime.loop.raw, self._send_from_loop, self._end),
+            )
+        return self._means
 
-    def _serve(self, attempt: Attempt, runner: "Runner") -> None:
-        """On the runner's thread, without the lock."""
-        # Read first: once the attempt has begun, it may be abandoned and the task emptied.
-        fn, args, context = attempt.task.fn, attempt.task.args, attempt.context
-        job, around = self._jobs[attempt], attempt.policy.around
-        value: Any = None
-        failure: Any = None
-        if not attempt.ended:
-            job.call.prepare(runner, fn, around)
-        if begun := context.run(self._host.begin, attempt):
-            try:
-                more = attempt.policy.singleton, attempt.trace.trace_id if attempt.trace else None
-                current, variables = self._context_of(attempt), self._carried(context)
-                parts = job.call.run, runner, fn, args, around, current, more, variables
-                job.running = True
-                wrappers = integrations_of(attempt.integrations, on_loop=False)
-                value = context.run(call_wrapped, wrappers, run_in_process, parts)
-            except BaseException as error:
-                self._note_stop(attempt, job.call)
-                failure = self._host.read_error(attempt, error)
-            else:
-                self._note_stop(attempt, job.call)
-        job.running = False
-        job.call.finish(runner)
-        self._runtime.lock.run(self._release, attempt, job, runner)
+    def _assign(self, job: _Job, runner: "Runner") -> None:
+        shortcut, on_loop = self._need_means().shortcut, self._runtime.loop.is_current()
+        # A heartbeat must be heard even while the loop is blocked.
+        allowed = job.attempt.policy.heartbeat_timeout is None and not self._runtime.closing
+        if allowed and shortcut.suits(runner, on_loop=on_loop):
+            shortcut.offer(job, runner, on_loop=on_loop)
+        else:
+            runner.inbox.put(job)
+
+    def _send_from_loop(self, job: _Job, runner: "Runner") -> bool:
+        if not (job.call.take_if_warm(runner) and self._begin(job)) or job.attempt.integrations:
+            return False
+        return bool(job.context.run(job.call.send_if_small))
+
+    def _begin(self, job: _Job) -> bool:
+        attempt = job.attempt
+        job.begun = begun = bool(job.context.run(self._host.begin, attempt))
         if begun:
-            self._host.end(attempt, value, failure)
-        failure = None  # Its traceback leads to this frame, and the cycle would keep the arguments.
-        del self._jobs[attempt]
+            trace_id = attempt.trace.trace_id if attempt.trace else None
+            job.call.describe(self._context_of(attempt), trace_id, self._carried(job.context))
+        return begun
+
+    def _serve(self, job: _Job, runner: "Runner") -> None:
+        """On the runner's thread, without the lock. The loop may have begun the job."""
+        attempt, call = job.attempt, job.call
+        try:
+            if job.begun is None:
+                if not attempt.ended:
+                    call.prepare(runner)
+                self._begin(job)
+            value = None
+            if job.begun:
+                wrappers = integrations_of(attempt.integrations, on_loop=False)
+                value = job.context.run(call_wrapped, wrappers, run_in_process, (call.run, runner))
+        except BaseException as error:
+            self._note_stop(job)
+            self._end(job, runner, None, self._host.read_error(attempt, error))
+        else:
+            self._note_stop(job)
+            self._end(job, runner, value)
+
+    def _note_stop(self, job: _Job) -> None:
+        if (stopped := job.call.stopped) is not None:
+            stack = self._runtime.masker.mask(render(stopped.places))
+            note = self._stopper.note_remote_stop
+            self._runtime.lock.run(note, job.attempt, stopped.seen, stopped.cancel_raised, stack)
+
+    def _end(self, job: _Job, runner: "Runner", value: Any, failure: Any = None) -> None:
+        job.call.finish(runner)
+        self._runtime.lock.run(self._release, job, runner)
+        try:
+            if job.begun:
+                self._host.end(job.attempt, value, failure)
+        finally:
+            del self._jobs[job.attempt]
         if self._runtime.closing:
             self._wake_shutdown()
 
-    def _note_stop(self, attempt: Attempt, call: "Call") -> None:
-        if (stopped := call.stopped) is not None:
-            stack = self._runtime.masker.mask(render(stopped.places))
-            note = self._stopper.note_remote_stop
-            self._runtime.lock.run(note, attempt, stopped.seen, stopped.cancel_raised, stack)
-
-    def _release(self, attempt: Attempt, job: _Job, runner: "Runner") -> None:
+    def _release(self, job: _Job, runner: "Runner") -> None:
         """The runner is free before the attempt ends, so that it takes the next one."""
         self._runtime.timers.cancel(job.timer)
-        job.timer, job.forced = None, True  # No stop arms a timer again.
-        if self._pool is not None:
-            self._pool.release(runner, beyond_limit=attempt.policy.worker)
+        job.released = True
+        self._need_means().pool.release(runner, beyond_limit=job.attempt.policy.worker)
 
     def _wake_shutdown(self) -> None:
         self._runtime.lock.run(wake_all, self._runtime.changes)
@@ -117,7 +148,7 @@ class ProcessExecutor(Executor):
 
     def _escalate(self, attempt: Attempt) -> None:
         job, stop = self._jobs.get(attempt), attempt.stop
-        if job is None or stop is None or job.forced:
+        if job is None or stop is None or job.forced or job.released:
             return
         job.call.stop(cancel=stop.cancel_pending, urgent=stop.urgent)
         if stop.forced:
@@ -152,24 +183,30 @@ class ProcessExecutor(Executor):
             lock.after_release(partial(job.call.request_stack, partial(lock.run, receiver)))
 
     def recover(self) -> None:
-        if self._pool is not None:
-            self._pool.grow()
+        if self._means is not None:
+            self._means.shortcut.hand_over()
+            self._means.pool.grow()
 
     def trouble(self) -> str | None:
-        if self._pool is None or self._calls is None:
-            return None
-        return self._pool.trouble() or self._calls.starts.trouble()
+        means = self._means
+        return None if means is None else means.pool.trouble() or means.calls.starts.trouble()
 
     def is_busy(self) -> bool:
-        if self._pool is None:
+        if self._means is None:
             return False
-        return self._pool.is_closing() or any(
-            not (job.running and (attempt.ended or attempt.stop_waiters))
+        return self._means.pool.is_closing() or any(
+            job.released or not (attempt.begun and (attempt.ended or attempt.stop_waiters))
             for attempt, job in self._jobs.copy().items()
         )
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._pool.close()
+        if (means := self._means) is None:
+            return
+        means.pool.close()
+        means.shortcut.hand_over()
         for job in self._jobs.copy().values():
             job.call.kill()
+        if self._runtime.loop.raw.is_closed():
+            means.shortcut.close()
+        else:
+            self._runtime.loop.call_unlocked(means.shortcut.close)

@@ -6,7 +6,7 @@ So it needs no set-up of its own, and a kill loses nothing that it has reported.
 
 import logging
 import sys
-from contextvars import Context
+from contextvars import Context, copy_context
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -58,12 +58,17 @@ def capture() -> list[tuple[str, Any]]:
     ]
 
 
-def deliver(name: str, payload: Any, own: bool) -> None:
+def current_span() -> Any:
+    """In the child: the innermost span, whose id a log line is to have."""
+    return bridge("spans").capture() if _LIBRARIES["spans"] in sys.modules else None
+
+
+def deliver(name: str, payload: Any, own: bool, span: Any) -> None:
     """Never raises: the child's code has moved on, and must not fail for a handler's fault."""
     try:
-        if own:
-            bridge(name).deliver(payload)
-        else:
-            Context().run(bridge(name).deliver, payload)
+        context = copy_context() if own else Context()
+        if span is not None:
+            context.run(bridge("spans").restore, span)
+        context.run(bridge(name).deliver, payload)
     except (Exception, SystemExit):
         logging.getLogger("taskglass").exception("A child process's output was lost (%s).", name)

@@ -2,13 +2,16 @@
 
 import logging
 import sys
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import structlog
-from structlog.contextvars import bind_contextvars, get_contextvars, merge_contextvars
+from structlog.contextvars import bind_contextvars, get_contextvars
 
 from taskglass._processes.bridges.bridge import Bridge, Send, pack_fields, unpack_fields
+
+_INHERITED: ContextVar[dict[str, Any]] = ContextVar("taskglass_inherited")
 
 
 class _Named:
@@ -19,6 +22,8 @@ class _Named:
 
 
 def _forward(send: Send, logger: Any, method: str, line: Any) -> Any:
+    inherited = _INHERITED.get({})  # The parent's own processors add those.
+    line = {k: v for k, v in get_contextvars().items() if inherited.get(k, line) is not v} | line
     error = line.get("exc_info")
     if error and not isinstance(error, BaseException):
         line["exc_info"] = error[1] if isinstance(error, tuple) else sys.exception()
@@ -46,7 +51,6 @@ class _StructlogLines(Bridge):
         filtering = structlog.make_filtering_bound_logger(level)
         structlog.configure(
             processors=[
-                merge_contextvars,
                 structlog.processors.StackInfoRenderer(),
                 partial(_forward, send),
             ],
@@ -61,7 +65,8 @@ class _StructlogLines(Bridge):
         return pack_fields(get_contextvars())
 
     def restore(self, captured: Any) -> None:
-        bind_contextvars(**unpack_fields(captured))
+        _INHERITED.set(bindings := unpack_fields(captured))
+        bind_contextvars(**bindings)
 
     def deliver(self, payload: Any) -> None:
         method, names, line = payload[0], unpack_fields(payload[1])["names"], payload[2]

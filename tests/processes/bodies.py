@@ -1,0 +1,296 @@
+"""What the tests run in child processes. It imports little, since every child imports it."""
+
+import asyncio
+import ctypes
+import dataclasses
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from taskglass import FatalError, TaskError, TaskSpec, current
+
+REQUEST = ContextVar("request", default=None)
+SESSION = ContextVar("session", default=None)
+ENTERED = []
+log = logging.getLogger("bodies")
+
+
+def once(fn, **options):
+    return TaskSpec.once(fn, run_in="process", **options)
+
+
+def echo(value):
+    return value
+
+
+def call(fn, *args):
+    return fn(*args)
+
+
+def pid():
+    return os.getpid()
+
+
+def facts():
+    me = current()
+    return me.task_id, me.name, me.attempt, me.slot, dict(me.labels), me.stopping
+
+
+async def facts_on_a_loop():
+    await asyncio.sleep(0)
+    return facts()
+
+
+def variables():
+    return REQUEST.get(), SESSION.get()
+
+
+@contextmanager
+def noted():
+    ENTERED.append("in")
+    try:
+        yield
+    except Exception as error:
+        ENTERED.append(type(error).__name__)
+
+
+class App:
+    """Like a Flask application, it cannot be pickled."""
+
+    def __init__(self):
+        self.lock = threading.Lock()
+
+    def context(self):
+        return self.lock
+
+
+APP = App()
+
+
+def entered():
+    return ENTERED, APP.lock.locked()
+
+
+def runaway_pattern():
+    if current().attempt == 1:
+        re.match(r"(a+)+$", "a" * 64 + "b")
+
+
+def sleep_in_c():
+    if current().attempt == 1:
+        ctypes.PyDLL(None).sleep(600)
+
+
+def deadlock():
+    lock = threading.Lock()
+    with lock:
+        lock.acquire(current().attempt == 1)
+
+
+def steady(path):
+    """Runs until the file exists."""
+    while not os.path.exists(path):
+        current().heartbeat()
+        time.sleep(0.01)
+    return os.getpid()
+
+
+def sleep_holding_the_lock(seconds):
+    current().progress(1)
+    return ctypes.PyDLL(None).sleep(seconds)
+
+
+def spin():
+    current().progress(1)
+    while not current().stopping:
+        pass
+    return "stopped"
+
+
+def wait_for_stop(seconds=None):
+    current().progress(1)
+    return current().wait(seconds)
+
+
+async def hang_on_a_loop():
+    current().progress(1)
+    await asyncio.Event().wait()
+
+
+async def protected(path):
+    with current().protect():
+        current().progress(1)
+        await current().stopped()
+        await asyncio.sleep(0.05)
+        open(path, "x").close()
+    await asyncio.Event().wait()
+
+
+async def await_a_thread(path):
+    def write():
+        current().progress(1)
+        current().wait()
+        time.sleep(0.1)
+        open(path, "x").close()
+
+    await asyncio.to_thread(write)
+
+
+def cancel_itself():
+    return current().cancel(), current().stopping
+
+
+def flood(count):
+    for done in range(1, count + 1):
+        current().progress(done, count, token="hunter2")
+
+
+def provide():
+    current().ready({"port": 5432})
+    current().wait()
+
+
+PROVIDER = TaskSpec.worker(provide, run_in="process")
+
+
+def need(which):
+    return current().need(PROVIDER if which == "provider" else TaskSpec.worker(lock))
+
+
+def use(method):
+    getattr(current(), method)(print)
+
+
+def segfault():
+    ctypes.string_at(0)
+
+
+def kill_itself(number=signal.SIGKILL):
+    os.kill(os.getpid(), number)
+    return "survived"
+
+
+def kill_its_keeper():
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(600)
+
+
+def lock():
+    return threading.Lock()
+
+
+def _refuse():
+    raise ValueError("cannot be rebuilt")
+
+
+class OneWay:
+    def __reduce__(self):
+        return _refuse, ()
+
+
+def one_way(padding=0):
+    return [OneWay(), bytes(padding)]
+
+
+class Keywords(Exception):
+    def __init__(self, *, code):
+        super().__init__(f"refused with {code}")
+        self.code = code
+
+
+class Formatted(Exception):
+    def __init__(self, what):
+        super().__init__(f"no such {what}")
+
+
+class Holding(ConnectionError):
+    def __init__(self):
+        super().__init__("the connection was lost")
+        self.connection, self.host = threading.Lock(), "db"
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+def fail(kind):
+    class Local(KeyError):
+        pass
+
+    raise {
+        "keywords": lambda: Keywords(code=7),
+        "formatted": lambda: Formatted("order"),
+        "holding": Holding,
+        "frozen": lambda: Frozen(3),
+        "local": lambda: Local("gone"),
+        "file": lambda: FileNotFoundError(2, "No such file", "a.txt"),
+        "secret": lambda: ValueError("postgres://app:hunter2@db/shop"),
+        "task": lambda: TaskError("busy", exit_code=75, retry_after=0.25),
+        "fatal": lambda: FatalError("no"),
+        "exit": lambda: SystemExit(4),
+    }[kind]()
+
+
+def fail_with_causes():
+    try:
+        fail("holding")
+    except ConnectionError as error:
+        group = ExceptionGroup("several", [ValueError("first"), Keywords(code=7)])
+        raise group from error
+
+
+def generator():
+    return (each for each in range(3))
+
+
+def awaitable():
+    return facts_on_a_loop()
+
+
+def logs():
+    log.debug("quiet")
+    log.warning("hello %s", "there", extra={"lock": threading.Lock(), "rows": [1, 2]})
+    try:
+        fail("file")
+    except OSError:
+        log.exception("it failed for %r", threading.Lock)
+    thread = threading.Thread(target=log.warning, args=("nobody's",))
+    thread.start()
+    thread.join()
+    print("printed")
+
+
+def start_family(then):
+    """A child, one in a session of its own, and one whose parent has gone."""
+    sleep = ["sleep", "600"]
+    pids = [subprocess.Popen(sleep, start_new_session=own).pid for own in (False, True)]
+    script = "sleep 600 >/dev/null 2>&1 & echo $!"
+    pids.append(int(subprocess.check_output(["sh", "-c", script], start_new_session=True)))
+    print("family", os.getppid(), os.getpid(), *pids, file=sys.stderr)
+    current().progress(1, pids=" ".join(map(str, [os.getppid(), os.getpid(), *pids])))
+    {"hang": lambda: ctypes.PyDLL(None).sleep(600), "crash": segfault, "return": int}[then]()
+
+
+def fork_and_log():
+    if not (child := os.fork()):
+        log.warning("from the fork")
+        return "fork"
+    os.waitpid(child, 0)
+    return "child"
+
+
+def chance(number, fate):
+    """Only the first attempt meets its fate."""
+    if current().attempt == 1 and fate:
+        if fate == "grandchild":
+            subprocess.Popen(["sleep", "600"], start_new_session=True)
+        {"exit": lambda: os._exit(3), "hang": deadlock, "raise": _refuse}.get(fate, kill_itself)()
+    return number

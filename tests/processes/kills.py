@@ -1,0 +1,87 @@
+"""Many attempts while children and keepers are killed at random, and then a look for leaks.
+
+PYTHONPATH=tests python -m processes.kills 10000
+"""
+
+import asyncio
+import os
+import random
+import signal
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from processes.bodies import chance
+from support.family import descendants
+from taskglass import Backoff, Subscriber, Supervisor, TaskSpec
+
+FATES = ("exit", "kill", "grandchild", "raise")
+MARK = "TASKGLASS_TEST_KILLS"
+
+
+class Endings(Subscriber):
+    kinds = ("attempt_succeeded", "attempt_failed", "attempt_timed_out", "attempt_aborted")
+    capacity = 1_000_000
+
+    def __init__(self):
+        self.counts = Counter()
+
+    def on_event(self, event):
+        self.counts[event.error.type if event.error else str(event.kind)] += 1
+
+
+def marked():
+    """Every process that this one has started, even if it has become an orphan."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if f"{MARK}={os.getpid()}\0".encode() in file.read_bytes():
+                found.append(int(file.parent.name))
+    return found
+
+
+def held():
+    ours = [each for each in threading.enumerate() if each.name == "taskglass-process"]
+    return sorted(os.listdir("/proc/self/fd")), descendants(os.getpid()), marked(), ours
+
+
+async def kill_at_random(rng, others, every):
+    while True:
+        await asyncio.sleep(rng.uniform(0, 2 * every))
+        if ours := sorted(set(descendants(os.getpid())) - others):
+            with suppress(ProcessLookupError):
+                os.kill(rng.choice(ours), signal.SIGKILL)
+
+
+async def run(jobs, fated, every, seed=1):
+    rng, endings, before = random.Random(seed), Endings(), held()
+    fates = [rng.choice(FATES) if rng.random() < fated else None for _ in range(jobs)]
+    fates[:: max(jobs // 10, 500)] = ["hang"] * len(fates[:: max(jobs // 10, 500)])
+    backoff = Backoff.exponential(0.01, max=0.5)
+    spec = TaskSpec.restartable(
+        chance, run_in="process", timeout=0.5, backoff=backoff, max_retries=None
+    )
+    os.environ[MARK] = str(os.getpid())
+    killer = asyncio.create_task(kill_at_random(rng, set(before[1]), every))
+    try:
+        async with Supervisor(subscribers=[endings], log_failures=False, max_processes=3) as sup:
+            handles = [sup.add(spec, number, fate) for number, fate in enumerate(fates)]
+            assert [(await handle).value for handle in handles] == list(range(jobs))
+    finally:
+        killer.cancel()
+        del os.environ[MARK]
+    for _ in range(1_000):
+        if held() == before:
+            break
+        await asyncio.sleep(0.01)
+    assert held() == before
+    assert endings.counts["attempt_succeeded"] == jobs
+    assert endings.counts["ProcessDied"] >= sum(fate in FATES[:3] for fate in fates) > 0
+    return endings.counts
+
+
+if __name__ == "__main__":
+    counts = asyncio.run(run(int(sys.argv[1]), fated=0.05, every=0.3))
+    print(f"{counts.total()} attempts, and nothing leaked: {dict(counts)}")

@@ -1,0 +1,216 @@
+"""Timeouts, cancels and crashes, and what is left after them."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from queue import SimpleQueue
+
+import pytest
+
+from processes import bodies, kills
+from processes.bodies import once
+from support import eventually_async
+from support.family import is_running
+from taskglass import Backoff, FileLeader, ProcessDied, Supervisor, TaskSpec
+from taskglass._processes import call
+from taskglass.testing import Recorder
+
+real_time = pytest.mark.real_time
+AT_ONCE = Backoff.constant(0)
+
+
+def supervisor(events=None, **options):
+    return Supervisor(subscribers=[events] if events else [], log_failures=False, **options)
+
+
+async def started(handle):
+    await eventually_async(lambda: handle.info().progress)
+    return handle
+
+
+def family_of(handle):
+    return [int(pid) for pid in handle.info().progress.fields["pids"].split()]
+
+
+async def stack_of(handle):
+    engine, attempt, answers = handle._engine, handle._task.attempt, SimpleQueue()
+    engine.lock.run(engine.attempts.executors["process"].request_stack, attempt, answers.put)
+    return answers.get(timeout=5)
+
+
+@real_time
+async def test_code_that_hangs_is_killed_with_its_line_and_retried(tmp_path):
+    lines = {
+        bodies.runaway_pattern: 're.match(r"(a+)+$"',
+        bodies.sleep_in_c: "ctypes.PyDLL(None).sleep(600)",
+        bodies.deadlock: "lock.acquire(",
+    }
+    options = {"run_in": "process", "timeout": 0.5, "backoff": AT_ONCE}
+    async with supervisor(events := Recorder(), max_processes=4, grace=0.1) as sup:
+        sibling = sup.add(once(bodies.steady), tmp_path / "end")
+        for handle in [sup.add(TaskSpec.restartable(fn, **options)) for fn in lines]:
+            assert ((await handle).kind, (await handle).attempts) == ("completed", 2)
+        (tmp_path / "end").touch()
+        assert (await sibling).kind == "completed"
+        assert sup.health().status == "ok"
+    timeouts = {event.task: event for event in events.find("attempt_timed_out")}
+    for fn, line in lines.items():
+        stack = timeouts[fn.__name__].stack
+        assert line in stack
+        assert stack.startswith(f'  File "{bodies.__file__}"')
+        assert timeouts[fn.__name__].duration >= 1.5
+
+
+@real_time
+async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
+    async with supervisor(events := Recorder(), max_processes=1) as sup:
+        child = (await sup.add(once(bodies.pid))).value
+        for fn, args in [
+            (bodies.spin, ()),
+            (bodies.wait_for_stop, ()),
+            (bodies.hang_on_a_loop, ()),
+            (bodies.protected, (tmp_path / "protected",)),
+            (bodies.await_a_thread, (tmp_path / "awaited",)),
+        ]:
+            handle = await started(sup.add(once(fn), *args))
+            assert f"in {fn.__name__}\n" in await stack_of(handle)
+            handle.cancel()
+            assert ((await handle).kind, (await handle).error) == ("canceled", None)
+            assert all(path.exists() for path in args)
+        assert (await sup.add(once(bodies.cancel_itself))).kind == "canceled"
+        for fn in bodies.spin, bodies.hang_on_a_loop:
+            assert type((await sup.add(once(fn, timeout=0.2))).error).__name__ == "AttemptTimeout"
+        assert (await sup.add(once(bodies.pid))).value == child
+    for event in events.find("attempt_canceled")[:5] + events.find("attempt_timed_out"):
+        assert f"in {event.task}\n" in event.stack
+
+
+@real_time
+async def test_a_stack_does_not_cut_a_native_sleep_short_and_a_late_success_counts():
+    async with supervisor() as sup:
+        handle = await started(sup.add(once(bodies.sleep_holding_the_lock, timeout=0.7), 1))
+        assert "ctypes.PyDLL(None).sleep(seconds)" in await stack_of(handle)
+        assert ((await handle).kind, (await handle).value) == ("completed", 0)  # Seconds left.
+
+
+@real_time
+async def test_heartbeats_keep_an_attempt_alive_and_silence_ends_it(tmp_path):
+    async with supervisor(max_processes=2) as sup:
+        beating = sup.add(once(bodies.steady, heartbeat_timeout=0.5), tmp_path / "end")
+        await eventually_async(lambda: beating.state == "running")
+        silent = await sup.add(once(bodies.wait_for_stop, heartbeat_timeout=0.8))
+        assert "no heartbeat" in str(silent.error)
+        (tmp_path / "end").touch()
+        assert (await beating).kind == "completed"
+
+
+@real_time
+async def test_a_crash_fails_that_attempt_alone(tmp_path):
+    async with supervisor(max_processes=2) as sup:
+        sibling = sup.add(once(bodies.steady), tmp_path / "end")
+        for fn, args, code, says in [
+            (bodies.segfault, (), -11, "killed by SIGSEGV"),
+            (os._exit, (3,), 3, "exited with code 3"),
+            (bodies.kill_itself, (), -9, "killed by SIGKILL"),
+            (bodies.kill_its_keeper, (), -9, "killed by SIGKILL"),
+        ]:
+            result = await (handle := sup.add(once(fn), *args))
+            assert (result.kind, type(result.error)) == ("failed", ProcessDied)
+            assert (result.exit_code, says in str(result.error)) == (code, True)
+            assert ("ctypes.string_at(0)" in handle.info().last_error.traceback) == (code == -11)
+        for number in signal.SIGTERM, signal.SIGINT:  # As systemd sends to a whole service.
+            assert (await sup.add(once(bodies.kill_itself), number)).value == "survived"
+        (tmp_path / "end").touch()
+        assert (await sibling).kind == "completed"
+
+
+@real_time
+async def test_no_descendant_outlives_a_crash_a_cancel_or_a_shutdown():
+    async with supervisor(events := Recorder(), grace=0.2, max_processes=4) as sup:
+        crashed, canceled, running, idle = [
+            sup.add(once(bodies.start_family), then) for then in ("crash", "hang", "hang", "return")
+        ]
+        (await started(canceled)).cancel()
+        for handle, kind in (crashed, "failed"), (canceled, "force_aborted"):
+            assert (await handle).kind == kind
+            assert not any(map(is_running, family_of(handle)))
+        await idle
+        assert all(map(is_running, family_of(await started(running)) + family_of(idle)))
+        report = await sup.shutdown()
+    assert not any(map(is_running, family_of(running) + family_of(idle)))
+    assert [("sleep(600)" in task.stack) for task in report.aborted][-1]
+    assert len(events.find("attempt_aborted")) == 2
+    assert sup.tasks() == []
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """A module that does this as it is imported, but only in a child."""
+
+    def make(line):
+        (tmp_path / "fragile.py").write_text(
+            "import os, time\n"
+            "if 'TASKGLASS_CHILD' in os.environ:\n"
+            f"    open({str(tmp_path)!r} + f'/{{os.getpid()}}.pid', 'w').close()\n"
+            f"    {line}\n"
+            "def work(): return 1\n"
+        )
+        monkeypatch.syspath_prepend(tmp_path)
+        return __import__("fragile")
+
+    yield make
+    del sys.modules["fragile"]
+
+
+@real_time
+@pytest.mark.parametrize(
+    ("line", "says", "children"),
+    [
+        ("import absent", "could not import work (ModuleNotFoundError: No module named", 1),
+        ("os._exit(7)", "exited with code 7 before it had imported work", 3),
+    ],
+)
+async def test_a_function_that_cannot_be_imported_starts_no_stream_of_children(
+    module, tmp_path, line, says, children
+):
+    spec = once(module(line).work)
+    async with supervisor(max_processes=1) as sup:
+        for handle in [sup.add(spec) for _ in range(15)]:
+            assert ((await handle).kind, says in str((await handle).error)) == ("failed", True)
+        assert len(list(tmp_path.glob("*.pid"))) == children
+        assert ("No process can start for task work" in str(sup.health())) == (children == 3)
+        assert (await sup.add(once(bodies.echo), 1)).value == 1
+
+
+@real_time
+async def test_an_import_does_not_use_the_timeout_but_has_a_limit(module, monkeypatch):
+    slow = module("time.sleep(float(os.environ['PAUSE']))")
+    monkeypatch.setenv("PAUSE", "0.6")
+    async with supervisor(events := Recorder(), max_processes=1) as sup:
+        assert (await sup.add(once(slow.work, timeout=0.5))).value == 1
+    assert events.find("attempt_succeeded")[0].detail is None
+    monkeypatch.setenv("PAUSE", "600")
+    async with supervisor(max_processes=1) as sup:
+        await sup.add(once(bodies.pid))
+        monkeypatch.setattr(call, "START_TIMEOUT", 0.5)
+        await (handle := sup.add(once(slow.work)))
+    assert "had not imported work after 0.5 s" in str(handle.outcome.error)
+    assert "time.sleep(" in handle.info().last_error.traceback
+
+
+@real_time
+async def test_random_kills_lose_no_job_and_leak_nothing():
+    await kills.run(300, fated=0.02, every=0.5)
+
+
+async def test_virtual_time_waits_for_a_child_and_skips_its_waits(tmp_path):
+    began, loop = time.monotonic(), asyncio.get_running_loop()
+    async with supervisor(events := Recorder(), leader=FileLeader(tmp_path / "lock")) as sup:
+        assert (await sup.add(once(bodies.wait_for_stop, timeout=7_200), 3_600)).value is False
+        assert 3_600 <= loop.time() < 3_660
+        sup.add(TaskSpec.periodic(bodies.facts, every=3_600, run_in="process", singleton=True))
+        await asyncio.sleep(10.5 * 3_600)
+    assert len(events.find("attempt_succeeded")) == 1 + 11
+    assert time.monotonic() - began < 60

@@ -1,0 +1,26 @@
+"""Which processes exist, as Linux tells it."""
+
+from contextlib import suppress
+from pathlib import Path
+
+
+def _stat(pid):
+    """Its state and its parent."""
+    with suppress(OSError, ValueError):
+        state, parent, *_ = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+        return state, int(parent)
+    return "", 0
+
+
+def descendants(pid):
+    """Zombies too."""
+    parents = {int(each.name): _stat(each.name)[1] for each in Path("/proc").glob("[0-9]*")}
+    found = [pid]
+    for each in found:
+        found += [child for child, parent in parents.items() if parent == each]
+    return found[1:]
+
+
+def is_running(pid):
+    """An orphan stays a zombie where the first process of a container reaps none."""
+    return _stat(pid)[0] not in ("", "Z")
