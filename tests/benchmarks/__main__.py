@@ -7,6 +7,7 @@ import click
 
 from benchmarks import history, scale
 from benchmarks.compare import CASES, compare
+from benchmarks.processes import processes
 from benchmarks.responsiveness import responsiveness
 from taskglass import COMPILED
 
@@ -22,6 +23,7 @@ CHECKS = {
     "responsiveness": responsiveness,
     "import": scale.imports,
     "history": history_rate,
+    "processes": processes,
 }
 KEYS = [case.key for case in CASES] + list(CHECKS)
 

@@ -5,7 +5,6 @@ import os
 import re
 import runpy
 import signal
-import sys
 
 import pytest
 
@@ -77,30 +76,16 @@ async def test_the_queue_consumer_loses_no_message_whenever_it_stops(stop_at, ca
 @service
 def test_the_cpu_job_stops_on_ctrl_c():
     with python(EXAMPLES / "cpu_job.py") as program:
-        program.await_output("counting")
+        program.await_output("counting", times=min(2, len(os.sched_getaffinity(0))))
         program.send_signal(signal.SIGINT)
         assert program.wait(30) == 0
         assert int(re.search(r"canceled with (\d+) primes", program.output)[1]) >= 1229
 
 
 @service
-@pytest.mark.parametrize(("handler", "status"), [("SIG_DFL", -15), ("SIG_IGN", -9)])
-def test_the_child_process_ends_with_its_task(handler, status):
-    child = (
-        f"import os, signal, time; signal.signal(signal.SIGTERM, signal.{handler});"
-        " print(os.getpid(), 'is up'); time.sleep(60)"
-    )
-    with python(EXAMPLES / "child_process.py", sys.executable, "-uc", child) as program:
-        program.await_output("is up")
-        assert program.stop() == 0
-        assert f"the child ended with status {status}" in program.output
-        assert "canceled, exit code None" in program.output
-        with pytest.raises(ProcessLookupError):
-            os.kill(int(program.output.split()[0]), 0)
-
-
-@service
-def test_the_child_process_reports_its_failure():
-    with python(EXAMPLES / "child_process.py", sys.executable, "-c", "exit(3)") as program:
+def test_the_child_process_is_killed_twice_and_crashes_once():
+    with python(EXAMPLES / "child_process.py") as program:
         assert program.wait(30) == 0
-        assert program.output.endswith("failed, exit code 3\n")
+        assert program.output.count("timed out") == 2
+        assert "killed by SIGSEGV" in program.output
+        assert "completed on attempt 4: invoice.pdf" in program.output
