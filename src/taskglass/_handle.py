@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Generator, Mapping
 from datetime import tzinfo
+from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from taskglass._declare import checks
@@ -13,7 +14,7 @@ from taskglass._declare.options import checked_changes
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.engine import Engine
-from taskglass._engine.observe.snapshots import state_of, task_info
+from taskglass._engine.observe.snapshots import request_stack, state_of, task_info
 from taskglass._engine.task import Ending, Task
 from taskglass._errors import ConfigError
 from taskglass._lending import await_tasks, block_for_tasks, lending
@@ -25,6 +26,7 @@ from taskglass._words import ATTEMPT_ENDINGS, EventKind, State
 _R_co = TypeVar("_R_co", covariant=True)
 
 _ENDINGS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED})
+_STACK_PATIENCE = 5.0  # Only a child process does not answer at once, and it gets a second.
 
 
 class _Changes(TypedDict, total=False):
@@ -42,6 +44,7 @@ class TaskHandle(Generic[_R_co]):
     """One task. Await it for the `Outcome`; dropping it leaves the task alone.
 
     Every plain method works from any thread. Those that steer return whether they changed anything.
+    Their `by` says who asked, such as "operator", and becomes the event's `requested_by`.
     """
 
     __slots__ = ("_ending", "_engine", "_task")
@@ -107,31 +110,31 @@ class TaskHandle(Generic[_R_co]):
             raise TimeoutError(f"Task {self.name} is still {self.state} after {limit:g} s.")
         return outcome
 
-    def cancel(self) -> bool:
+    def cancel(self, *, by: str | None = None) -> bool:
         """End the task, with no more retries. True for the one call that asked first."""
-        return self._engine.steer(self._engine.steering.cancel, self._task)
+        return self._engine.steer(self._engine.steering.cancel, self._task, None, _who(by))
 
-    def cancel_attempt(self) -> bool:
+    def cancel_attempt(self, *, by: str | None = None) -> bool:
         """Stop the running attempt of a long-lived task, which keeps its schedule."""
         if not self._task.policy.long_lived:
             raise ConfigError(f"{self.name} is a job, and has no next run. Use handle.cancel().")
-        return self._engine.steer(self._engine.steering.cancel_attempt, self._task)
+        return self._engine.steer(self._engine.steering.cancel_attempt, self._task, _who(by))
 
-    def pause(self) -> bool:
+    def pause(self, *, by: str | None = None) -> bool:
         """Let a running attempt end, and start no other until `resume`."""
-        return self._engine.steer(self._engine.steering.pause, self._task)
+        return self._engine.steer(self._engine.steering.pause, self._task, _who(by))
 
-    def resume(self, delay: Duration = 0) -> bool:
+    def resume(self, delay: Duration = 0, *, by: str | None = None) -> bool:
         """Undo `pause`. The next attempt starts when it is due, but no sooner than `delay`."""
         wait = checks.seconds("delay", delay)
-        return self._engine.steer(self._engine.steering.resume, self._task, wait)
+        return self._engine.steer(self._engine.steering.resume, self._task, wait, _who(by))
 
-    def run_now(self) -> bool:
+    def run_now(self, *, by: str | None = None) -> bool:
         """Start the next attempt now, or once after the running one. The schedule stays.
 
         False for a task that is paused, queued, standing by, ending, or a job on its last attempt.
         """
-        return self._engine.steer(self._engine.steering.run_now, self._task)
+        return self._engine.steer(self._engine.steering.run_now_for, self._task, _who(by))
 
     def update(self, **changes: Unpack[_Changes]) -> bool:
         """Change options for the attempts that have not begun. The spec is untouched."""
@@ -148,6 +151,15 @@ class TaskHandle(Generic[_R_co]):
         """Its state, progress, last error and next start."""
         return self._engine.lock.run(task_info, self._engine, self._task)
 
+    def stack(self) -> str | None:
+        """Where its running attempt is now, laid out like a traceback. `None` if none runs."""
+        answer: SimpleQueue[str | None] = SimpleQueue()
+        self._engine.lock.run(request_stack, self._engine, self._task, answer.put)
+        try:
+            return answer.get(timeout=_STACK_PATIENCE)
+        except Empty:
+            return ""
+
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
         """Its events from now on. The last is `task_finished`, also if it has finished already."""
         capacity = checks.whole("capacity", capacity, least=1)
@@ -161,6 +173,10 @@ class TaskHandle(Generic[_R_co]):
     def __repr__(self) -> str:
         status = self.outcome.kind if self.outcome else self.state
         return f"<TaskHandle {self.name} {self.id} {status}>"
+
+
+def _who(by: object) -> str | None:
+    return None if by is None else checks.label("by", by)
 
 
 async def _first(engine: Engine, stream: EventStream) -> Event:

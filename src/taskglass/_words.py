@@ -111,6 +111,7 @@ class EventKind(StrEnum):
     TASK_RESUMED = "task_resumed"
     TASK_UPDATED = "task_updated"
     CANCEL_REQUESTED = "cancel_requested"
+    RUN_REQUESTED = "run_requested"
     TASK_FINISHED = "task_finished"
     ATTEMPT_STARTED = "attempt_started"
     ATTEMPT_SUCCEEDED = "attempt_succeeded"

@@ -49,12 +49,14 @@ async def test_a_job_that_fails_once_tells_its_story_in_order():
 async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
     async with recorded(grace=1, log_failures=False) as (sup, events):
         sup.add(reports), sup.add(stubborn), sup.add(TaskSpec.once(forever, timeout=1))
+        sup.add(TaskSpec.once(Script(2), name="slow", slow_after=1))
         sup.add(TaskSpec.restartable(boom, max_retries=1), taskglass.TaskError("", exit_code=1))
         for policy in ("queue", "queue", "drop"):
             sup.submit(ok, slot="s", policy=policy)
         sup.add(TaskSpec.once(parent, needs=TaskSpec.periodic(ok, 60)))
         periodic = sup.add(TaskSpec.periodic(Script(5), every=1))
         await asyncio.sleep(6)
+        periodic.run_now(by="operator")
         periodic.pause(), periodic.resume(), periodic.update(every=2), periodic.cancel()
     schema = taskglass.event_schema()
     validator = jsonschema.Draft202012Validator(schema | {"additionalProperties": False})
@@ -62,7 +64,6 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
     for event in events.events:
         validator.validate(json.loads(json.dumps(event.to_dict(), allow_nan=False)))
     assert set(EventKind) - {event.kind for event in events.events} == {
-        "attempt_slow",
         "loop_blocked",
         "leadership_changed",
         "subscriber_overflow",

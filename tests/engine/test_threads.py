@@ -267,7 +267,8 @@ def test_an_abandoned_thread_keeps_its_slot_across_a_restart():
 async def test_a_virtual_wait_that_is_cut_short_leaves_no_timer():
     async with Supervisor() as sup:
         await sup.add(TaskSpec.once(lambda: current().wait(3600), timeout=1))
-        assert all(timer.subject is None for timer in sup._engine.runtime.timers._heap)
+        [shared] = [each.slow_sweep for each in sup._engine.registry.figures.values()]
+        assert [t for t in sup._engine.runtime.timers._heap if t.subject is not None] == [shared]
 
 
 def test_a_blocked_loop_holds_up_no_plain_job():

@@ -70,6 +70,7 @@ class Event(NamedTuple):
     labels: Mapping[str, str] | None = None
     parent_id: str | None = None
     limit: str | None = None
+    requested_by: str | None = None
     attachment: Any = None
     """On an attempt's ending event: what this subscriber's own `on_attempt` returned."""
 

@@ -6,8 +6,9 @@ import linecache
 import os
 import sys
 from collections.abc import Iterator
+from concurrent.futures import Future
 from functools import lru_cache
-from itertools import islice
+from itertools import takewhile
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeAlias
 
@@ -17,7 +18,12 @@ Place: TypeAlias = tuple[str, int, str]  # File, line and function.
 
 MAX_FRAMES = 60
 _MAX_CHAIN = 2_000
-_ENGINE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_engine", "")
+_PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_ENGINE = os.path.join(_PACKAGE, "_engine", "")
+_CALLERS = tuple(os.path.join(_ENGINE, "attempt", file) for file in ("calls.py", "wrappers.py"))
+# A compiled engine has no frames, so a call into it may show only as a call of these.
+_INSIDES = (_ENGINE, os.path.join(_PACKAGE, "_lock.py"), __file__)
+_POOL = os.path.join("concurrent", "futures", "thread.py")
 _FOLLOWED = (CoroutineType, GeneratorType, AsyncGeneratorType, asyncio.Future)
 
 
@@ -51,7 +57,11 @@ def _place(frame: FrameType) -> Place:
 
 def frames_of(thread_id: int) -> list[FrameType]:
     """A thread's frames, innermost first."""
-    frames, frame = [], sys._current_frames().get(thread_id)
+    return _outwards_from(sys._current_frames().get(thread_id))
+
+
+def _outwards_from(frame: FrameType | None) -> list[FrameType]:
+    frames = []
     while frame is not None:
         frames.append(frame)
         frame = frame.f_back
@@ -60,19 +70,69 @@ def frames_of(thread_id: int) -> list[FrameType]:
 
 def render_stack(frames: list[FrameType]) -> str:
     """Render the frames of `frames_of`, from where the engine called the user's code."""
-    ours = (i for i, frame in enumerate(frames) if frame.f_code.co_filename.startswith(_ENGINE))
-    users = frames[: next(ours, None)]
-    return render([_place(frame) for frame in reversed(users)])
+    files = [frame.f_code.co_filename for frame in frames]
+    for index, file in enumerate(files):
+        if file in _CALLERS and (users := _called_by(frames, index)):
+            return _render_frames(users)
+    ours = (index for index, file in enumerate(files) if file.startswith(_ENGINE))
+    return _render_frames(_called_by(frames, next(ours, len(frames))))
 
 
-def await_chain(coroutine: object) -> str:
-    """Where a suspended coroutine waits, followed into the asyncio tasks that it waits for."""
-    frames = islice(awaiting_frames(coroutine), _MAX_CHAIN)
+def _called_by(frames: list[FrameType], caller: int) -> list[FrameType]:
+    """The frames inside `frames[caller]`, outermost first, up to any call back into the engine."""
+    inner = reversed(frames[:caller])
+    return list(takewhile(lambda each: not each.f_code.co_filename.startswith(_INSIDES), inner))
+
+
+def _render_frames(frames: list[FrameType]) -> str:
     return render([_place(frame) for frame in frames])
 
 
-def awaiting_frames(link: Any) -> Iterator[FrameType]:
-    """The frames of `await_chain`, outermost first."""
+def await_chain(coroutine: object, loop_thread: int, call: Future[Any] | None = None) -> str:
+    """Where a coroutine is, followed into the asyncio tasks and executor calls that it awaits.
+
+    `call` is an executor's call that has outlived the coroutine. Any thread may ask.
+    """
+    links = list(_links(coroutine))
+    frames = [link for link in links if type(link) is FrameType]
+    if links and issubclass(type(links[-1]), asyncio.Future):
+        chained = chained_to(links[-1])
+        call = next((each for each in chained if issubclass(type(each), Future)), call)
+    if call is not None and call.running():
+        frames += _frames_of_call(call)
+    elif frames and frames[-1] in (running := frames_of(loop_thread)):  # It awaits nothing.
+        frames += _called_by(running, running.index(frames[-1]))
+    return _render_frames(frames)
+
+
+def _frames_of_call(call: Future[Any]) -> list[FrameType]:
+    """The frames of the pool's thread that runs this call. No public call tells which it is."""
+    for innermost in sys._current_frames().values():
+        frames = _outwards_from(innermost)
+        for index, frame in enumerate(frames):
+            in_pool = frame.f_code.co_filename.endswith(_POOL)
+            if in_pool and getattr(frame.f_locals.get("self"), "future", None) is call:
+                return _called_by(frames, index)
+    return []
+
+
+def chained_to(future: Any) -> list[Any]:
+    """The future that `wrap_future` or `shield` made this one for is in a callback's closure."""
+    return [
+        cell.cell_contents
+        for callback, _ in future._callbacks or ()
+        if getattr(callback, "__qualname__", "").startswith(("_chain_future.", "shield."))
+        for cell in callback.__closure__ or ()
+    ]
+
+
+def awaiting_frames(coroutine: object) -> Iterator[FrameType]:
+    """The frames of a coroutine and of all that it awaits, outermost first."""
+    return (link for link in _links(coroutine) if type(link) is FrameType)
+
+
+def _links(link: Any) -> Iterator[Any]:
+    """Those frames, and between them the futures that are awaited."""
     frame = None
     for _ in range(_MAX_CHAIN):  # Tasks that await each other form a cycle.
         # By type alone, here and below: `isinstance` could run the awaited object's own code.
@@ -85,6 +145,7 @@ def awaiting_frames(link: Any) -> Iterator[FrameType]:
         elif link is None:
             return
         else:
+            yield link
             link = _behind(link, frame)
             continue
         if frame is not None:

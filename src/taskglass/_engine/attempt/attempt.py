@@ -82,6 +82,7 @@ class Attempt:
         self.stop: Stop | None = None
         self.stop_timer: Timer | None = None
         self.stop_waiters: Waiters | None = None
+        self.slow_timer: Timer | None = None
         self.protected = 0
         self.trace: Trace | None = None
         self.attachments: dict[EventQueue, Any] | None = None

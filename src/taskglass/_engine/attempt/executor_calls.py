@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from types import FrameType
 from typing import Any, cast
 
-from taskglass._report.stacks import awaited_in, awaiting_frames
+from taskglass._report.stacks import awaited_in, awaiting_frames, chained_to
 
 
 def awaited_calls(task: asyncio.Task[Any]) -> list[Future[Any]]:
@@ -36,7 +36,7 @@ def awaited_by(task: asyncio.Task[Any]) -> list[Any]:
                 pending += awaited_in(frame) + _in_own_groups(each, frame)
         elif issubclass(type(each), asyncio.Future):
             pending += getattr(each, "_children", ())
-            pending += _chained_to(each)
+            pending += chained_to(each)
     return found
 
 
@@ -47,13 +47,3 @@ def _in_own_groups(task: Any, frame: FrameType) -> list[Any]:
         held += [getattr(call, "__self__", None) for _, call in cast(Any, stack)._exit_callbacks]
     groups = [each for each in held if issubclass(type(each), asyncio.TaskGroup)]
     return [child for group in groups if group._parent_task is task for child in group._tasks]
-
-
-def _chained_to(future: Any) -> list[Any]:
-    """The future that `wrap_future` or `shield` made this one for is in a callback's closure."""
-    return [
-        cell.cell_contents
-        for callback, _ in future._callbacks or ()
-        if getattr(callback, "__qualname__", "").startswith(("_chain_future.", "shield."))
-        for cell in callback.__closure__ or ()
-    ]

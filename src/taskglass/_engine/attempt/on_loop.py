@@ -4,7 +4,6 @@ from asyncio import CancelledError, Task
 from collections import deque
 from contextlib import suppress
 from functools import partial
-from types import CoroutineType
 from typing import Any
 
 from taskglass._engine.attempt.attempt import Attempt
@@ -12,7 +11,7 @@ from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.attempt.executor_calls import awaited_calls
 from taskglass._engine.base import Runtime
-from taskglass._report.stacks import await_chain, frames_of, render_stack
+from taskglass._report.stacks import await_chain
 
 
 class LoopExecutor(Executor):
@@ -103,6 +102,4 @@ class LoopExecutor(Executor):
                 attempt.add_calls(awaited_calls(attempt.runner))
 
     def stack(self, attempt: Attempt) -> str:
-        if type(attempt.coroutine) is CoroutineType and attempt.coroutine.cr_running:
-            return render_stack(frames_of(self._loop.thread))
-        return await_chain(attempt.coroutine)
+        return await_chain(attempt.coroutine, self._loop.thread, attempt.unfinished_call())

@@ -1,6 +1,7 @@
 """Times an attempt, tells it to stop, and escalates: flag, cancel, force-abort, kill, abandon."""
 
 import asyncio
+from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Final
@@ -49,6 +50,8 @@ class Stopper:
                 attempt.stop = stop = attempt.stop or Stop()
                 stop.timeout_message = stop.timeout_message or _timeout_message(attempt)
             self._timers.cancel(attempt.stop_timer)
+        if attempt.slow_timer is not None:
+            self._timers.cancel(attempt.slow_timer)
         if attempt.stop_waiters:
             wake_all(attempt.stop_waiters)
         if attempt.heartbeat is not None:
@@ -102,7 +105,9 @@ class Stopper:
 
     def cancel(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> None:
         """Interrupt it, and count it as canceled even if its code goes on to succeed."""
-        self.interrupt(attempt, grace, urgent).canceled = True
+        stop = self.interrupt(attempt, grace, urgent)
+        stop.canceled = True
+        stop.stack = stop.stack or self._stack(attempt) or None
 
     def note_foreign_cancel(self, attempt: Attempt, own_task: bool = True) -> None:
         """The loop's end, or a `children()` block, has raised a cancel: maybe in a child task."""
@@ -188,6 +193,11 @@ class Stopper:
         self._timers.cancel(attempt.stop_timer)
         kill_at = self._runtime.clock.now() + KILL_AFTER
         attempt.stop_timer = self._timers.set(kill_at, self._kill, attempt)
+
+    def request_stack(self, attempt: Attempt, receiver: Callable[[str], object]) -> None:
+        """Tell `receiver`, under the lock, where the code is. A child process answers later."""
+        mask = self._runtime.masker.mask
+        self._executors[attempt.run_in].request_stack(attempt, lambda text: receiver(mask(text)))
 
     def _stack(self, attempt: Attempt) -> str:
         return self._runtime.masker.mask(self._executors[attempt.run_in].stack(attempt))

@@ -8,6 +8,7 @@ from taskglass._declare.backoff import draw
 from taskglass._declare.checks import MAX_SECONDS, UnixTime
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import Cron, Interval, Schedule
+from taskglass._engine.attempt import running_attempt
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.task import Events, Task
 from taskglass._words import EventKind
@@ -203,10 +204,13 @@ class Timing:
             task.set_deadline(math.ceil(limit + policy.jitter + running_time + OVERDUE_SLACK))
 
     def follow_timeout(self, task: Task, old: Policy) -> None:
-        """A longer timeout moves the deadline. A shorter one may not bind the running attempt."""
-        extra = _running_time(task, task.policy) - _running_time(task, old)
-        if task.deadline is not None and extra > 0:
-            task.set_deadline(task.deadline + math.ceil(extra))
+        """Move the deadline with the timeout. A running attempt keeps the time that it had."""
+        if task.deadline is not None:
+            attempt = running_attempt(task)
+            least = 0.0 if attempt is None else _running_time(task, attempt.policy)
+            before = math.ceil(max(_running_time(task, old), least))
+            after = math.ceil(max(_running_time(task, task.policy), least))
+            task.set_deadline(task.deadline + after - before)
 
     def _watch_wall_clock(self) -> None:
         """Timers follow the monotonic clock, which sees neither a stepped clock nor a suspend."""

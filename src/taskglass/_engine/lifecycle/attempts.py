@@ -12,6 +12,7 @@ from taskglass._engine.attempt.in_processes import ProcessExecutor
 from taskglass._engine.attempt.on_loop import LoopExecutor
 from taskglass._engine.attempt.on_threads import ThreadExecutor
 from taskglass._engine.attempt.progress import ProgressReports
+from taskglass._engine.attempt.slowness import SlowAttempts
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Phase, Runtime
 from taskglass._engine.dispatch import Dispatcher
@@ -45,6 +46,7 @@ class Attempts(AttemptHost):
         self.executors["process"] = ProcessExecutor(
             runtime, self, self.stopper, context_of, carried
         )
+        self._slow = SlowAttempts(runtime, events, self.stopper)
         self.conclusions = Conclusions(
             runtime, events, dispatcher, lifecycle, self.stopper, self.progress
         )
@@ -96,6 +98,8 @@ class Attempts(AttemptHost):
             )  # fmt: skip
         if policy.timeout is not None or policy.heartbeat_timeout is not None or task.streak:
             self.stopper.watch(attempt)
+        if not policy.worker:
+            self._slow.watch(attempt)
         attempt.code_running = True
 
     def continue_on_loop(self, attempt: Attempt, coroutine: Any) -> None:

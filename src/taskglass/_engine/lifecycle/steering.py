@@ -1,5 +1,7 @@
 """What a handle can do to a live task. Each method returns whether it changed anything."""
 
+from typing import Any
+
 from taskglass._engine.attempt import running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
@@ -22,13 +24,13 @@ class Steering:
         self._runtime, self._events = runtime, events
         self._lifecycle, self._timing, self._stopper = lifecycle, lifecycle.timing, stopper
 
-    def cancel(self, task: Task, why: str | None = None) -> bool:
+    def cancel(self, task: Task, why: str | None = None, by: str | None = None) -> bool:
         """End the task: at once if it waits, otherwise when its attempt has stopped."""
         if is_ending(task):
             return False
         task.need_details().request = "cancel"
         if "cancel_requested" in self._events.bus.wanted:
-            self._events.emit(EventKind.CANCEL_REQUESTED, task, detail=why)
+            self._events.emit(EventKind.CANCEL_REQUESTED, task, detail=why, requested_by=by)
         if (attempt := running_attempt(task)) is not None:
             self._stopper.cancel(attempt, self._runtime.settings.grace)
             return True
@@ -39,34 +41,36 @@ class Steering:
             self._lifecycle.leave_undone(task)
         return True
 
-    def cancel_attempt(self, task: Task) -> bool:
+    def cancel_attempt(self, task: Task, by: str | None) -> bool:
         """Stop the running attempt of a long-lived task."""
         attempt = running_attempt(task)
         if attempt is None or (attempt.stop is not None and attempt.stop.canceled):
             return False
-        kind = EventKind.CANCEL_REQUESTED
-        self._events.emit(kind, task, attempt=attempt.number, trace=attempt.trace, detail="attempt")
+        self._events.emit(
+            EventKind.CANCEL_REQUESTED, task, attempt=attempt.number, trace=attempt.trace,
+            detail="attempt", requested_by=by,
+        )  # fmt: skip
         self._stopper.cancel(attempt, self._runtime.settings.grace)
         return True
 
-    def pause(self, task: Task) -> bool:
+    def pause(self, task: Task, by: str | None = None) -> bool:
         """Hold the next attempt."""
         if is_ending(task) or task.request == "pause":
             return False
         task.need_details().request = "pause"
-        self._events.emit(EventKind.TASK_PAUSED, task)
+        self._events.emit(EventKind.TASK_PAUSED, task, requested_by=by)
         if (attempt := running_attempt(task)) is not None:
             attempt.run_again = False
         elif task.state in PLANNED:
             self._lifecycle.replan(task)
         return True
 
-    def resume(self, task: Task, delay: float) -> bool:
+    def resume(self, task: Task, delay: float, by: str | None = None) -> bool:
         """Undo `pause`. Nothing starts sooner than `delay` from now."""
         if is_ending(task) or task.request != "pause":
             return False
         task.need_details().request = None
-        self._events.emit(EventKind.TASK_RESUMED, task, delay=delay)
+        self._events.emit(EventKind.TASK_RESUMED, task, delay=delay, requested_by=by)
         if task.state == "paused":
             self.release_hold(task, delay, shared=task.policy.singleton)
         else:
@@ -97,11 +101,17 @@ class Steering:
             self._timing.make_due_now(task)
         return task.state not in ("queued", "standby")
 
+    def run_now_for(self, task: Task, by: str | None, *args: Any) -> bool:
+        """`run_now`, with an event that says who asked, if somebody is named."""
+        if (accepted := self.run_now(task, *args)) and by is not None:
+            self._events.emit(EventKind.RUN_REQUESTED, task, requested_by=by)
+        return accepted
+
     def update(self, task: Task, fields: dict[str, object], keywords: str) -> bool:
         """Change the task's policy, for the attempts that have not begun."""
-        if is_ending(task):
-            return False
         old = task.policy
+        if is_ending(task) or all(getattr(old, key) == value for key, value in fields.items()):
+            return False
         task.policy = new = old.replace(fields)
         self._events.emit(EventKind.TASK_UPDATED, task, detail=keywords)
         self._timing.follow_timeout(task, old)

@@ -29,6 +29,12 @@ def health(engine: Engine, loop_stuck_for: float) -> Health:
     return Health(status, down + degraded)
 
 
+def _failing(streak: int, timeout: str) -> str:
+    if not timeout:
+        return f"is crash-looping: {streak} failures in a row."
+    return f"has failed {streak} times in a row. {timeout.replace('The ', 'The last ', 1)}"
+
+
 def _reasons_down(engine: Engine, loop_stuck_for: float) -> Iterator[str]:
     if engine.losses.critical_error is not None:
         yield str(engine.losses.critical_error)
@@ -43,7 +49,7 @@ def _reasons_down(engine: Engine, loop_stuck_for: float) -> Iterator[str]:
         if task.state in ("paused", "standby"):
             continue
         if task.streak >= CRASH_LOOP_STREAK:
-            yield f"The critical task {task.policy.name} is crash-looping."
+            yield f"The critical task {task.policy.name} {_failing(task.streak, task.last_timeout)}"
         elif task.state == "abandoned":
             yield f"The critical task {task.policy.name} ignored a stop and was abandoned."
         elif task.deadline is not None and task.deadline < now:
@@ -53,9 +59,10 @@ def _reasons_down(engine: Engine, loop_stuck_for: float) -> Iterator[str]:
 def _reasons_degraded(engine: Engine) -> Iterator[str]:
     now = engine.runtime.clock.now()
     for name, figures in engine.registry.figures.items():
-        streak = max((streak for streak, long_lived in figures.streaks if long_lived), default=0)
+        streaks = ((streak, why) for streak, long_lived, why in figures.streaks if long_lived)
+        streak, timeout = max(streaks, default=(0, ""))
         if streak >= CRASH_LOOP_STREAK:
-            yield f"Task {name} is crash-looping: {streak} failures in a row."
+            yield f"Task {name} {_failing(streak, timeout)}"
         elif (failures := figures.recent_failures(now)) >= FAILING_NAME_STREAK:
             yield f"Task {name} keeps failing: its last {failures} attempts all failed."
         if (deadline := figures.deadlines.earliest()) is not None and deadline < now:

@@ -1,10 +1,11 @@
 """Builds the snapshots. None needs the loop, and only `handles` visits tasks that it omits."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import islice
 from typing import Any
 
 from taskglass._declare.checks import NO_LABELS
+from taskglass._declare.schedules import Cron
 from taskglass._delivery.bus import Bus
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import Phase, Settings
@@ -65,6 +66,25 @@ def state_of(task: Task) -> State:
     return State.READY if task.state == "new" else State(task.state)
 
 
+def _next_start(task: Task, offset: float) -> float | None:
+    if task.state in ("ready", "backoff", "scheduled"):
+        return task.due
+    schedule = task.policy.schedule
+    if schedule is None or task.state not in ("running", "stopping") or task.request is not None:
+        return None
+    if isinstance(schedule, Cron):
+        return task.tick - offset
+    return task.tick if schedule.fixed_rate else None  # Otherwise it counts from this run's end.
+
+
+def request_stack(engine: Engine, task: Task, receiver: Callable[[str | None], object]) -> None:
+    """Tell `receiver` where the task's code is now, abandoned code too."""
+    if (attempt := attempt_of(task)) is not None and attempt.code_running:
+        engine.stopper.request_stack(attempt, receiver)
+    else:
+        receiver(None)
+
+
 def task_info(engine: Engine, task: Task) -> TaskInfo:
     """One task."""
     policy, details, attempt = task.policy, task.details, attempt_of(task)
@@ -80,9 +100,7 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
         schedule=str(policy.schedule) if policy.schedule else None,
         added_at=round(task.added + offset, 3),
         started_at=_unix(attempt.started if attempt and attempt.begun else None, offset),
-        next_start=_unix(
-            task.due if task.state in ("ready", "backoff", "scheduled") else None, offset
-        ),
+        next_start=_unix(_next_start(task, offset), offset),
         progress=details.progress if details else None,
         last_error=details.last_error if details else None,
         outcome=task.outcome,

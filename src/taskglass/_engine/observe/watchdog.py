@@ -25,6 +25,16 @@ class _Sighting(NamedTuple):
     stack: str
 
 
+class _Blame(NamedTuple):
+    attempt: Attempt | None
+    stack: str | None
+    cause: str
+
+
+_PAUSED = "while the process was paused, or native code slept with the GIL. The place is uncertain."
+_NATIVE = "while native code held the GIL. The place is uncertain."
+
+
 class Watchdog:
     """Pings the loop ten times in each threshold, and samples its stack while a ping waits."""
 
@@ -41,9 +51,10 @@ class Watchdog:
         self._stopped = threading.Event()
         self._reporting = threading.Lock()
         self._since: float | None = None  # The start of the wait that is not yet reported.
-        self._continued = False
         self._sightings: Counter[_Sighting] = Counter()
         self._first_after_gap: _Sighting | None = None
+        self._awake_cpu = self._since_cpu = 0.0  # The process's processor time at those moments.
+        self._last_blame: _Blame | None = None  # While a block goes on past a report.
 
     @property
     def loop_lag(self) -> float:
@@ -53,6 +64,7 @@ class Watchdog:
     def start(self) -> None:
         """Start the thread."""
         self._awake_at = self._answered_at = self._stuck_since = time.monotonic()
+        self._awake_cpu = time.process_time()
         threading.Thread(target=self._run, name="taskglass-watchdog", daemon=True).start()
 
     def _run(self) -> None:
@@ -63,7 +75,7 @@ class Watchdog:
                 return
             with self._reporting:
                 self._watch(now := time.monotonic())
-                self._awake_at = now
+                self._awake_at, self._awake_cpu = now, time.process_time()
             if now >= next_housekeeping:
                 next_housekeeping = now + _HOUSEKEEPING_EVERY
                 self._engine.runtime.guarded(lambda _: self._housekeeping(), None)
@@ -74,7 +86,7 @@ class Watchdog:
         overslept = running and self._overslept(now)
         if self._since is None:
             self._since = max(self._awake_at, self._answered_at) if overslept else now
-            self._stuck_since = self._since
+            self._stuck_since, self._since_cpu = self._since, self._awake_cpu
             self._loop.post(self._answer)
         elif not running:
             self._since = self._stuck_since = now
@@ -83,7 +95,9 @@ class Watchdog:
         if overslept:
             self._first_after_gap = self._look()
         self.loop_stuck_for = now - self._stuck_since
-        if now - self._since >= max(_REPORT_EVERY, self._threshold):
+        # After a pause the loop gets its chance to answer, so that the pause is one event.
+        unanswered_for = (self._awake_at if overslept else now) - self._since
+        if unanswered_for >= max(_REPORT_EVERY, self._threshold):
             self._report(now, ongoing=True)
 
     def _overslept(self, now: float) -> bool:
@@ -95,7 +109,7 @@ class Watchdog:
             assert self._since is not None
             self._answered_at = now = time.monotonic()
             self._note_lag(now, now - self._stuck_since)
-            if self._continued or now - self._since > self._threshold:
+            if self._last_blame or now - self._since > self._threshold:
                 self._report(now, ongoing=False)
             self._since = self._first_after_gap = None
             self._sightings.clear()
@@ -127,11 +141,15 @@ class Watchdog:
 
     def _report(self, now: float, *, ongoing: bool) -> None:
         assert self._since is not None
-        duration, self._since, self._continued = now - self._since, now, ongoing
-        attempt, stack, cause = self._blame(now, duration)
+        duration, self._since = now - self._since, now
+        # The end of a long block may be too short to judge by itself.
+        earlier = self._last_blame if duration < self._threshold else None
+        attempt, stack, cause = blame = earlier or self._blame(now, duration)
+        self._last_blame, self._since_cpu = blame if ongoing else None, time.process_time()
         self._sightings.clear()
         self._first_after_gap = None
         lasted = "has been blocked for another" if ongoing else "was blocked for"
+        lasted = "was blocked for a last" if earlier else lasted
         detail = f"The event loop {lasted} {duration:.2f} s {cause}"
         self._engine.lock.run(self._emit, attempt, duration, stack or None, detail)
 
@@ -143,16 +161,16 @@ class Watchdog:
                 trace=attempt.trace if attempt else None, duration=took, stack=stack, detail=detail,
             )  # fmt: skip
 
-    def _blame(self, now: float, duration: float) -> tuple[Attempt | None, str | None, str]:
+    def _blame(self, now: float, duration: float) -> _Blame:
         """Name only the code that was seen running for most of the time."""
         enough = duration / self._interval / 3  # Our own wait for the GIL makes samples sparse.
         seen = self._sightings.total()
         if (self._first_after_gap or self._overslept(now)) and seen < enough:
-            cause = "while native code held the GIL or the process was paused"
+            idle = time.process_time() - self._since_cpu < duration / 10
             stack = self._first_after_gap.stack if self._first_after_gap else ""
             if "selectors.py" in stack:  # The loop had gone back to sleep, which tells nothing.
                 stack = ""
-            return None, stack, f"{cause}. The place is uncertain."
+            return _Blame(None, stack, _PAUSED if idle else _NATIVE)
         by_attempt = Counter(sighting.attempt for sighting in self._sightings.elements())
         for attempt, count in by_attempt.most_common(1):
             if 2 * count > seen >= min(enough, 3):
@@ -160,9 +178,9 @@ class Watchdog:
                     s.stack for s, _ in self._sightings.most_common() if s.attempt is attempt
                 )
                 if attempt is None:
-                    return None, stack, "by code that is not a supervised task."
-                return attempt, stack, f"by task {attempt.policy.name}."
-        return None, None, "by many short callbacks; no one task stands out."
+                    return _Blame(None, stack, "by code that is not a supervised task.")
+                return _Blame(attempt, stack, f"by task {attempt.policy.name}.")
+        return _Blame(None, None, "by many short callbacks; no one task stands out.")
 
 
 def _attempt_in(frames: list[FrameType], loop: asyncio.AbstractEventLoop) -> Attempt | None:

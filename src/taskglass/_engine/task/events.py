@@ -51,7 +51,7 @@ class Events:
         exit_code: int | None = None, error: ErrorInfo | None = None, stack: str | None = None,
         count: int | None = None, detail: str | None = None, progress: Progress | None = None,
         attachments: dict[EventQueue, Any] | None = None, route: str | None = None,
-        labels: Any = None, limit: str | None = None,
+        labels: Any = None, limit: str | None = None, requested_by: str | None = None,
     ) -> Event:  # fmt: skip
         """Number an event and publish it. For a frequent kind, check `bus.wanted` first."""
         task_id = name = mode = slot = parent_id = None
@@ -66,7 +66,7 @@ class Events:
             self.bus.next_seq(), self._clock.wall_ns(), kind, self.supervisor, task_id, name, mode,
             slot, attempt, duration, waited, delay, timeout, streak, None, None, exit_code,
             error, stack, trace_id, span_id, sampled, count, detail, progress, labels, parent_id,
-            limit,
+            limit, requested_by,
         )  # fmt: skip
         self.bus.publish(event, route or kind, attachments)
         return event

@@ -1,8 +1,9 @@
 """What is kept for each name, so that a snapshot never has to visit the tasks."""
 
+from math import inf
 from typing import Any, TypeVar
 
-from taskglass._engine.base import compact
+from taskglass._engine.base import Timer, compact
 from taskglass._engine.task.states import state_counts
 
 _Key = TypeVar("_Key")
@@ -49,13 +50,17 @@ class NameFigures:
         self.dead = 0
         self.last_success: float | None = None
         self.last_duration = self.last_failure = 0.0
+        self.usual_duration: float | None = None  # A moving average, of the successes.
+        self.slow_sweep: Timer | None = None
+        self.slow_sweep_at = inf
         self.failures_in_a_row = 0
         self.waiting: dict[Any, None] = {}
         self.started: dict[Any, None] = {}
         self.heartbeats: dict[object, float] = {}  # The oldest first.
         self.successes, self.deadlines = EarliestTimeIndex(), EarliestTimeIndex()
-        self.streaks: dict[tuple[int, bool], int] = {}  # Tasks by streak, and whether long-lived.
-        self._failing: dict[object, tuple[int, bool]] = {}
+        # Tasks by streak, whether long-lived, and the message if the last failure was a timeout.
+        self.streaks: dict[tuple[int, bool, str], int] = {}
+        self._failing: dict[object, tuple[int, bool, str]] = {}
         self.counts = state_counts(self.waiting, self.started)
         self.worker_counts = state_counts(self.waiting, None)  # They are meant to run long.
 
@@ -69,6 +74,9 @@ class NameFigures:
 
     def record_success(self, now: float, duration: float) -> None:
         self.last_success, self.last_duration, self.failures_in_a_row = now, duration, 0
+        # It weighs over a tenth, so that a duration that was just seen is never slow next time.
+        usual = self.usual_duration
+        self.usual_duration = duration if usual is None else usual + (duration - usual) / 8
 
     def record_failure(self, now: float) -> None:
         self.failures_in_a_row, self.last_failure = self.recent_failures(now) + 1, now
@@ -77,12 +85,12 @@ class NameFigures:
         """How many attempts have failed in a row. Five quiet minutes start the count afresh."""
         return self.failures_in_a_row if now < self.last_failure + 300 else 0
 
-    def record_streak(self, task: object, streak: int, long_lived: bool) -> None:
+    def record_streak(self, task: object, streak: int, long_lived: bool, timeout: str = "") -> None:
         """Report `streak` for this task from now on; 0 takes it out."""
         if (old := self._failing.pop(task, None)) is not None:
             _decrement(self.streaks, old)
         if streak:
-            self._failing[task] = key = (streak, long_lived)
+            self._failing[task] = key = (streak, long_lived, timeout)
             self.streaks[key] = self.streaks.get(key, 0) + 1
 
     def compact(self) -> None:

@@ -120,6 +120,12 @@ class Task:
     def watchers(self) -> tuple[Watcher, ...]:
         return () if self.details is None else self.details.watchers
 
+    @property
+    def last_timeout(self) -> str:
+        """The message of its last error, if that was a timeout or a missed heartbeat."""
+        error = None if self.details is None else self.details.last_error
+        return error.message if error and error.qualified_type == "taskglass.AttemptTimeout" else ""
+
     def raise_depth(self, depth: int) -> bool:
         if lower := self.depth < depth:
             self.need_details().depth = depth
@@ -180,7 +186,8 @@ class Task:
         self.report_streak()
 
     def report_streak(self) -> None:
-        self.name_state.figures.record_streak(self, self.streak, self.policy.long_lived)
+        timeout = self.last_timeout if self.policy.long_lived else ""
+        self.name_state.figures.record_streak(self, self.streak, self.policy.long_lived, timeout)
 
     def set_deadline(self, second: int | None) -> None:
         self.deadline = self.name_state.figures.deadlines.replace(self.deadline, second)
