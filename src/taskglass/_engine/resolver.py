@@ -61,7 +61,7 @@ class Resolver:
 
     def check_arguments(self, policy: Policy, args: Any) -> None:
         """Raise if they cannot be sent to a child process."""
-        _processes().check_arguments(policy.name, args)
+        _sending().check_arguments(policy.name, args)
 
     def _learn(self, spec: Any, key: object) -> Policy:
         policy = self._policy_of(spec)
@@ -84,7 +84,7 @@ class Resolver:
             )
         defaults, around = self._settings.defaults, self._settings.around
         if policy.run_in == "process":
-            _processes().check_function(policy.name, spec._fn, (*around, *policy.around))
+            _sending().check_function(policy.name, spec._fn, (*around, *policy.around))
         if defaults is None and not around:
             return policy
         if type(spec) is TaskSpec:
@@ -96,7 +96,7 @@ class Resolver:
 
 
 @cache
-def _processes() -> Any:
+def _sending() -> Any:
     from taskglass import _processes  # Only on use: it would slow the import of Taskglass.
 
     return _processes
