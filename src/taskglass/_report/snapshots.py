@@ -40,6 +40,8 @@ class TaskInfo(NamedTuple):
     """The names of the tasks that it needs."""
     limits: tuple[str, ...] = ()
     """The names of its limits."""
+    requested: str | None = None
+    """`pause` or `cancel`, once asked for. During an attempt the state does not show a pause."""
 
 
 class SlotInfo(NamedTuple):
