@@ -4,7 +4,9 @@ from support import eventually
 from support.labels import failures
 from support.status import fail, get, hang, report, serving
 from taskglass import TaskSpec
-from taskglass_status._activity import MAX_LABEL_SETS, Activity
+from taskglass_status._activity import Activity
+from taskglass_status._failures import MAX_SCOPES
+from taskglass_status._filter import Filter
 
 
 def test_labels_narrow_every_list():
@@ -29,7 +31,9 @@ def test_labels_narrow_every_list():
 
 def test_a_flood_of_values_leaves_only_the_last_few():
     (activity := Activity()).record(failures(10_000))
-    [group] = activity._failures.values()
-    assert len(group._by_labels) == MAX_LABEL_SETS
-    assert activity.failures()[0]["count"] == 10_000
-    assert activity.failures(frozenset({("tenant", "9990")}))[0]["count"] == 1
+    found = [
+        activity.failures(Filter(labels=frozenset({("tenant", str(n))}))) for n in range(10_000)
+    ]
+    assert [each[0]["count"] for each in found if each] == [1] * MAX_SCOPES
+    assert found[-1]
+    assert activity.failures(Filter())[0]["count"] == 10_000

@@ -4,39 +4,16 @@ import re
 from contextlib import closing
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from support import eventually, program
-from support.status import MARKUP, fail, hang, report, serving, troubled_shop
-from taskglass import Supervisor, TaskSpec
+from support.status import MARKUP, fail, hang, serving, troubled_shop
+from taskglass import Supervisor
 from taskglass.serving import HttpServer
 from taskglass_status import StatusServer
 
 pytestmark = pytest.mark.service
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        path = program("chromium")
-        with closing(
-            playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
-        ) as it:
-            yield it
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context() as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
-        yield page
-    assert not errors
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +36,9 @@ def test_it_shows_trouble_first_and_asks_nobody_else(page, shop):
     expect(page.locator("#tasks")).to_contain_text("1,500 of 6,000")
     assert page.locator("#tasks progress").evaluate("bar => bar.position") == 0.25
     expect(page.locator("#slots tbody tr").first).to_have_text("tenant-42sync running2")
+    lane = page.get_by_label("The last attempts of charge")
+    expect(lane.locator("rect.bad")).to_have_count(3)
+    expect(page.get_by_label("The last attempts of export").locator("rect.busy")).to_have_count(1)
     expect(page.locator("#subscribers tbody")).to_contain_text("status")
     page.locator("summary", has_text="timed out").click()
     expect(page.locator("details[open] pre").first).to_contain_text("in hang")
@@ -72,6 +52,8 @@ def test_names_and_errors_stay_text(page, shop):
         expect(page.locator(place)).to_contain_text(MARKUP)
     page.locator("#names").get_by_role("button", name=MARKUP).click()
     expect(page.locator("#names tbody tr")).to_have_count(1)
+    page.locator("#tasks").get_by_role("link").click()
+    expect(page.locator("#facts h2")).to_contain_text(MARKUP)
     assert page.locator("img, main script").count() == 0
     assert page.evaluate("window.ran") is None
 
@@ -98,11 +80,15 @@ WORST_CONTRAST = """() => {
     return 0.2126 * r + 0.7152 * g + 0.0722 * b + 0.05;
   };
   const behind = (node) => node ? [...behind(node.parentElement), getComputedStyle(node).backgroundColor] : [];
-  return Math.min(...[...document.querySelectorAll("main :is(span, td, th, dd, dt, h2, div)")].map((node) => {
+  return Math.min(...[...document.querySelectorAll("main :is(span, td, th, dd, dt, h2, div, a, mark)")].map((node) => {
     const ratio = light([getComputedStyle(node).color]) / light(behind(node));
     return Math.max(ratio, 1 / ratio);
   }));
 }"""  # noqa: E501
+
+
+FITS = """[document.documentElement, ...document.querySelectorAll("pre")].every(
+  (node) => node.scrollWidth <= node.clientWidth)"""
 
 
 def test_it_is_legible_in_light_and_dark_and_fits_a_phone(page, shop):
@@ -115,27 +101,12 @@ def test_it_is_legible_in_light_and_dark_and_fits_a_phone(page, shop):
         backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert page.evaluate(WORST_CONTRAST) >= 4.5
     assert len(backgrounds) == 2
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-def test_an_open_stack_survives_refreshes_and_its_own_eviction(page):
-    with serving() as (sup, server):
-        sup.add(fail, "the one being read")
-        page.goto(server.url)
-        page.locator("summary").click()
-        page.evaluate("getSelection().selectAllChildren(document.querySelector('pre'))")
-        sup.add(fail, "a later one")
-        expect(page.locator("summary")).to_contain_text("a later one")
-        for number in range(60):
-            sup.add(TaskSpec.once(fail, name=f"other-{number}"))
-        eventually(lambda: report(server)["attempts"]["failed"] == 62)
-        expect(page.locator("details")).to_have_count(51)
-        expect(page.locator("details[open] pre")).to_be_visible()
-        assert "the one being read" in page.evaluate("getSelection().toString()")
-
-        expect(page.locator("#names tbody tr")).to_have_count(12)
-        page.get_by_role("button", name="Show 49 more").click()
-        expect(page.locator("#names tbody tr")).to_have_count(61)
+    expect(page.locator("#names").get_by_text("Recent durations").nth(1)).to_be_visible()
+    expect(page.locator("details[open] mark")).to_contain_text('status.py", line')
+    assert page.evaluate(FITS)
+    page.locator("#tasks tr", has_text="export").get_by_role("link").click()
+    expect(page.locator("#stack mark")).to_contain_text("in hang")
+    assert page.evaluate(FITS) and page.evaluate(WORST_CONTRAST) >= 4.5
 
 
 def test_it_admits_when_it_is_stale_and_recovers(page):

@@ -8,7 +8,7 @@ from support import eventually
 from support.status import MARKUP, fail, get, hang, report, serving, succeed, troubled_shop
 from taskglass import DropKey, Event, EventKind, Mode, TaskSpec
 from taskglass_status import StatusServer
-from taskglass_status._activity import Activity
+from taskglass_status._activity import Activity, Totals
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_each_task_says_why_it_is_not_running_and_when_it_will(shop):
         "export": "On attempt 1",
         MARKUP: "On attempt 1",
         "sync": "Waits for slot tenant-42",
-        "digest": "Paused until resume() is called",
+        "digest": "Paused until it is resumed",
         "refresh": "Runs every 3600 s",
     }
     for name in ("charge", "refresh"):
@@ -63,7 +63,7 @@ def test_names_have_states_rates_and_durations(shop):
 
 
 def test_failures_are_grouped_and_carry_their_stacks(shop):
-    slow, _, charge = report(shop)["failures"]
+    charge, slow, _ = report(shop)["failures"]
     assert "in hang" in slow["event"]["stack"]
     assert (slow["count"], charge["count"], charge["event"]["attempt"]) == (1, 3, 3)
     assert "raise ConnectionError" in charge["event"]["error"]["traceback"]
@@ -77,14 +77,17 @@ def test_filters(shop):
     assert seen(name="charge") == seen(state="backoff") == [["charge"], ["charge"]]
     assert seen(slot="tenant-42") == [["sync"], ["sync"] * 3]
     assert seen(name="sync", state="queued") == [["sync"], ["sync"] * 2]
-    assert seen(name="nobody") == [[], []]
+    assert seen(name="nobody") == seen(name="char") == [[], []]
+    assert seen(search=" CHAR ") == seen(name="charge")
     assert [each["count"] for each in report(shop, name="charge")["failures"]] == [3]
     [slot] = report(shop, slot="tenant-42")["slots"]
     assert (slot["name"], slot["queued"]) == ("sync", 2)
     assert report(shop, limit=1)["slots"] == [slot]
 
 
-@pytest.mark.parametrize("query", ["state=asleep", "limit=0", "limit=1001", "limit=x", "name=%20"])
+@pytest.mark.parametrize(
+    "query", ["state=asleep", "limit=0", "limit=1001", "limit=x", "name=%20", "names_offset=-1"]
+)
 def test_a_bad_filter_is_named(shop, query):
     response = get(f"{shop.url}/status.json?{query}")
     assert (response.status, query.partition("=")[0] in response.text) == (400, True)
@@ -132,7 +135,9 @@ def test_floods_of_names_and_of_one_failure_are_bounded():
         [other] = report(server, name="__other__")["names"]
     assert (len(data["names"]), data["names_total"]) == (100, 1_001)
     assert other["attempts"]["failed"] == 200
-    assert [each["count"] for each in data["failures"]] == [200] + [1] * 49
+    counts = [(each["event"]["task"], each["count"]) for each in data["failures"]]
+    assert counts[:2] == [("job-0", 201), ("job-1199", 1)]  # Of the names that are failing.
+    assert (len(counts), data["failures_forgotten"]) == (50, 1_151)
 
 
 def test_rates_stay_exact_when_the_queue_drops():
@@ -159,8 +164,8 @@ def test_rates_cover_five_minutes_and_durations_outlast_them():
         for at in (1_000, 1_001, 1_290)
     )
     assert [activity.totals(now) for now in (1_299, 1_300, 1_590)] == [
-        {"job": [3, 0, 0]},
-        {"job": [1, 0, 0]},
+        {"job": Totals(succeeded=3)},
+        {"job": Totals(succeeded=1)},
         {},
     ]
     assert activity.charts("job", 1_299)["steps"] == [(2, 0, 0), *[(0, 0, 0)] * 28, (1, 0, 0)]
@@ -171,4 +176,4 @@ def test_an_event_from_the_backlog_does_not_erase_the_drops_counted_since():
     activity, kind = Activity(), EventKind.ATTEMPT_SUCCEEDED
     activity.record_dropped({DropKey(kind, "job", Mode.ONCE, None, None): 500}, now=1_011)
     activity.record([Event(1, 1_009 * 10**9, kind, "s", "1", "job", Mode.ONCE, duration=2)])
-    assert activity.totals(1_012) == {"job": [501, 0, 0]}
+    assert activity.totals(1_012) == {"job": Totals(succeeded=501)}

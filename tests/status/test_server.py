@@ -36,7 +36,7 @@ def test_one_port_on_loopback_serves_everything(shop):
     assert get(f"{shop.url}/../page.js").status == 404
 
 
-def test_it_is_read_only(shop):
+def test_its_pages_take_only_get_and_head(shop):
     assert {get(shop.url + path, "POST").status for path in ("/", "/metrics", "/healthz")} == {405}
     assert get(f"{shop.url}/healthz", "HEAD").status == 200
 

@@ -13,6 +13,7 @@ from taskglass_status import StatusServer
 
 MARKUP = '<img src=x onerror="window.ran=1"></pre><script>window.ran=1</script>'
 CONTROLS = "\x1b[2J\x1b]0;title\x07\nFAKE ROW\r\u202e"
+TOKEN = "correct-horse-battery-staple"
 
 
 class Response(NamedTuple):
@@ -35,6 +36,16 @@ def get(url, method="GET", **headers):
 
 def report(server, **filters):
     return get(f"{server.url}/status.json?{urlencode(filters)}").json()
+
+
+def settled(server, attempts):
+    """Wait until the page has heard of so many ended attempts."""
+    eventually(lambda: sum(report(server, limit=1)["attempts"].values()) == attempts)
+
+
+def refresh(page):
+    """Have the page in a browser refresh now, as it does every two seconds."""
+    page.evaluate("refresh()")
 
 
 async def hang():
@@ -66,6 +77,10 @@ def serving(*subscribers, server=None, **options):
         yield sup, server
 
 
+def controlled(*subscribers, port=0, **options):
+    return serving(*subscribers, server=StatusServer(port=port, control_token=TOKEN), **options)
+
+
 @contextmanager
 def troubled_shop(*subscribers):
     """Once this has started nothing in it changes for an hour."""
@@ -83,7 +98,6 @@ def troubled_shop(*subscribers):
         sup.submit(TaskSpec.once(hang, name=MARKUP), slot=MARKUP + CONTROLS)
         sup.add(TaskSpec.once(fail, name=MARKUP), MARKUP + CONTROLS).wait()
         sup.add(TaskSpec.once(hang, name="slow", timeout=0.01)).wait()
-        eventually(
-            lambda: exporting.info().progress and sum(report(server)["attempts"].values()) == 6
-        )
+        eventually(lambda: exporting.info().progress)
+        settled(server, 6)
         yield sup, server

@@ -1,31 +1,33 @@
-"""Collects from events each name's recent rates and durations, and the recent failures."""
+"""Collects from events each name's recent rates and attempts, and the recent failures."""
 
 from __future__ import annotations
 
-import re
 import threading
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
-from itertools import count
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from taskglass import ATTEMPT_ENDINGS, OTHER_NAME, DropKey, Event, EventKind, Mode, OutcomeKind
 from taskglass.exporting import NameCap
+from taskglass_status._attempts import TaskAttempts, shortened
+from taskglass_status._failures import Failures
+from taskglass_status._filter import Filter
 
 STEP = 10  # Seconds in one bar of a rate chart.
 STEPS = 30
-DURATIONS = 30
-MAX_FAILURES = 50
-MAX_LABEL_SETS = 20  # In each group of failures.
+RECENT_ATTEMPTS = 30  # Of each name.
 MAX_ABORTED = 100
+MAX_SLOW = 1_000
 
 KINDS = frozenset(
     {
         *ATTEMPT_ENDINGS,
+        EventKind.ATTEMPT_SLOW,
         EventKind.TASK_FINISHED,
         EventKind.LOOP_BLOCKED,
+        EventKind.BREAKER_CHANGED,
         EventKind.SUBSCRIBER_FAILED,
     }
 )
@@ -34,64 +36,33 @@ _COLUMNS = dict.fromkeys(ATTEMPT_ENDINGS, _BAD) | {
     EventKind.ATTEMPT_SUCCEEDED: _GOOD,
     EventKind.ATTEMPT_CANCELED: _CANCELED,
 }
-_FRAME = re.compile(r'File ".*", line \d+')
+_LONG_LIVED = frozenset(mode for mode in Mode if mode.long_lived)
+
+
+class Totals(NamedTuple):
+    """What a name did in the window."""
+
+    succeeded: int = 0
+    failed: int = 0
+    canceled: int = 0
+    blocks: int = 0
+    """The times that it was blamed for blocking the event loop."""
+
+
+_BLOCKS = Totals._fields.index("blocks")
 
 
 @dataclass(slots=True)
 class _Series:
     steps: dict[int, list[int]] = field(default_factory=dict)
-    durations: deque[tuple[float, bool]] = field(default_factory=lambda: deque(maxlen=DURATIONS))
+    recent: deque[Event] = field(default_factory=lambda: deque(maxlen=RECENT_ATTEMPTS))
 
-    def add(self, step: int, column: int, attempts: int) -> None:
+    def add(self, step: int, column: int, count: int) -> None:
         if step not in self.steps:
             # Later steps stay too: drops are counted at once, and the backlog after them.
             self.steps = {at: n for at, n in self.steps.items() if abs(at - step) < STEPS}
-            self.steps[step] = [0, 0, 0]
-        self.steps[step][column] += attempts
-
-
-@dataclass(slots=True)
-class _Repeats:
-    first_at: float
-    latest: Event
-    count: int = 0
-
-    def add(self, event: Event) -> None:
-        self.latest = event
-        self.count += 1
-
-
-class _Failure:
-    """A group of like failures, also by their labels, so that a filter finds not only the last."""
-
-    def __init__(self, number: int, first: Event) -> None:
-        self._number = number
-        self._all = _Repeats(first.time_ns / 1e9, first)
-        self._by_labels: dict[frozenset[tuple[str, str]], _Repeats] = {}  # Latest last.
-
-    def add(self, event: Event) -> None:
-        self._all.add(event)
-        if event.labels:
-            key = frozenset(event.labels.items())
-            repeats = self._by_labels.pop(key, None) or _Repeats(event.time_ns / 1e9, event)
-            repeats.add(event)
-            self._by_labels[key] = repeats
-            if len(self._by_labels) > MAX_LABEL_SETS:
-                del self._by_labels[next(iter(self._by_labels))]
-
-    def describe(self, labels: frozenset[tuple[str, str]]) -> dict[str, Any] | None:
-        """Those of its failures that have the labels, if any do."""
-        found = (
-            [r for key, r in self._by_labels.items() if labels <= key] if labels else [self._all]
-        )
-        if not found:
-            return None
-        return {
-            "id": self._number,
-            "count": sum(each.count for each in found),
-            "first_at": min(each.first_at for each in found),
-            "event": found[-1].latest.to_dict(),
-        }
+            self.steps[step] = list(Totals())
+        self.steps[step][column] += count
 
 
 class Activity:
@@ -101,53 +72,69 @@ class Activity:
         self._lock = threading.Lock()
         self._series: defaultdict[str, _Series] = defaultdict(_Series)
         self._names = NameCap()
-        self._failures: dict[tuple[object, ...], _Failure] = {}
-        self._failure_ids = count(1)
+        self._failures = Failures()
+        self._attempts = TaskAttempts()
         self._aborted: deque[str] = deque(maxlen=MAX_ABORTED)
+        self._slow: dict[str | None, Event] = {}
 
     def record(self, events: Iterable[Event]) -> None:
         """Count the attempts that ended, and keep the failures."""
         with self._lock:
             for event in events:
-                column = _COLUMNS.get(event.kind)
-                if column is not None:
-                    series = self._series_of(event.task, event.mode)
-                    series.add(event.time_ns // (STEP * 10**9), column, 1)
-                    series.durations.append((event.duration or 0.0, column == _BAD))
-                # An error that ends a task has been seen already, on its attempt.
-                repeat = event.kind is EventKind.TASK_FINISHED and not event.rejection
-                if column != _GOOD and not repeat and event.is_failure:
-                    self._keep_failure(event)
-                elif event.outcome is OutcomeKind.FORCE_ABORTED and event.task_id:
-                    self._aborted.append(event.task_id)
+                if (column := _COLUMNS.get(event.kind)) is not None:
+                    self._record_attempt(event, column)
+                else:
+                    self._record_other(event)
+
+    def _record_attempt(self, event: Event, column: int) -> None:
+        name = self._key(event.task, event.mode)
+        series = self._series[name]
+        series.add(event.time_ns // (STEP * 10**9), column, 1)
+        series.recent.append(shortened(event))
+        if self._slow:
+            self._slow.pop(event.task_id, None)
+        # Jobs that succeed at once come in floods, and would push out the others.
+        if column != _GOOD or event.attempt != 1 or event.mode in _LONG_LIVED:
+            self._attempts.add(event)
+            if column != _GOOD and event.is_failure:
+                self._failures.add(event, name)
+
+    def _record_other(self, event: Event) -> None:
+        if event.kind is EventKind.ATTEMPT_SLOW:
+            self._slow[event.task_id] = shortened(event)
+            if len(self._slow) > MAX_SLOW:
+                del self._slow[next(iter(self._slow))]
+            return
+        name = self._key(event.task, event.mode) if event.task else ""
+        if event.kind is EventKind.LOOP_BLOCKED and event.task:
+            self._series[name].add(event.time_ns // (STEP * 10**9), _BLOCKS, 1)
+        if event.outcome is OutcomeKind.FORCE_ABORTED and event.task_id:
+            self._aborted.append(event.task_id)
+        elif event.is_failure and not self._seen_on_its_attempt(event):
+            self._failures.add(event, name)
+
+    def _seen_on_its_attempt(self, event: Event) -> bool:
+        """A task may also end by an error of no attempt, as when what it needs is gone."""
+        errors = (each.error for each in self._attempts.of(event.task_id))
+        return event.error is not None and event.error in errors
 
     def record_dropped(self, dropped: Mapping[DropKey, int], now: float) -> None:
         """Keep the rates right when the queue overflows."""
         with self._lock:
             for key, attempts in dropped.items():
                 if (column := _COLUMNS.get(key.kind)) is not None:
-                    self._series_of(key.task, key.mode).add(int(now // STEP), column, attempts)
+                    series = self._series[self._key(key.task, key.mode)]
+                    series.add(int(now // STEP), column, attempts)
 
-    def _series_of(self, name: str | None, mode: Mode | None) -> _Series:
-        return self._series[self._names.key(name or OTHER_NAME, bool(mode and mode.long_lived))]
+    def _key(self, name: str | None, mode: Mode | None) -> str:
+        return self._names.key(name or OTHER_NAME, mode in _LONG_LIVED)
 
-    def _keep_failure(self, event: Event) -> None:
-        """Repeats share an entry, so that one crash loop cannot push out every other failure."""
-        error = event.error
-        place = _FRAME.findall(event.stack or (error.traceback if error else ""))[-1:]
-        key = (event.kind, event.task, event.rejection, error and error.type, *place)
-        failure = self._failures.pop(key, None) or _Failure(next(self._failure_ids), event)
-        failure.add(event)
-        self._failures[key] = failure
-        if len(self._failures) > MAX_FAILURES:
-            del self._failures[next(iter(self._failures))]
-
-    def totals(self, now: float) -> dict[str, list[int]]:
-        """For each name, the attempts that succeeded, failed and were canceled in the window."""
+    def totals(self, now: float) -> dict[str, Totals]:
+        """Those of each name that did anything in the window."""
         window = _window(now)
         with self._lock:
             return {
-                name: [sum(column) for column in zip(*recent, strict=True)]
+                name: Totals(*map(sum, zip(*recent, strict=True)))
                 for name, series in self._series.items()
                 if (recent := [n for step, n in series.steps.items() if step in window])
             }
@@ -156,24 +143,44 @@ class Activity:
         """The name's attempts in each step of the window, and its last durations; oldest first."""
         with self._lock:
             series = self._series.get(name) or _Series()
-            steps = [tuple(series.steps.get(step, (0, 0, 0))) for step in _window(now)]
-            durations = list(series.durations)
+            steps = [tuple(series.steps.get(step, Totals())[:_BLOCKS]) for step in _window(now)]
+            durations = [(e.duration or 0.0, _COLUMNS[e.kind] == _BAD) for e in series.recent]
         return {
             "steps": steps,
             "durations": [(round(seconds, 6), failed) for seconds, failed in durations],
             "median_duration": median(each for each, _ in durations) if durations else None,
         }
 
+    def recent(self, name: str) -> list[Event]:
+        """The events that ended the name's last attempts, oldest first."""
+        with self._lock:
+            return list(self._series[name].recent) if name in self._series else []
+
+    def attempts_of(self, task_id: str, name: str) -> list[Event]:
+        """The events that ended the task's last attempts. Of two for one, the later tells more."""
+        among = self.recent(name) or self.recent(OTHER_NAME)
+        with self._lock:
+            return [*(e for e in among if e.task_id == task_id), *self._attempts.of(task_id)]
+
     def aborted(self) -> list[str]:
         """The ids of the last tasks that ended force-aborted. Their code may still run."""
         with self._lock:
             return list(self._aborted)
 
-    def failures(self, labels: frozenset[tuple[str, str]] = frozenset()) -> list[dict[str, Any]]:
-        """The kinds of failure seen lately with these labels, and the latest event of each."""
+    def slow(self) -> dict[str | None, Event]:
+        """By task, the `attempt_slow` of attempts whose end has not been seen."""
         with self._lock:
-            found = [each for f in self._failures.values() if (each := f.describe(labels))]
-        return sorted(found, key=lambda each: -each["event"]["seq"])
+            return dict(self._slow)
+
+    def failures(self, wanted: Filter, troubled: Collection[str] = ()) -> list[dict[str, Any]]:
+        """The kinds of failure that match, and the latest event of each."""
+        with self._lock:
+            return self._failures.matching(wanted, troubled)
+
+    @property
+    def failures_forgotten(self) -> int:
+        """How many groups of failures have made room for newer ones."""
+        return self._failures.forgotten
 
 
 def window_start(now: float) -> float:

@@ -50,7 +50,7 @@ def _environ(scope: Message) -> WSGIEnvironment:
     return {
         "REQUEST_METHOD": scope["method"],
         "SCRIPT_NAME": prefix,
-        "PATH_INFO": path,
+        "PATH_INFO": path.encode(errors="replace").decode("latin-1"),
         "QUERY_STRING": scope.get("query_string", b"").decode("latin-1"),
         "wsgi.input": io.BytesIO(),
         "wsgi.errors": sys.stderr,

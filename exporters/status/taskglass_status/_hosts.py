@@ -9,7 +9,7 @@ from ipaddress import ip_address
 from urllib.parse import urlsplit
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from taskglass_status._site import Reply
+from taskglass_status._reply import Reply
 
 _REFUSAL = Reply(
     HTTPStatus.FORBIDDEN,

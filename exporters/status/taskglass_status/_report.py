@@ -1,188 +1,223 @@
-"""Builds the JSON that the page and `taskglass status` show."""
+"""Builds the JSON that the page's overview and `taskglass status` show."""
 
 from __future__ import annotations
 
-import os
-import socket
-import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
-from taskglass import NameStats, State, Stats, Supervisor, TaskInfo
-from taskglass_status._activity import STEP, Activity, window_start
-from taskglass_status._tasks import MAX_LIMIT, Groups, TaskIndex, describe, interleave, urgency
-
-FORMAT_VERSION = 1
-"""The version of the JSON, as its `format`. New keys do not change it."""
+from taskglass import ATTEMPT_ENDINGS, OTHER_NAME, LimitStats, State, TaskInfo
+from taskglass_status._activity import RECENT_ATTEMPTS, STEP, Totals, window_start
+from taskglass_status._describe import is_slow
+from taskglass_status._filter import MAX_LIMIT, MAX_OFFSET, Filter
+from taskglass_status._service import Moment, Service
+from taskglass_status._tasks import interleave, urgency
+from taskglass_status._trouble import SERIOUS, rank, trouble_of
 
 _RESULTS = ("succeeded", "failed", "canceled")
-_NO_ATTEMPTS = [0, 0, 0]
-_PERSISTENT = 3  # Below this streak a job is only retrying, which is routine.
-_TROUBLE = ("dead", "abandoned", "overdue", "failing", "failed_lately", None)
+_LIMIT_OPTIONS = ("rate", "per", "concurrent", "trip_after", "cool_off", "by")
+_TIMELINE_NAMES = 12
+_SLOW_LISTED = 5
 
 
-class Filter(NamedTuple):
-    """What a reader wants to see. `limit` bounds each list."""
-
-    name: str | None = None
-    slot: str | None = None
-    state: State | None = None
-    limit: int = 100
-    labels: frozenset[tuple[str, str]] = frozenset()
-
-    def matches(self, task: TaskInfo) -> bool:
-        """Whether the task has the name, the slot and the labels."""
-        named = self.name in (None, task.name) and self.slot in (None, task.slot)
-        return named and self.labels.issubset(task.labels.items())
-
-    def among(self, tasks: list[TaskInfo]) -> list[TaskInfo]:
-        """The tasks that match."""
-        return [task for task in tasks if self.matches(task)]
+def report(service: Service, wanted: Filter) -> dict[str, Any]:
+    """Everything that the overview shows. Nothing here needs the event loop."""
+    return _Report(service, wanted).build()
 
 
-class Reporter:
-    """Reports on one run of a supervisor. Nothing here needs the event loop."""
+class _Report:
+    def __init__(self, service: Service, wanted: Filter) -> None:
+        self._supervisor, self._activity = service.supervisor, service.activity
+        self._moment = moment = Moment(service)
+        self._stats, self._now = moment.stats, moment.now
+        self._since = max(window_start(moment.now), service.started_at)
+        self._wanted = wanted._replace(own_rows=moment.stats.names)
+        self._groups = service.index.groups(moment.stats)
+        self._totals = service.activity.totals(moment.now)
+        # Tasks with an outcome, and so no handle, whose code still holds name and slot.
+        aborted = self._activity.aborted() if moment.stats.states[State.ABANDONED] else []
+        infos = map(self._supervisor.info, aborted)
+        self._abandoned = [info for info in infos if info and info.state is State.ABANDONED]
+        slow = (self._info(task_id or "") for task_id in moment.slow)
+        self._slow = [info for info in slow if info and is_slow(info, moment.slow)]
+        self._ids, self._first_ids = self._matching_ids()
 
-    def __init__(self, supervisor: Supervisor) -> None:
-        self.supervisor = supervisor
-        self.activity = Activity()
-        self._index = TaskIndex(supervisor)
-        self._started_at = time.time()
-
-    def report(self, wanted: Filter) -> dict[str, Any]:
-        """Everything that the page shows."""
-        now, stats, health = time.time(), self.supervisor.stats(), self.supervisor.health()
-        groups, totals = self._index.groups(stats), self.activity.totals(now)
-        abandoned = self._abandoned() if stats.states[State.ABANDONED] else []
-        tasks = list(islice(self._tasks(abandoned, groups, wanted), wanted.limit + 1))
-        failures = [
-            failure
-            for failure in self.activity.failures(wanted.labels)
-            if wanted.name in (None, failure["event"].get("task"))
-            and wanted.slot in (None, failure["event"].get("slot"))
+    def build(self) -> dict[str, Any]:
+        wanted, stats = self._wanted, self._stats
+        trouble = self._trouble()
+        troubled = [name for name, kind in trouble.items() if kind in SERIOUS]
+        failures = self._activity.failures(wanted, troubled)
+        names = self._names({self._row_of(each["event"].get("task")) for each in failures})
+        names.sort(key=lambda n: (*rank(trouble[n], stats.names[n], self._totals_of(n)), n))
+        rows = [
+            self._row(name, trouble[name]) for name in names[wanted.names_offset :][: wanted.limit]
         ]
-        listed = {task.name for task in tasks}
-        failed = {failure["event"].get("task") for failure in failures}
-        names = [
-            name
-            for name, each in stats.names.items()
-            if wanted.name in (None, name)
-            and (wanted.state is None or each.states[wanted.state])
-            and (wanted.slot is None or name in listed)
-            and (not wanted.labels or name in listed or name in failed)
-        ]
-        trouble = {n: _trouble(stats.names[n], totals.get(n, _NO_ATTEMPTS), now) for n in names}
-        names.sort(key=lambda n: (_TROUBLE.index(trouble[n]), not stats.names[n].long_lived, n))
+        ids = islice(self._ids, wanted.tasks_offset, None)
+        tasks = list(islice(self._matching(ids), wanted.limit + 1))
         shown = sorted(tasks[: wanted.limit], key=lambda t: (urgency(t.state), -t.streak, t.name))
-        sums = [sum(column) for column in zip(_NO_ATTEMPTS, *totals.values(), strict=True)]
-        return {
-            "format": FORMAT_VERSION,
-            "now": now,
-            "supervisor": stats.supervisor,
-            "host": socket.gethostname(),
-            "pid": os.getpid(),
-            "started_at": self._started_at,
-            "health": health._asdict(),
+        sums = map(sum, zip(Totals(), *self._totals.values(), strict=True))
+        return self._moment.heading() | {
             "active": stats.active,
             "states": stats.states,
             "concurrency_limit": stats.concurrency_limit,
-            "loop_lag": stats.loop_lag,
-            "leader": stats.leader,
-            "window": {"seconds": now - max(window_start(now), self._started_at), "step": STEP},
-            "attempts": dict(zip(_RESULTS, sums, strict=True)),
-            "names": [
-                stats.names[name]._asdict()
-                | {
-                    "name": name,
-                    "trouble": trouble[name],
-                    "attempts": dict(zip(_RESULTS, totals.get(name, _NO_ATTEMPTS), strict=True)),
-                    "task": _first_named(name, tasks, stats)
-                    if wanted.labels
-                    else self._most_urgent(name, abandoned, groups, stats),
-                }
-                | self.activity.charts(name, now)
-                for name in names[: wanted.limit]
-            ],
+            "window": {"seconds": self._now - self._since, "step": STEP},
+            "attempts": dict(zip(_RESULTS, sums, strict=False)),
+            "slow": [self._moment.describe(info) for info in self._slow[:_SLOW_LISTED]],
+            "slow_total": len(self._slow),
+            "names": rows,
             "names_total": len(names),
-            "tasks": [describe(info, stats) for info in shown],
+            "timeline": [self._lane(row["name"], tasks) for row in rows[:_TIMELINE_NAMES]],
+            "tasks": [self._moment.describe(info) for info in shown],
             "more_tasks": len(tasks) > wanted.limit,
-            "slots": self._slots(wanted),
+            "slots": self._slots(),
             "busy_slots": stats.busy_slots,
+            "limits": {name: _limit(each) for name, each in stats.limits.items()},
+            "needs": _as_data(stats.needs),
             "failures": failures[: wanted.limit],
-            "subscribers": {name: each._asdict() for name, each in stats.subscribers.items()},
+            "failures_forgotten": self._activity.failures_forgotten,
+            "subscribers": _as_data(stats.subscribers),
         }
 
     def _info(self, task_id: str) -> TaskInfo | None:
-        handle = self.supervisor.get(task_id)
-        return handle.info() if handle else None
+        handle = self._supervisor.get(task_id)
+        if handle is not None:
+            return handle.info()
+        return next((info for info in self._abandoned if info.id == task_id), None)
 
-    def _abandoned(self) -> list[TaskInfo]:
-        """Tasks with an outcome, and so no handle, whose code still holds name and slot."""
-        infos = map(self.supervisor.info, self.activity.aborted())
-        return [info for info in infos if info and info.state is State.ABANDONED]
+    def _row_of(self, name: str | None) -> str | None:
+        return name if name is None or name in self._stats.names else OTHER_NAME
 
-    def _tasks(
-        self, abandoned: list[TaskInfo], groups: Groups, wanted: Filter
-    ) -> Iterator[TaskInfo]:
-        if (
-            wanted.name or wanted.slot or wanted.state or wanted.labels
-        ):  # A filter bypasses the cache.
-            found = self.supervisor.tasks(
-                name=wanted.name,
+    def _totals_of(self, name: str) -> Totals:
+        return self._totals.get(name) or Totals()
+
+    def _matching_ids(self) -> tuple[Iterator[str], dict[str | None, list[str]]]:
+        """The ids of the tasks to list, and for each row of names a few, most urgent first."""
+        wanted = self._wanted
+        first = [
+            (info.name, [info.id])
+            for info in chain(self._abandoned, self._slow)
+            if wanted.matches(info) and wanted.state in (None, info.state)
+        ]
+        if wanted.narrows:  # A filter bypasses the cache.
+            handles = self._supervisor.tasks(
+                name=None if wanted.name == OTHER_NAME else wanted.name,
                 slot=wanted.slot,
                 state=wanted.state,
                 labels=dict(wanted.labels),
-                limit=MAX_LIMIT + 1,
             )
-            found.sort(key=lambda handle: urgency(handle.state))
-            infos: Iterator[TaskInfo | None] = (handle.info() for handle in found)
+            named = (handle for handle in handles if wanted.takes_name(handle.name))
+            found = sorted(
+                islice(named, MAX_OFFSET + MAX_LIMIT + 1), key=lambda h: urgency(h.state)
+            )
+            groups = [(handle.name, [handle.id]) for handle in found]
         else:
-            infos = map(self._info, interleave(groups.values()))
+            groups = [(name, ids) for (name, _), ids in self._groups.items()]
+        by_row: dict[str | None, list[str]] = {}
+        for name, ids in chain(first, groups):
+            by_row.setdefault(self._row_of(name), []).extend(ids)
+        ahead = dict.fromkeys(ids[0] for _, ids in first)
+        rest = (each for each in interleave(ids for _, ids in groups) if each not in ahead)
+        return chain(ahead, rest), by_row
+
+    def _matching(self, ids: Iterator[str]) -> Iterator[TaskInfo]:
+        """Those that still do."""
+        state = self._wanted.state
         return (
             info
-            for info in chain(wanted.among(abandoned), infos)
-            if info and info.state is not State.FINISHED and wanted.state in (None, info.state)
+            for info in map(self._info, ids)
+            if info and info.state is not State.FINISHED and state in (None, info.state)
         )
 
-    def _most_urgent(
-        self, name: str, abandoned: list[TaskInfo], groups: Groups, stats: Stats
-    ) -> dict[str, Any] | None:
-        ids = (
-            each for state in sorted(State, key=urgency) for each in groups.get((name, state), ())
-        )
-        for info in chain(Filter(name).among(abandoned), map(self._info, ids)):
-            if info and info.state is not State.FINISHED:
-                return describe(info, stats)
-        return None
+    def _trouble(self) -> dict[str, str | None]:
+        slow = {self._row_of(info.name) for info in self._slow}
+        return {
+            name: trouble_of(
+                each, self._totals_of(name), self._activity.recent(name), name in slow, self._now
+            )
+            for name, each in self._stats.names.items()
+        }
 
-    def _slots(self, wanted: Filter) -> list[dict[str, Any]]:
-        busy = self.supervisor.slots(limit=MAX_LIMIT)
+    def _names(self, failed: set[str | None]) -> list[str]:
+        wanted, stats = self._wanted, self._stats
+        if wanted.state is not None and not (wanted.slot or wanted.labels):
+            return [
+                n for n, s in stats.names.items() if s.states[wanted.state] and wanted.takes_name(n)
+            ]
+        seen = {*self._first_ids, *(() if wanted.state else failed)}
+        return [
+            name
+            for name in stats.names
+            if name in seen or (wanted.takes_name(name) and not wanted.splits_names)
+        ]
+
+    def _row(self, name: str, trouble: str | None) -> dict[str, Any]:
+        task = next(self._matching(iter(self._first_ids.get(name, ()))), None)
+        row: dict[str, Any] = _as_data(self._stats.names[name])
+        return row | self._activity.charts(name, self._now) | {
+            "name": name,
+            "trouble": trouble,
+            "attempts": dict(zip(_RESULTS, self._totals_of(name), strict=False)),
+            "task": task and self._moment.describe(task),
+        }  # fmt: skip
+
+    def _lane(self, name: str, tasks: list[TaskInfo]) -> dict[str, Any]:
+        """The name's last and running attempts: start, duration, result, task id and number."""
+        wanted, recent = self._wanted, self._activity.recent(name)
+        ended = [
+            (
+                e.time_ns / 1e9 - (e.duration or 0),
+                e.duration,
+                ATTEMPT_ENDINGS[e.kind],
+                e.task_id,
+                e.attempt,
+            )
+            for e in recent
+            if e.time_ns / 1e9 >= self._since
+            and wanted.takes_name(e.task)
+            and wanted.takes_scope(e.slot, e.labels)
+        ]
+        running = [
+            (task.started_at, self._now - task.started_at, "running", task.id, task.attempts)
+            for task in tasks
+            if task.started_at and self._row_of(task.name) == name
+        ]
+        full = len(recent) == RECENT_ATTEMPTS
+        return {
+            "name": name,
+            "attempts": running[:RECENT_ATTEMPTS] + ended,
+            "complete_since": recent[0].time_ns / 1e9 if full else None,
+        }
+
+    def _slots(self) -> list[dict[str, Any]]:
+        wanted = self._wanted
+        busy = self._supervisor.slots(limit=MAX_LIMIT)
         if wanted.slot is None:
             found = [(slot, each.owner, len(each.queued)) for slot, each in busy.items()]
         elif known := busy.get(wanted.slot):
             found = [(wanted.slot, known.owner, len(known.queued))]
         else:
-            line = self.supervisor.tasks(slot=wanted.slot)
+            line = self._supervisor.tasks(slot=wanted.slot)
             owned = line and line[0].state is not State.QUEUED
             found = [(wanted.slot, line[0].id, len(line) - 1)] if owned else []
         found.sort(key=lambda each: -each[2])
         slots = (
             {"slot": slot, "owner": owner, "name": info.name, "state": info.state, "queued": queued}
             for slot, owner, queued in found
-            if (info := self.supervisor.info(owner)) and wanted.matches(info)
+            if (info := self._supervisor.info(owner)) and wanted.matches(info)
         )
         return list(islice(slots, wanted.limit))
 
 
-def _first_named(name: str, tasks: list[TaskInfo], stats: Stats) -> dict[str, Any] | None:
-    return next((describe(task, stats) for task in tasks if task.name == name), None)
+def _limit(stats: LimitStats) -> dict[str, Any]:
+    figures = stats._asdict()
+    limit = figures.pop("limit")
+    return figures | {option: getattr(limit, option) for option in _LIMIT_OPTIONS}
 
 
-def _trouble(stats: NameStats, attempts: list[int], now: float) -> str | None:
-    """The name's most serious problem, if it has one."""
-    overdue = stats.success_deadline is not None and stats.success_deadline < now
-    failing = stats.failing and (stats.long_lived or stats.streak >= _PERSISTENT)
-    lately = attempts[1] or stats.failing
-    signs = (stats.dead, stats.states[State.ABANDONED], overdue, failing, lately, True)
-    return next(trouble for trouble, sign in zip(_TROUBLE, signs, strict=True) if sign)
+def _as_data(value: Any) -> Any:
+    """A snapshot as JSON-ready data, with the names of its fields."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, Mapping):
+        return {key: _as_data(each) for key, each in value.items()}
+    return value

@@ -11,8 +11,9 @@ from taskglass.exporting import wrong
 from taskglass.serving import HttpServer, Ports, checked_host, checked_ports
 from taskglass_status._activity import KINDS
 from taskglass_status._asgi import AsgiApp
+from taskglass_status._guard import Guard
 from taskglass_status._hosts import guarded, host_name
-from taskglass_status._report import Reporter
+from taskglass_status._service import Service
 from taskglass_status._site import Site
 
 DEFAULT_PORT = 9464
@@ -20,10 +21,11 @@ DEFAULT_PORT = 9464
 
 
 class StatusServer(Subscriber):
-    """Serves the page at `/`, and `/status.json`, `/healthz` and `/metrics`, off the event loop.
+    """Serves the page at `/`, its JSON, `/healthz`, `/readyz` and `/metrics`, off the event loop.
 
     `port` may be 0 for any, a range for the first free one, or `None` to open no port and mount
     `wsgi_app` or `asgi_app` instead. `allowed_hosts` names a proxy's hosts, besides loopback.
+    Whoever has `control_token` (by default `TASKGLASS_CONTROL_TOKEN`) can steer tasks.
     """
 
     name = "status"
@@ -36,6 +38,7 @@ class StatusServer(Subscriber):
         host: str = "127.0.0.1",
         *,
         allowed_hosts: str | Iterable[str] = (),
+        control_token: str | None = None,
         capacity: int = Subscriber.capacity,
     ) -> None:
         if port is not None:
@@ -44,7 +47,7 @@ class StatusServer(Subscriber):
         self.capacity = capacity
         self._address = None if port is None else (host, port)
         self._allowed_hosts = _checked_hosts(allowed_hosts)
-        self._site = Site()
+        self._site = Site(Guard(control_token, self._allowed_hosts))
         self._server: HttpServer | None = None
         self._open = False
         self.port: int | None = None
@@ -63,13 +66,13 @@ class StatusServer(Subscriber):
 
     def start(self, supervisor: Supervisor) -> None:
         """Take the port. Charts and failures start empty."""
-        last = self._site.reporter
+        last = self._site.service
         if self._open and last and last.supervisor is not supervisor:
             raise ConfigError(
                 f"This StatusServer shows supervisor {last.supervisor.name} already."
                 " Give each supervisor its own."
             )
-        self._site.reporter = Reporter(supervisor)
+        self._site.service = Service(supervisor, control=self._site.guard.has_token)
         if self._address is not None:
             host, port = self._address
             self._server = HttpServer(guarded(self._site, host, self._allowed_hosts), host, port)
@@ -78,13 +81,13 @@ class StatusServer(Subscriber):
 
     def on_batch(self, events: Sequence[Event]) -> None:
         """Feed the charts and the list of failures."""
-        if reporter := self._site.reporter:
-            reporter.activity.record(events)
+        if service := self._site.service:
+            service.activity.record(events)
 
     def on_dropped(self, tallies: Mapping[DropKey, int]) -> None:
         """Count the attempts that the queue dropped."""
-        if reporter := self._site.reporter:
-            reporter.activity.record_dropped(tallies, time.time())
+        if service := self._site.service:
+            service.activity.record_dropped(tallies, time.time())
 
     def close(self) -> None:
         """Free the port. A mounted page goes on answering, with `down`."""

@@ -1,127 +1,101 @@
-"""The WSGI application: the page, its JSON, the probe and the metrics."""
+"""The WSGI application: routes to the page, its JSON, the probes, the metrics and the actions."""
 
 from __future__ import annotations
 
-import json
-from base64 import b64encode
-from collections.abc import Iterable
-from functools import cache
-from hashlib import sha256
+import re
+from collections.abc import Iterable, Mapping
 from http import HTTPStatus
-from importlib.resources import files
-from typing import NamedTuple
 from urllib.parse import parse_qsl
-from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-from taskglass import ConfigError, State
-from taskglass_status._report import Filter, Reporter
-from taskglass_status._tasks import MAX_LIMIT
+from taskglass import ConfigError, Supervisor
+from taskglass_status._control import ACTIONS, act
+from taskglass_status._detail import stacks_report, task_report
+from taskglass_status._filter import read_filter, read_limit
+from taskglass_status._guard import Guard
+from taskglass_status._page import page
+from taskglass_status._reply import Reply, json_reply
+from taskglass_status._report import report
+from taskglass_status._service import Service
 
-_NOTHING_ALLOWED = "default-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
-_NOT_STARTED = "The supervisor is not running."
-
-
-class Reply(NamedTuple):
-    """A whole response."""
-
-    status: HTTPStatus
-    body: str
-    content_type: str = "text/plain; charset=utf-8"
-    policy: str = _NOTHING_ALLOWED
-
-    def send(self, environ: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
-        """Answer a WSGI call."""
-        body = self.body.encode(errors="backslashreplace")
-        headers = {
-            "Content-Type": self.content_type,
-            "Content-Length": str(len(body)),
-            "Content-Security-Policy": self.policy,
-            "X-Content-Type-Options": "nosniff",
-            "Referrer-Policy": "no-referrer",
-            "Cache-Control": "no-store",
-            "Allow": "GET, HEAD",
-        }
-        start_response(f"{self.status.value} {self.status.phrase}", list(headers.items()))
-        return [b"" if environ["REQUEST_METHOD"] == "HEAD" else body]
+_ACTION = re.compile(rf"tasks/(.+)/({'|'.join(ACTIONS)})", re.DOTALL)
+_TASK = re.compile(r"tasks/([^/]+)\.json")
+_PATHS = ("status.json", "tasks.json", "healthz", "readyz", "metrics")
+_NO_SUCH_PATH = Reply(HTTPStatus.NOT_FOUND, f"Try /, /{', /'.join(_PATHS)} or /tasks/ID.json.\n")
+_NOT_RUNNING = "The supervisor is not running."
+_DOWN = json_reply(
+    {"status": "down", "ready": False, "reasons": [_NOT_RUNNING]}, HTTPStatus.SERVICE_UNAVAILABLE
+)
 
 
 class Site:
-    """Answers for whichever supervisor `reporter` is set to."""
+    """Answers for whichever supervisor `service` is set to."""
 
-    def __init__(self) -> None:
-        self.reporter: Reporter | None = None
+    def __init__(self, guard: Guard) -> None:
+        self.guard = guard
+        self.service: Service | None = None
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         """Serve one request."""
-        path = environ.get("PATH_INFO", "").strip("/")
-        if environ["REQUEST_METHOD"] not in ("GET", "HEAD"):
-            reply = Reply(HTTPStatus.METHOD_NOT_ALLOWED, "The status page is read-only.\n")
-        elif path == "metrics" and (metrics := self._metrics_app()):
-            return metrics(environ, start_response)
-        else:
-            reply = self._reply(path, environ.get("QUERY_STRING", ""))
+        # WSGI gives the path's bytes as Latin-1.
+        raw = environ.get("PATH_INFO", "").encode("latin-1", "replace")
+        path, service = raw.decode(errors="replace").strip("/"), self.service
+        query, action = dict(parse_qsl(environ.get("QUERY_STRING", ""))), _ACTION.fullmatch(path)
+        methods = ("POST",) if action else ("GET", "HEAD")
+        try:
+            if environ["REQUEST_METHOD"] not in methods:
+                allow = ", ".join(methods)
+                said = f"This path takes only {allow}.\n"
+                reply = Reply(HTTPStatus.METHOD_NOT_ALLOWED, said, headers=(("Allow", allow),))
+            elif action:
+                reply = self.guard.refusal(environ) or _act(service, action, query)
+            elif path == "metrics" and service and (metrics := service.offered("metrics_app")):
+                body: Iterable[bytes] = metrics(environ, start_response)
+                return body
+            else:
+                reply = _read(service, path, query)
+        except ConfigError as error:
+            reply = Reply(HTTPStatus.BAD_REQUEST, f"{error}\n")
         return reply.send(environ, start_response)
 
-    def _metrics_app(self) -> WSGIApplication | None:
-        subscribers = self.reporter.supervisor.subscribers if self.reporter else ()
-        return next(
-            filter(None, (getattr(each, "metrics_app", None) for each in subscribers)), None
-        )
 
-    def _reply(self, path: str, query: str) -> Reply:
-        reporter = self.reporter
-        if path == "":
-            return _page()
-        if path not in ("healthz", "status.json", "metrics"):
-            return Reply(HTTPStatus.NOT_FOUND, "Try /, /status.json, /healthz or /metrics.\n")
-        if reporter is None:
-            down = {"status": "down", "reasons": [_NOT_STARTED]}
-            return _json(down, HTTPStatus.SERVICE_UNAVAILABLE)
-        if path == "metrics":
-            return Reply(HTTPStatus.NOT_FOUND, "Add a PrometheusExporter() to the subscribers.\n")
-        if path == "healthz":
-            health = reporter.supervisor.health()
-            status = HTTPStatus.SERVICE_UNAVAILABLE if health.status == "down" else HTTPStatus.OK
-            return _json(health._asdict(), status)
-        try:
-            return _json(reporter.report(_filter(query)), HTTPStatus.OK)
-        except ConfigError as error:
-            return Reply(HTTPStatus.BAD_REQUEST, f"{error}\n")
+def _act(service: Service | None, action: re.Match[str], query: Mapping[str, str]) -> Reply:
+    everyone = query.get("all", "").lower() in ("true", "1", "yes")
+    return _DOWN if service is None else act(service, action[1], action[2], everyone=everyone)
 
 
-def _json(data: object, status: HTTPStatus) -> Reply:
-    return Reply(status, json.dumps(data, separators=(",", ":")) + "\n", "application/json")
+def _read(service: Service | None, path: str, query: Mapping[str, str]) -> Reply:
+    task = _TASK.fullmatch(path)
+    if path == "":
+        return page()
+    if path not in _PATHS and not task:
+        return _NO_SUCH_PATH
+    if service is None:
+        return _DOWN
+    if task:
+        data = task_report(service, task[1])
+        return json_reply(data, HTTPStatus.OK if data["name"] else HTTPStatus.NOT_FOUND)
+    match path:
+        case "status.json":
+            return json_reply(report(service, read_filter(query)))
+        case "tasks.json" if "task" in query:
+            return json_reply(stacks_report(service, query["task"], read_limit(query)))
+        case "tasks.json":
+            raise ConfigError("task must be given: the id of a task, or a name.")
+        case "healthz":
+            health = service.supervisor.health()
+            return _probe(health._asdict(), health.status != "down")
+        case "readyz":
+            return _readiness(service.supervisor)
+    return Reply(HTTPStatus.NOT_FOUND, "Add a PrometheusExporter() to the subscribers.\n")
 
 
-def _filter(query: str) -> Filter:
-    given = dict(parse_qsl(query))
-    state, limit = given.get("state"), given.get("limit", str(Filter().limit))
-    active = [each.value for each in State if each is not State.FINISHED]
-    if state is not None and state not in active:
-        raise ConfigError(f"state must be one of {', '.join(active)}.")
-    if not (limit.isdecimal() and len(limit) < 10 and 1 <= int(limit) <= MAX_LIMIT):
-        raise ConfigError(f"limit must be a whole number from 1 to {MAX_LIMIT}.")
-    labels = frozenset(
-        (key.removeprefix("label."), value)
-        for key, value in given.items()
-        if key.startswith("label.") and value.strip()
-    )
-    name, slot = given.get("name"), given.get("slot")
-    return Filter(name, slot, State(state) if state else None, int(limit), labels)
+def _readiness(supervisor: Supervisor) -> Reply:
+    stats = supervisor.stats()
+    unready = (name for name, need in stats.needs.items() if not (need.ready or need.standby))
+    reasons = [f"Task {n} is not ready." for n in unready] if stats.running else [_NOT_RUNNING]
+    return _probe({"ready": stats.ready, "reasons": reasons}, stats.ready)
 
 
-@cache
-def _page() -> Reply:
-    """One document, so that it works under any prefix. Only its own style and script may run."""
-    html, style, script = (
-        files(__package__).joinpath(f"page.{suffix}").read_text("utf-8")
-        for suffix in ("html", "css", "js")
-    )
-    html = html.replace("<style>", f"<style>{style}").replace("<script>", f"<script>{script}")
-    allowed = f"style-src {_hash(style)}; script-src {_hash(script)}; connect-src 'self'"
-    policy = f"{_NOTHING_ALLOWED}; {allowed}; img-src data:"
-    return Reply(HTTPStatus.OK, html, "text/html; charset=utf-8", policy)
-
-
-def _hash(source: str) -> str:
-    return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+def _probe(data: object, passes: bool) -> Reply:
+    return json_reply(data, HTTPStatus.OK if passes else HTTPStatus.SERVICE_UNAVAILABLE)

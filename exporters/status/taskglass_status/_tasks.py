@@ -1,4 +1,4 @@
-"""Picks the tasks worth showing out of any number, and says why each is where it is."""
+"""Picks the tasks worth showing out of any number."""
 
 from __future__ import annotations
 
@@ -6,14 +6,12 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from taskglass import State, Stats, Supervisor, TaskInfo
+from taskglass import State, Stats, Supervisor
+from taskglass_status._filter import MAX_LIMIT
 
 Groups: TypeAlias = dict[tuple[str, State], list[str]]
-
-MAX_LIMIT = 1_000
-LOOP_IS_SLOW = 0.5
 
 _BY_URGENCY = (
     "abandoned", "stopping", "backoff", "running", "ready", "queued", "paused", "scheduled",
@@ -63,43 +61,3 @@ def interleave(groups: Iterable[list[str]]) -> Iterable[str]:
     for position in range(MAX_LIMIT):
         left = [ids for ids in left if position < len(ids)]
         yield from (ids[position] for ids in left)
-
-
-def describe(info: TaskInfo, stats: Stats) -> dict[str, Any]:
-    """A task as JSON-ready data. Its traceback is left to the list of failures."""
-    error, progress = info.last_error, info.progress
-    data = info._asdict() | {
-        "why": _why(info, stats),
-        "progress": progress and progress._asdict() | {"fields": dict(progress.fields)},
-        "last_error": error and {"type": error.type, "message": error.message},
-    }
-    del data["outcome"], data["rejection"]
-    return data
-
-
-def _why(info: TaskInfo, stats: Stats) -> str:
-    match info.state:
-        case State.RUNNING:
-            return f"On attempt {info.attempts}"
-        case State.STOPPING:
-            return "Told to stop, and has not yet"
-        case State.ABANDONED:
-            return "Ignored a stop; its code still runs"
-        case State.QUEUED:
-            return f"Waits for slot {info.slot}"
-        case State.READY if stats.loop_lag >= LOOP_IS_SLOW:
-            return "Waits for its turn, and the event loop is slow"
-        case State.READY:
-            return "Waits for a concurrency permit or a thread"
-        case State.BACKOFF if info.streak:
-            return "Failed once" if info.streak == 1 else f"Failed {info.streak} times in a row"
-        case State.BACKOFF:
-            return "Ended, and will start again"
-        case State.PAUSED:
-            return "Paused until resume() is called"
-        case State.STANDBY:
-            return "Runs only in the leader, which this process is not"
-    if info.schedule is None:
-        return "Delayed"
-    schedule = f"by cron {info.schedule}" if info.mode == "cron" else info.schedule
-    return f"Failed its last run; runs {schedule}" if info.streak else f"Runs {schedule}"

@@ -1,0 +1,75 @@
+"""Says of a task why it is where it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from taskglass import Event, State, Stats, TaskInfo
+
+LOOP_IS_SLOW = 0.5
+
+_HOLDS = {
+    "concurrency": "Waits for a concurrency permit",
+    "threads": "Waits for a thread: max_threads are busy",
+    "processes": "Waits for a child process: max_processes are busy",
+    "abandoned": "Waits for abandoned code of its name to end",
+    "fan-out": "Waits while too many tasks of its name wait for others",
+    "leader": "Waits for this process to lead",
+    "need": "Waits for {}, which it needs, to be ready",
+    "rate": "Waits for the rate of limit {}",
+    "limit": "Waits for a place in limit {}",
+    "breaker": "Held by the open breaker of limit {}",
+}
+
+
+def describe(info: TaskInfo, stats: Stats, slow: Mapping[str | None, Event]) -> dict[str, Any]:
+    """A task as JSON-ready data. Its traceback is left to the lists of failures and attempts."""
+    error, progress = info.last_error, info.progress
+    return info._asdict() | {
+        "why": _why(info, stats),
+        "slow": is_slow(info, slow),
+        "labels": dict(info.labels),
+        "progress": progress and progress._asdict() | {"fields": dict(progress.fields)},
+        "last_error": error and {"type": error.type, "message": error.message},
+    }
+
+
+def is_slow(info: TaskInfo, slow: Mapping[str | None, Event]) -> bool:
+    """Whether its running attempt was reported slow. The event of its end may have been dropped."""
+    running = info.state in (State.RUNNING, State.STOPPING)
+    return running and info.id in slow and slow[info.id].attempt == info.attempts
+
+
+def _why(info: TaskInfo, stats: Stats) -> str:
+    kind, _, holder = (info.held_by or "").partition(":")
+    match info.state:
+        case State.FINISHED:
+            return f"Ended as {info.outcome}" + (f": {info.rejection}" if info.rejection else "")
+        case State.RUNNING:
+            pausing = ", and pauses after it" if info.requested == "pause" else ""
+            return f"On attempt {info.attempts}{pausing}"
+        case State.STOPPING:
+            return "Told to stop, and has not yet"
+        case State.ABANDONED:
+            return "Ignored a stop; its code still runs"
+        case State.QUEUED:
+            return f"Waits for slot {info.slot}"
+        case State.READY if kind in _HOLDS:
+            return _HOLDS[kind].format(holder)
+        case State.READY if stats.loop_lag >= LOOP_IS_SLOW:
+            return "Waits for its turn, and the event loop is slow"
+        case State.READY:
+            return "Waits for its turn"
+        case State.BACKOFF if info.streak:
+            return "Failed once" if info.streak == 1 else f"Failed {info.streak} times in a row"
+        case State.BACKOFF:
+            return "Ended, and will start again"
+        case State.PAUSED:
+            return "Paused until it is resumed"
+        case State.STANDBY:
+            return "Runs only in the leader, which this process is not"
+    if info.schedule is None:
+        return "Delayed"
+    schedule = f"by cron {info.schedule}" if info.mode == "cron" else info.schedule
+    return f"Failed its last run; runs {schedule}" if info.streak else f"Runs {schedule}"

@@ -1,0 +1,81 @@
+"""Decides whether a request may act: it has the token, and comes from no other site."""
+
+from __future__ import annotations
+
+import hmac
+import os
+import re
+from collections.abc import Collection
+from hashlib import sha256
+from http import HTTPStatus
+from wsgiref.types import WSGIEnvironment
+
+from taskglass import ConfigError
+from taskglass_status._hosts import host_name
+from taskglass_status._reply import Reply
+
+TOKEN_VARIABLE = "TASKGLASS_CONTROL_TOKEN"
+"""The environment variable that holds the control token, for the server and for the command."""
+MIN_TOKEN = 16
+
+_OFF = Reply(
+    HTTPStatus.FORBIDDEN,
+    f"Control is off. To turn it on, start the service with {TOKEN_VARIABLE} set, or with"
+    " StatusServer(control_token=...).\n",
+)
+_FOREIGN = Reply(HTTPStatus.FORBIDDEN, "A request from another site cannot act.\n")
+_UNAUTHORIZED = Reply(
+    HTTPStatus.UNAUTHORIZED,
+    "The control token is missing or wrong.\n",
+    headers=(("WWW-Authenticate", 'Bearer realm="taskglass"'),),
+)
+
+
+class Guard:
+    """Keeps only a digest of the token, so that no dump of its objects can show it."""
+
+    def __init__(self, token: object, allowed_hosts: Collection[str]) -> None:
+        source = "control_token"
+        if token is None:
+            token, source = os.environ.get(TOKEN_VARIABLE) or None, TOKEN_VARIABLE
+        self._digest = None if token is None else _digest(_checked(source, token))
+        self._allowed_hosts = allowed_hosts
+
+    @property
+    def has_token(self) -> bool:
+        """Whether control is on."""
+        return self._digest is not None
+
+    def refusal(self, environ: WSGIEnvironment) -> Reply | None:
+        """The answer to a request that may not act."""
+        if self._digest is None:
+            return _OFF
+        if self._is_foreign(environ):
+            return _FOREIGN
+        scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+        matches = hmac.compare_digest(_digest(token.strip()), self._digest)
+        return None if matches and scheme.lower() == "bearer" else _UNAUTHORIZED
+
+    def _is_foreign(self, environ: WSGIEnvironment) -> bool:
+        """Browsers refuse to send such a request, unless an application around us allows CORS."""
+        if (site := environ.get("HTTP_SEC_FETCH_SITE")) is not None:
+            return bool(site != "same-origin")
+        if (origin := environ.get("HTTP_ORIGIN")) is None:  # Not a browser.
+            return False
+        # Over plain HTTP to another machine, a browser sends only the origin.
+        ours = {host_name(environ.get("HTTP_HOST", "")), *self._allowed_hosts} - {""}
+        return host_name(origin.partition("://")[2]) not in ours
+
+
+def _checked(source: str, token: object) -> str:
+    """The error never shows the value. A secret that was read from a file may end in a newline."""
+    if not isinstance(token, str) or not re.fullmatch(rf"[!-~]{{{MIN_TOKEN},}}", token.strip()):
+        raise ConfigError(
+            f"{source} must be text of at least {MIN_TOKEN} ASCII characters, with no spaces."
+            " Make one with: openssl rand -hex 24"
+        )
+    return token.strip()
+
+
+def _digest(token: str) -> bytes:
+    return sha256(token.encode(errors="replace")).digest()

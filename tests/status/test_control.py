@@ -1,0 +1,236 @@
+"""The actions over HTTP, who may send them, the JSON of one task, and the readiness probe."""
+
+import asyncio
+import threading
+from urllib.parse import quote
+
+import httpx
+import pytest
+from fastapi import FastAPI
+from werkzeug.exceptions import NotFound
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
+
+from support import eventually
+from support.status import TOKEN, controlled, fail, get, hang, report, serving, settled, succeed
+from taskglass import Backoff, ConfigError, TaskSpec, current
+from taskglass.testing import Recorder
+from taskglass_history import HistoryExporter
+from taskglass_status import StatusServer
+
+ACTIONS = ("cancel", "cancel-attempt", "pause", "resume", "run-now")
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+ODD_NAME = "a/b é?#%.json"
+
+
+@pytest.fixture(autouse=True)
+def no_token_of_the_testers(monkeypatch):
+    monkeypatch.delenv("TASKGLASS_CONTROL_TOKEN", raising=False)
+
+
+def post(server, task, action):
+    return get(f"{server.url}/tasks/{quote(task, safe='')}/{action}", "POST", **BEARER)
+
+
+@pytest.fixture(params=["port", "wsgi", "asgi"])
+def connect(request):
+    """For a server, a function that sends it a request and returns the status."""
+
+    def through_port(server):
+        return lambda method, path, headers: get(server.url + path, method, **headers).status
+
+    def through_wsgi(server):
+        app = DispatcherMiddleware(NotFound(), {"/ops": server.wsgi_app})
+
+        def send(method, path, headers):
+            def as_a_server_would(environ, start_response):  # httpx leaves the path decoded.
+                path = environ["PATH_INFO"].encode().decode("latin-1")
+                return app(environ | {"PATH_INFO": path}, start_response)
+
+            request = httpx.Request(method, f"http://127.0.0.1/ops{path}", headers=headers)
+            return httpx.WSGITransport(as_a_server_would).handle_request(request).status_code
+
+        return send
+
+    def through_asgi(server):
+        (app := FastAPI()).mount("/ops", server.asgi_app)
+
+        def send(method, path, headers):
+            request = httpx.Request(method, f"http://127.0.0.1/ops{path}", headers=headers)
+            return asyncio.run(httpx.ASGITransport(app).handle_async_request(request)).status_code
+
+        return send
+
+    return {"port": through_port, "wsgi": through_wsgi, "asgi": through_asgi}[request.param]
+
+
+REFUSED = [
+    ("POST", "", {}, 401),
+    ("POST", "", {"Authorization": "Bearer"}, 401),
+    ("POST", "", {"Authorization": f"Bearer {TOKEN[:-1]}"}, 401),
+    ("POST", "", {"Authorization": f"Bearer {TOKEN}x"}, 401),
+    ("POST", "", {"Authorization": f"Basic {TOKEN}"}, 401),
+    ("POST", f"?token={TOKEN}", {"Cookie": f"token={TOKEN}"}, 401),
+    ("POST", "", BEARER | {"Sec-Fetch-Site": "cross-site"}, 403),
+    ("POST", "", BEARER | {"Sec-Fetch-Site": "same-site"}, 403),
+    ("POST", "", BEARER | {"Origin": "https://other.example"}, 403),
+    ("POST", "", BEARER | {"Origin": "null"}, 403),
+    *((each, "", BEARER, 405) for each in ("GET", "HEAD", "PUT", "PATCH", "DELETE", "OPTIONS")),
+]
+
+
+@pytest.mark.parametrize("token", [TOKEN, None])
+def test_nothing_changes_without_the_token_or_with_control_off(connect, token):
+    events, server = Recorder(), StatusServer(port=0, control_token=token)
+    with serving(events, server=server) as (sup, _):
+        send, handle = connect(server), sup.add(TaskSpec.worker(hang, name=ODD_NAME))
+        eventually(handle.stack)
+        path = f"/tasks/{quote(ODD_NAME, safe='')}"
+        for action in ACTIONS:
+            for method, query, headers, status in REFUSED:
+                expected = status if token or status == 405 else 403
+                assert send(method, f"{path}/{action}{query}", headers) == expected, headers
+        assert (handle.state, handle.info().requested) == ("running", None)
+        own_page = BEARER | {"Origin": "http://127.0.0.1"}
+        assert send("POST", f"{path}/pause", own_page) == (200 if token else 403)
+    assert [e.kind for e in events.events if e.requested_by] == ["task_paused"] * bool(token)
+
+
+def test_each_action_is_an_operators_event_and_says_what_it_did():
+    events = Recorder()
+    with controlled(events, grace=60) as (sup, server):
+        handle = sup.add(TaskSpec.periodic(hang, every=3_600, delay=3_600))
+        results = []
+        for action in ("resume", "pause", "pause", "resume", "run-now", "cancel-attempt", "cancel"):
+            if action == "cancel-attempt":
+                eventually(handle.stack)
+            answer = post(server, handle.id, action)
+            results.append(answer.json()["changed"])
+            assert TOKEN not in answer.text
+        handle.wait()
+        assert post(server, handle.id, "cancel").status == 404
+    assert results == [0, 1, 0, 1, 1, 1, 1]
+    assert [e.kind for e in events.events if e.requested_by == "operator"] == [
+        "task_paused", "task_resumed", "run_requested", "cancel_requested", "cancel_requested",
+    ]  # fmt: skip
+
+
+def test_several_tasks_are_canceled_only_on_demand_and_none_in_line_starts():
+    with controlled(grace=60) as (sup, server):
+        handles = [sup.submit(hang, slot="s") for _ in range(3)]
+        eventually(handles[0].stack)
+        assert [post(server, "hang", each).status for each in ACTIONS[:2]] == [409, 409]
+        [job] = post(server, handles[0].id, "cancel-attempt").json()["tasks"]
+        assert (job["changed"], "it is a job" in job["result"]) == (False, True)
+        assert post(server, "hang", "cancel?all=true").json()["changed"] == 3
+        assert [handle.wait().attempts for handle in handles] == [1, 0, 0]
+
+
+def test_an_action_and_a_stack_get_through_while_the_loop_is_blocked():
+    release = threading.Event()
+
+    async def blocks():
+        release.wait()
+
+    with controlled(loop_block_threshold=None) as (sup, server):
+        try:
+            url = f"{server.url}/tasks/{sup.add(blocks).id}.json"
+            eventually(lambda: "release.wait()" in (get(url).json()["stack"] or ""))
+            assert get(url).json()["place"].endswith("in blocks")
+            assert post(server, "blocks", "cancel").json()["tasks"][0]["state"] == "stopping"
+        finally:
+            release.set()
+
+
+@pytest.mark.parametrize("token", ["", "s3cret", "s3cret " * 5, "s3creté" * 5, b"s3cret" * 5])
+def test_a_weak_token_is_refused_and_not_shown(token):
+    with pytest.raises(ConfigError, match=r"^control_token must be .* 16") as error:
+        StatusServer(control_token=token)
+    assert "s3cret" not in str(error.value)
+
+
+def test_the_token_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TASKGLASS_CONTROL_TOKEN", "short")
+    with pytest.raises(ConfigError, match=r"^TASKGLASS_CONTROL_TOKEN must"):
+        StatusServer()
+    for value, status in [(f"{TOKEN}\n", 404), ("", 403)]:
+        monkeypatch.setenv("TASKGLASS_CONTROL_TOKEN", value)
+        with serving() as (_, server):
+            assert post(server, "nobody", "pause").status == status
+            assert report(server)["control"] == bool(value)
+
+
+def attempts_of(server, task_id):
+    data = get(f"{server.url}/tasks/{task_id}.json").json()
+    return [
+        (each["attempt"], each["result"], bool(each["error"] and each["error"]["traceback"]))
+        for each in data["attempts"]
+    ]
+
+
+async def fails_twice():
+    if current().attempt < 3:
+        await fail()
+
+
+RETRIED = TaskSpec.restartable(fails_twice, backoff=Backoff.constant(0))
+
+
+def test_a_tasks_attempts_outlast_a_flood_of_its_name():
+    with serving() as (sup, server):
+        handle = sup.add(RETRIED)
+        handle.wait()
+        flood = [sup.add(TaskSpec.once(succeed, name="fails_twice")) for _ in range(1_500)]
+        settled(server, 1_503)
+        assert [each[1] for each in attempts_of(server, handle.id)] == [
+            "succeeded",
+            *["failed"] * 2,
+        ]
+        assert attempts_of(server, flood[-1].id) == [(1, "succeeded", False)]
+        assert get(f"{server.url}/tasks/{flood[0].id}.json").status == 404
+
+
+def test_the_history_has_the_attempts_of_an_earlier_process_and_may_be_missing(tmp_path):
+    with serving(HistoryExporter(tmp_path / "h.db")) as (sup, _):
+        handle = sup.add(RETRIED)
+        handle.wait()
+    with serving(history := HistoryExporter(tmp_path / "h.db")) as (sup, server):
+        expected = [(3, "succeeded", False), (2, "failed", True), (1, "failed", True)]
+        assert attempts_of(server, handle.id) == expected
+        history.path = tmp_path / "gone.db"
+        data = get(f"{server.url}/tasks/{sup.add(hang).id}.json").json()
+        assert (data["name"], "gone.db" in data["history_trouble"]) == ("hang", True)
+
+
+def test_a_task_that_fails_by_its_need_is_among_the_failures():
+    with serving() as (sup, server):
+        database = TaskSpec.worker(hang, name="database")
+        dependent = sup.add(TaskSpec.worker(hang, name="consume", needs=[database]))
+        sup.tasks(name="database")[0].cancel()
+        dependent.wait()
+        [failure] = eventually(lambda: report(server, name="consume")["failures"])
+    assert (failure["count"], failure["event"]["error"]["type"]) == (1, "DependencyError")
+
+
+def test_readyz_follows_the_needs():
+    connected = threading.Event()
+
+    def database():
+        connected.wait()
+        current().ready()
+        current().wait(3_600)
+
+    def probe():
+        response = get(f"{server.url}/readyz")
+        return response.status, response.json()["reasons"]
+
+    with serving(grace=60) as (sup, server):
+        assert probe() == (200, [])
+        sup.add(TaskSpec.worker(hang, needs=[TaskSpec.worker(database)]))
+        assert probe() == (503, ["Task database is not ready."])
+        connected.set()
+        eventually(lambda: probe() == (200, []))
+        release = threading.Event()
+        eventually(sup.add(release.wait).stack)
+        sup.request_shutdown()
+        assert probe() == (503, ["The supervisor is not running."])
+        release.set()
