@@ -11,6 +11,7 @@ import click
 from taskglass import COMPILED
 from taskglass_cli._exits import exiting_on_time, stop_at_once_on_signals
 from taskglass_cli._history import history
+from taskglass_cli._operate import COMMANDS
 from taskglass_cli._secrets import mask_standard_error, masker
 from taskglass_cli._status import status
 from taskglass_cli._values import HistoryPath, duration, level_name
@@ -84,8 +85,8 @@ def main() -> None:
     """Supervise background work, and see what it is doing."""
 
 
-main.add_command(status)
-main.add_command(history)
+for _command in (status, history, *COMMANDS):
+    main.add_command(_command)
 
 
 @main.command(short_help="Run task specs as a service, with all telemetry on.")

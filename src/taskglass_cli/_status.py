@@ -1,212 +1,228 @@
-"""`taskglass status`: prints what a running service is doing."""
+"""`taskglass status`: prints what the processes of a running service are doing."""
 
 from __future__ import annotations
 
 import json
-from base64 import b64encode
-from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.parse import unquote, urlencode, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any, NamedTuple
 
 import click
 
 from taskglass import State
+from taskglass_cli._addresses import Address
+from taskglass_cli._client import Answer, Answers, get, reading, service_parameters
 from taskglass_cli._secrets import masker
 from taskglass_cli._tables import Colored, plain, print_table, span
-from taskglass_cli._values import duration, label_filter
-from taskglass_status import DEFAULT_PORT, FORMAT_VERSION
+from taskglass_cli._values import label_filter
 
 EXIT_DOWN = 3
 
-_MAX_BYTES = 64 * 2**20
-_MAX_TIMEOUT = 3_600
 _FAILURES_SHOWN = 10
-_PAGES = ("/status.json", "/metrics", "/healthz")
 _ACTIVE_STATES = [state.value for state in State if state is not State.FINISHED]
 _COLORS = {"ok": "green", "down": "red", "abandoned": "red", "running": "cyan"}
 _COLORS |= dict.fromkeys(["degraded", "backoff", "stopping"], "yellow")
+_TROUBLE = {
+    "dead": "ended by failure", "overdue": "overdue", "failing": "failing",
+    "blocking": "blocks the loop", "slow": "slow",
+}  # fmt: skip
+
+
+class _Row(NamedTuple):
+    """An entry of one of a report's lists, with who sent it and when."""
+
+    process: str
+    now: float
+    data: dict[str, Any]
 
 
 @click.command(short_help="Print the health and tasks of a running service.")
-@click.argument("url", default=str(DEFAULT_PORT))
 @click.option("--name", help="Only tasks of this name.")
+@click.option("--search", metavar="TEXT", help="Only tasks whose name holds this, in any case.")
 @click.option("--slot", help="Only tasks in this slot.")
 @label_filter
 @click.option("--state", type=click.Choice(_ACTIVE_STATES, False), help="Only tasks in this state.")
 @click.option(
     "-n", "--limit", type=click.IntRange(1, 1000), default=30, show_default=True,
-    help="The most rows in each table.",
+    help="The most rows of each process in each table.",
 )  # fmt: skip
 @click.option("--stacks", is_flag=True, help="Print the stack under each recent failure.")
-@click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
-@click.option(
-    "--timeout", callback=duration, metavar="DURATION", default="10s", show_default=True,
-    help="How long to wait for the service.",
-)  # fmt: skip
+@service_parameters
 def status(
-    url: str, labels: dict[str, str], stacks: bool, as_json: bool, timeout: float, **filters: object
-) -> None:
-    """Print the health and the tasks of the service whose status page is at URL.
+    addresses: list[Address], labels: dict[str, str], stacks: bool, as_json: bool, timeout: float,
+    **filters: object,
+) -> None:  # fmt: skip
+    """Print the health and the tasks of the processes whose status pages are at these addresses.
 
-    URL may be just host:port, or a port on this machine. The exit status is 1 if there is no
-    report to be had, and 3 if the service says that it is down.
+    An ADDRESS is a URL, host:port, a port on this machine, or a range of ports such as 9464-9467.
+    The exit status is 3 if a process says that it is down, and 1 if a report is missing.
     """
-    if not 0 < timeout <= _MAX_TIMEOUT:
-        raise click.BadParameter("it must be above 0 and at most an hour.", param_hint="--timeout")
     filters |= {f"label.{key}": value for key, value in labels.items()}
-    request = _request(url, {key: value for key, value in filters.items() if value is not None})
-    page = request.full_url.rpartition("/status.json")[0]
+    answers, several = get(addresses, "status.json", filters, timeout), len(addresses) > 1
+    with reading(answers):
+        down = any(each.report["health"]["status"] == "down" for each in answers.found)
+        if as_json and answers.found:
+            print_json(answers, several=several)
+        elif answers.found:
+            _print_reports(answers.found, several=several, stacks=stacks)
     try:
-        report = json.loads(_fetch(request, page, timeout))
-        if report["format"] != FORMAT_VERSION:
-            raise click.ClickException(
-                f"{page} reports in format {plain(report['format'])}, and this command knows"
-                f" format {FORMAT_VERSION}. Use the service's own release of Taskglass."
-            )
-        down = report["health"]["status"] == "down"
-        if as_json:
-            click.echo(json.dumps(masker.mask_data(report), indent=2))
-        else:
-            _print_report(report, stacks=stacks)
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        raise click.ClickException(
-            f"{page} answered, but not as a Taskglass status page. Check the port and the path."
-        ) from None
+        answers.fail_on_problems()
+    except click.ClickException as error:
+        if not down:
+            raise
+        error.show()
     if down:
         raise SystemExit(EXIT_DOWN)
 
 
-def _request(url: str, filters: dict[str, object]) -> Request:
-    address = f"127.0.0.1:{url.lstrip(':')}" if url.lstrip(":").isdecimal() else url
-    try:
-        parts = urlsplit(address if "://" in address else f"http://{address}")
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        example = f"http://127.0.0.1:{DEFAULT_PORT}"
-        raise click.BadParameter(f"give an address such as {example}.", param_hint="URL")
-    path = parts.path.rstrip("/")
-    path = path.rpartition("/")[0] if path.endswith(_PAGES) else path
-    query = urlencode(filters, errors="backslashreplace")
-    request = Request(
-        f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}/status.json?{query}"
-    )
-    if parts.username is not None:
-        login = b64encode(unquote(f"{parts.username}:{parts.password or ''}").encode()).decode()
-        request.add_unredirected_header("Authorization", f"Basic {login}")
-    return request
+def print_json(answers: Answers, *, several: bool) -> None:
+    """A list of the answers, each with its `address`; or else the one report as it came."""
+    listed = [{"address": address.url} | report for address, report in answers.found]
+    data = listed if several else answers.found[0].report
+    click.echo(json.dumps(masker.mask_data(data), indent=2))
 
 
-def _fetch(request: Request, page: str, timeout: float) -> bytes:
-    local = urlsplit(page).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-    opener = build_opener(ProxyHandler({} if local else None))  # A proxy's loopback is not ours.
-    try:
-        with opener.open(request, timeout=timeout) as response:
-            body: bytes = response.read(_MAX_BYTES)
-            return body
-    except HTTPError as error:
-        with error:
-            is_text = error.headers.get_content_type() in ("text/plain", "application/json")
-            said = error.read(300).decode(errors="replace").strip() if is_text else ""
-        hint = said or "Check the port and the path."
-        problem = f"{page} answered {error.code} {error.reason}. {hint}"
-    except (OSError, HTTPException, UnicodeError) as error:
-        problem = (
-            f"No answer from {page}: {getattr(error, 'reason', error)}."
-            " Is the service running, with a StatusServer on that port?"
+def _rows(answers: Sequence[Answer], key: str) -> list[_Row]:
+    """Each process has put its worst first, so they take turns."""
+    placed = [
+        (place, _Row(address.short, report["now"], data))
+        for address, report in answers
+        for place, data in enumerate(report[key])
+    ]
+    return [row for _, row in sorted(placed, key=lambda each: each[0])]
+
+
+def _print_reports(answers: Sequence[Answer], *, several: bool, stacks: bool) -> None:
+    for address, report in answers:
+        _print_health(report, f"{address.short}: " if several else "")
+    _print_names(answers)
+    click.echo()
+    reports = [each.report for each in answers]
+    shown, active = sum(len(r["tasks"]) for r in reports), sum(r["active"] for r in reports)
+    if shown:
+        print_tasks(answers, several=several)
+    else:
+        click.echo("No active task matches." if active else "No task is active.")
+    if any(report["more_tasks"] for report in reports):
+        click.echo(f"{shown} of {active:,} active tasks; see --limit and the filters.")
+    if failures := _rows(answers, "failures")[: None if stacks else _FAILURES_SHOWN]:
+        click.echo()
+        first = 0 if several else 1
+        print_table(
+            ["PROCESS", "LAST FAILED", "NAME", "TIMES", "ERROR"][first:],
+            (_failure_cells(row)[first:] for row in failures),
+            [_stack(row.data["event"]) for row in failures if stacks],
+            [row.data["event"].get("labels") for row in failures],
         )
-    raise click.ClickException(plain(problem))
 
 
-def _print_report(report: dict[str, Any], *, stacks: bool) -> None:
+def _print_health(report: dict[str, Any], prefix: str) -> None:
     now, health = report["now"], report["health"]
     verdict = click.style(plain(health["status"]), fg=_COLORS.get(health["status"]), bold=True)
     origin = f"{report['host']}, pid {report['pid']}, up {span(now - report['started_at'])}"
     origin += f", loop lag {span(report['loop_lag'])}"
     origin += {None: "", True: ", leader", False: ", not the leader"}[report["leader"]]
-    click.echo(f"{plain(report['supervisor'])}: {verdict} ({plain(origin)})")
-    for reason in health["reasons"]:
-        click.echo(f"  - {plain(reason)}")
+    click.echo(f"{plain(prefix + report['supervisor'])}: {verdict} ({plain(origin)})")
+    for note in [*health["reasons"], *_notes(report)]:
+        click.echo(f"  - {plain(note)}")
+
+
+def _notes(report: dict[str, Any]) -> Iterator[str]:
+    """What health need not mention. A service of release 0.1.0 lacks the first two keys."""
+    for task in report.get("slow", ()):
+        took = span(report["now"] - task["started_at"])
+        yield f"Task {task['name']} is slow: {task['id']} has run for {took}."
+    for name, need in report.get("needs", {}).items():
+        if not (need["ready"] or need["standby"]):
+            yield f"Task {name} is not ready, and {need['waiting']} task(s) wait for it."
     for name, queue in report["subscribers"].items():
         if queue["dropped"] or queue["errors"]:
             counts = f"{queue['dropped']} event(s) dropped, {queue['errors']} error(s)"
-            click.echo(plain(f"  - Subscriber {name}: {counts} since the process started."))
+            yield f"Subscriber {name}: {counts} since the process started."
 
-    if names := report["names"]:
+
+def _print_names(answers: Sequence[Answer]) -> None:
+    by_name: dict[str, list[_Row]] = {}
+    for row in _rows(answers, "names"):
+        by_name.setdefault(row.data["name"], []).append(row)
+    if by_name:
         click.echo()
         headings = ["NAME", "OK/5MIN", "FAILED/5MIN", "MEDIAN", "LAST SUCCESS", "NOW"]
-        print_table(headings, (_name_row(name, now) for name in names))
-        if len(names) < report["names_total"]:
-            click.echo(f"{len(names)} of {report['names_total']:,} names; see --limit and --name.")
-
-    click.echo()
-    if tasks := report["tasks"]:
-        print_table(
-            ["ID", "NAME", "SLOT", "STATE", "WHY"],
-            (_task_row(task, now) for task in tasks),
-            labels=[task.get("labels") for task in tasks],
-        )
-    else:
-        click.echo("No active task matches." if report["active"] else "No task is active.")
-    if report["more_tasks"]:
-        click.echo(
-            f"{len(tasks)} of {report['active']:,} active tasks; see --limit and the filters."
-        )
-
-    if failures := report["failures"][: None if stacks else _FAILURES_SHOWN]:
-        click.echo()
-        print_table(
-            ["LAST FAILED", "NAME", "TIMES", "ERROR"],
-            (_failure_row(failure, now) for failure in failures),
-            [_stack(failure["event"]) for failure in failures if stacks],
-            [failure["event"].get("labels") for failure in failures],
-        )
+        print_table(headings, map(_name_cells, by_name.values()))
+    for address, report in answers:
+        if (shown := len(report["names"])) < report["names_total"]:
+            where = f" at {plain(address.short)}" if len(answers) > 1 else ""
+            click.echo(
+                f"{shown} of {report['names_total']:,} names{where}; see --limit and --name."
+            )
 
 
-def _ago(moment: float, now: float) -> str:
-    return "just now" if now - moment < 1 else f"{span(now - moment)} ago"
+def _ago(seconds: float) -> str:
+    return "just now" if seconds < 1 else f"{span(seconds)} ago"
 
 
-def _name_row(name: dict[str, Any], now: float) -> list[object]:
-    states = ", ".join(f"{count:,} {state}" for state, count in name["states"].items() if count)
-    trouble = {"dead": "ended by failure", "overdue": "overdue", "failing": "failing"}
-    label, failed = trouble.get(name["trouble"]), name["attempts"]["failed"]
+def _name_cells(rows: list[_Row]) -> list[object]:
+    """One name, added up over the processes."""
+    names = [row.data for row in rows]
+    attempts = sum((Counter(name["attempts"]) for name in names), Counter[str]())
+    counts = sum((Counter(name["states"]) for name in names), Counter[str]())
+    states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
+    labels = [words for kind, words in _TROUBLE.items() if any(n["trouble"] == kind for n in names)]
+    durations = [seconds for name in names for seconds, _ in name["durations"]]
+    ages = [row.now - row.data["last_success"] for row in rows if row.data["last_success"]]
     return [
-        name["name"],
-        name["attempts"]["succeeded"],
-        Colored(failed, "red" if failed else None),
-        None if name["median_duration"] is None else span(name["median_duration"]),
-        name["last_success"] and _ago(name["last_success"], now),
-        Colored("; ".join(filter(None, [label, states])) or "-", label and "red"),
+        names[0]["name"],
+        attempts["succeeded"],
+        Colored(str(attempts["failed"]), "red" if attempts["failed"] else None),
+        span(median(durations)) if durations else None,
+        _ago(min(ages)) if ages else None,
+        Colored("; ".join(filter(None, [*labels, states])) or "-", "red" if labels else None),
     ]
 
 
-def _task_row(task: dict[str, Any], now: float) -> list[object]:
-    why, start = [task["why"]], task["next_start"]
-    if task["started_at"]:
-        why.append(f"for {span(now - task['started_at'])}")
+def print_tasks(answers: Sequence[Answer], *, several: bool) -> None:
+    """The table of tasks; for `several` processes, with a column that says whose each is."""
+    rows, first = _rows(answers, "tasks"), 0 if several else 1
+    print_table(
+        ["PROCESS", "ID", "NAME", "SLOT", "STATE", "WHY"][first:],
+        (_task_cells(row)[first:] for row in rows),
+        labels=[row.data.get("labels") for row in rows],
+    )
+
+
+def _task_cells(row: _Row) -> list[object]:
+    task = row.data
+    state = Colored(task["state"], _COLORS.get(task["state"]))
+    return [row.process, task["id"], task["name"], task["slot"], state, task_words(task, row.now)]
+
+
+def task_words(task: dict[str, Any], now: float) -> str:
+    """Why a task is where it is, and until when."""
+    why, start, running = [task["why"]], task["next_start"], task["started_at"]
+    if running:
+        why.append(f"for {span(now - running)}{', which is slow' if task.get('slow') else ''}")
         if progress := task["progress"]:
             total = "" if progress["total"] is None else f" of {progress['total']:,}"
             why.append(f"{progress['done']:,}{total} done")
+    if start and start > now:
+        why.append(f"next {'run' if running else 'start'} in {span(start - now)}")
     elif start:
-        why.append(
-            f"next start in {span(start - now)}" if start > now else f"due {_ago(start, now)}"
-        )
+        why.append(f"{'next run was ' if running else ''}due {_ago(now - start)}")
     if task["streak"] and (error := task["last_error"]):
         why.append(f"{error['type']}: {error['message']}")
-    state = Colored(task["state"], _COLORS.get(task["state"]))
-    return [task["id"], task["name"], task["slot"], state, "; ".join(why)]
+    return "; ".join(why)
 
 
-def _failure_row(failure: dict[str, Any], now: float) -> list[object]:
-    event = failure["event"]
+def _failure_cells(row: _Row) -> list[object]:
+    event = row.data["event"]
     error = event.get("error")
     what = f"{error['type']}: {error['message']}" if error else event.get("detail")
+    if limit := event.get("limit"):
+        what = f"The breaker of limit {limit} opened."
     what = what or event.get("rejection") or event["kind"]
-    return [_ago(event["time_ns"] / 1e9, now), event.get("task"), failure["count"], what]
+    age = _ago(row.now - event["time_ns"] / 1e9)
+    return [row.process, age, event.get("task"), row.data["count"], what]
 
 
 def _stack(event: dict[str, Any]) -> str:

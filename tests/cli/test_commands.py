@@ -25,7 +25,9 @@ def test_help_lists_every_command_and_loads_no_telemetry_library():
     command = [sys.executable, "-X", "importtime", "-m", "taskglass_cli", "--help"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     listed = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
-    assert listed == ["dashboards", "demo", "history", "run", "status"]
+    assert (
+        " ".join(listed) == "cancel dashboards demo history pause resume run run-now stack status"
+    )
     assert "..." not in result.stdout.split("Commands:")[1]
     assert "click" in result.stderr
     for library in ("opentelemetry", "prometheus_client", "structlog"):
@@ -65,6 +67,13 @@ def test_the_manual_has_every_option_and_variable(name):
     for parameter in main.commands[name].params:
         assert not isinstance(parameter, click.Option) or parameter.opts[0] in manual
         assert parameter.envvar is None or parameter.envvar in manual
+
+
+@pytest.mark.parametrize("name", ["status", "stack", "cancel", "pause"])
+def test_the_status_page_has_every_option_of_its_commands(name):
+    manual = (ROOT / "docs/status.md").read_text()
+    for parameter in main.commands[name].params:
+        assert not isinstance(parameter, click.Option) or f"`{parameter.opts[-1]}`" in manual
 
 
 @pytest.mark.parametrize(

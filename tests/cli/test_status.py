@@ -124,7 +124,9 @@ def test_no_server_and_a_silent_one_get_one_line():
         assert "Is the service running" in result.output
 
 
-@pytest.mark.parametrize("address", ["file:///status", "http://", "localhost:port", "99999"])
+@pytest.mark.parametrize(
+    "address", ["file:///status", "http://", "localhost:port", "99999", "9-1", "65535-65536", "0-1"]
+)
 def test_what_is_no_address_is_a_usage_error(address):
     result = status(address)
     assert (result.exit_code, "such as http://" in result.output) == (2, True)

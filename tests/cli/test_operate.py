@@ -1,0 +1,161 @@
+"""`taskglass stack`, the actions, and `taskglass status`, on four workers with a range of ports."""
+
+import json
+import os
+import socket
+from contextlib import ExitStack, suppress
+
+import pytest
+from click.testing import CliRunner
+
+from support import eventually
+from support.bodies import process
+from support.status import CONTROLS, TOKEN, controlled, get, hang, serving
+from taskglass import TaskSpec
+from taskglass_cli import main
+
+WORKER = """
+    import asyncio, sys, time
+    from taskglass import Supervisor, TaskSpec
+    from taskglass_status import StatusServer
+
+    async def export():
+        await asyncio.Event().wait()  # The hung line.
+
+    first, token = int(sys.argv[1]), sys.argv[2]
+    server = StatusServer(port=range(first, first + 4), control_token=token)
+    with Supervisor(name="shop", subscribers=[server], grace=60) as sup:
+        sup.add(TaskSpec.periodic(export, name="refresh", every=3600, delay=3600))
+        for name in [["export", "lone"], [], ["export"], []][server.port - first]:
+            handle = sup.add(TaskSpec.once(export, name=name))
+            while not handle.stack():
+                time.sleep(0.01)
+        print(server.port)
+        time.sleep(600)
+"""
+
+
+def reserve(stack, count):
+    """Sockets on free ports in a row, below those that the system hands out."""
+    for first in range(20_000 + os.getpid() % 1_000 * 10, 32_000, 10):
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        with suppress(OSError):
+            for offset, each in enumerate(sockets):
+                each.bind(("127.0.0.1", first + offset))
+            return first, sockets
+    raise AssertionError("No ports are free.")
+
+
+@pytest.fixture(scope="module")
+def ports():
+    """Six ports: four workers, and then two on which nothing listens."""
+    with ExitStack() as stack:
+        first, sockets = reserve(stack, 6)
+        for each in sockets[:4]:
+            each.close()
+        workers = [stack.enter_context(process(WORKER, str(first), TOKEN)) for _ in range(4)]
+        assert sorted(int(each.stdout.readline()) for each in workers) == [*range(first, first + 4)]
+        yield range(first, first + 6)
+
+
+def taskglass(*arguments, token=TOKEN, **options):
+    env = {"TASKGLASS_CONTROL_TOKEN": token}
+    return CliRunner().invoke(main, list(map(str, arguments)), env=env, **options)
+
+
+def span(ports):
+    return f"{ports[0]}-{ports[-1]}"
+
+
+def states(ports, name):
+    reports = json.loads(taskglass("status", span(ports), "--name", name, "--json").stdout)
+    return [task["state"] for report in reports for task in report["tasks"]]
+
+
+def lines(result):
+    return [" ".join(line.split()) for line in result.stdout.splitlines()]
+
+
+@pytest.mark.service
+class TestFourWorkers:
+    def test_one_status_shows_them_all(self, ports):
+        result = taskglass("status", span(ports))
+        assert result.exit_code == 0
+        assert [line.split(" (")[0] for line in lines(result)[:4]] == [
+            f"{port}: shop: ok" for port in ports[:4]
+        ]
+        assert "refresh 0 0 - - 4 scheduled" in lines(result)
+        holders = [line.split()[0] for line in lines(result) if " refresh - scheduled" in line]
+        assert sorted(holders) == [str(port) for port in ports[:4]]
+
+    @pytest.mark.parametrize(
+        "spelling",
+        ["{0} {1} {2} {3}", "{0},{1},{2}-{3}", ":{0}..{3}", "localhost:{0}-{3}",
+         "http://127.0.0.1:{0}-{3}/", "{0}-{3} localhost:{0} {1}"],
+    )  # fmt: skip
+    def test_spellings_of_several_addresses(self, ports, spelling):
+        reports = json.loads(taskglass("status", "--json", *spelling.format(*ports).split()).stdout)
+        assert len({each["pid"] for each in reports}) == len(reports) == 4
+
+    def test_a_named_process_that_is_missing_is_an_error_and_the_rest_are_shown(self, ports):
+        result = taskglass("status", ports[0], ports[4])
+        assert (result.exit_code, lines(result)[0][:15]) == (1, f"{ports[0]}: shop: ok")
+        assert f"No answer from http://127.0.0.1:{ports[4]}" in result.stderr
+        result = taskglass("status", span(ports[4:]))
+        assert (result.exit_code, "Nothing listens from" in result.stderr) == (1, True)
+
+    def test_stack_reaches_those_that_have_the_name(self, ports):
+        result = taskglass("stack", "export", span(ports), token=None)
+        headings = [line for line in lines(result) if line.endswith("): running")]
+        assert [line.split("(")[1][:5] for line in headings] == [str(ports[0]), str(ports[2])]
+        assert result.stdout.count(", in export\n") == 2
+        result = taskglass("stack", "nobody", span(ports))
+        assert (result.exit_code, "No active task" in result.stderr) == (1, True)
+
+    def test_pause_and_resume_say_what_each_did(self, ports):
+        assert taskglass("pause", "refresh", ports[1]).exit_code == 0
+        result = taskglass("pause", "refresh", span(ports))
+        results = [line.split(" refresh - ")[1].split(":")[0] for line in lines(result)[1:-1]]
+        assert results == ["Paused", "Nothing changed", "Paused", "Paused"]
+        assert lines(result)[-1] == "3 of 4 task(s) changed, in 4 process(es)."
+        assert states(ports, "refresh") == ["paused"] * 4
+        assert taskglass("resume", "refresh", span(ports)).exit_code == 0
+        assert states(ports, "refresh") == ["scheduled"] * 4
+
+    def test_a_cancel_needs_to_be_sure_of_one_task_or_be_told_all(self, ports):
+        result = taskglass("cancel", "export", span(ports))
+        assert (result.exit_code, "2 tasks have the name" in result.stderr) == (1, True)
+        result = taskglass("cancel", "export", ports[0], ports[4])
+        assert (result.exit_code, "Nothing was canceled" in result.stderr) == (1, True)
+        assert states(ports, "export") == ["running"] * 2
+        assert taskglass("cancel", "lone", span(ports)).exit_code == 0
+        assert taskglass("cancel", "export", span(ports), "--all").exit_code == 0
+        eventually(lambda: not states(ports, "export") + states(ports, "lone"))
+
+
+def test_the_token_is_needed_and_never_printed(tmp_path):
+    with controlled(grace=60) as (sup, server):
+        handle = sup.add(TaskSpec.periodic(hang, name=f"a/{CONTROLS}", every=60, delay=3_600))
+        for token, code, said in [(None, 2, "--token-file"), ("x" * 20, 1, "missing or wrong")]:
+            result = taskglass("run-now", handle.name, server.url, token=token)
+            assert (result.exit_code, said in result.stderr) == (code, True)
+            assert "x" * 20 not in result.output
+        assert handle.state == "scheduled"
+        (tmp_path / "token").write_text(f"{TOKEN}\n")
+        result = taskglass("run-now", handle.name, server.url, "--token-file", tmp_path / "token")
+        assert (result.exit_code, "\x1b" in result.output) == (0, False)
+        eventually(handle.stack)
+        [answer] = json.loads(
+            taskglass("cancel", handle.id, server.url, "--attempt", "--json").stdout
+        )
+        assert (answer["action"], answer["changed"]) == ("cancel-attempt", 1)
+        eventually(lambda: handle.state == "scheduled")
+
+
+def test_with_control_off_it_says_how_to_turn_it_on(monkeypatch):
+    monkeypatch.delenv("TASKGLASS_CONTROL_TOKEN", raising=False)
+    with serving() as (sup, server):
+        handle = sup.add(hang)
+        result = taskglass("cancel", "hang", server.url)
+        assert (result.exit_code, "Control is off" in result.stderr) == (1, True)
+        assert get(f"{server.url}/tasks/{handle.id}.json").json()["task"]["requested"] is None
