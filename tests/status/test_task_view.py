@@ -13,6 +13,7 @@ from fastapi.middleware.cors import CORSMiddleware
 from playwright.sync_api import expect
 
 from support import eventually
+from support.command import taskglass
 from support.status import TOKEN, controlled, fail, get, hang, serving, settled
 from taskglass import Backoff, Limit, Subscriber, TaskSpec, Trace, current
 from taskglass.serving import HttpServer
@@ -30,6 +31,23 @@ def cancel_it(page):
     press(page, "Cancel task")
     expect(page.get_by_role("status")).to_contain_text("Told to stop")
     expect(page.locator("#facts .chip")).to_have_text("canceled")
+
+
+def test_from_the_demos_first_screen_to_a_hung_jobs_line_and_its_cancel(page):
+    arguments = "demo", "--trouble", "--forever", "--log-format", "json"
+    with taskglass(*arguments, TASKGLASS_CONTROL_TOKEN=TOKEN) as demo:
+        asked = []
+        page.on("request", lambda request: asked.append(request.url))
+        page.goto(demo.url)
+        page.locator("#reasons li", has_text="settle_payouts is slow").get_by_role("link").click()
+        line = re.compile(r'trouble\.py", line \d+, in settle_payouts\s+await ')
+        expect(page.locator("#stack mark")).to_contain_text(line)
+        cancel_it(page)
+        expect(page.locator("#attempts mark")).to_contain_text(line)
+        demo.await_output('"operator"')
+        stored = page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
+        served = get(f"{demo.url}/status.json").text
+        assert TOKEN not in " ".join([*asked, page.url, stored, served, demo.out, demo.err])
 
 
 @contextmanager
