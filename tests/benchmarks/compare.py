@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks import floors, jobs, otlp_metrics, telemetry
+from benchmarks import company, floors, jobs, otlp_metrics, telemetry
 from benchmarks.work import Work, run
 from taskglass import Subscriber
 
@@ -39,6 +39,16 @@ CASES = [
         jobs.our_retries,
         jobs.tenacity_retries,
         ("succeeds", "succeeds_later", "fails_once"),
+    ),
+    *(
+        Case(
+            key,
+            "aiolimiter",
+            partial(company.our_rate, binds=binds),
+            partial(company.aiolimiter_rate, binds=binds),
+            PLAIN[:2],
+        )
+        for key, binds in (("rate", True), ("rate-not-reached", False))
     ),
     Case("threads", "to_thread", jobs.our_burst, jobs.to_thread_burst, THREADED),
     Case(

@@ -121,3 +121,13 @@ async def test_a_queued_task_with_a_delay_does_not_hide_the_backlog_behind_it():
         handles = [sup.submit(forever, slot="a", delay=delay) for delay in (None, 1000, None)]
         await asyncio.sleep(5)
         assert sup.stats().names["forever"].oldest_waiting == handles[2].info().added_at
+
+
+async def test_replace_with_a_delay_debounces():
+    rebuild = Script(0)
+    async with Supervisor() as sup:
+        for pause in 1, 1, 5, 1:
+            sup.submit(rebuild, slot="doc", policy="replace", delay=2)
+            await asyncio.sleep(pause)
+        await sup.join()
+    assert rebuild.starts == [4, 9]

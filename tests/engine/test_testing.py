@@ -14,7 +14,15 @@ import pytest
 
 import taskglass
 from support.bodies import boom, ok
-from taskglass import CapacityError, ConfigError, NotRunningError, Supervisor, TaskSpec, testing
+from taskglass import (
+    CapacityError,
+    ConfigError,
+    NotRunningError,
+    Supervisor,
+    TaskSpec,
+    current,
+    testing,
+)
 
 
 def test_a_day_of_cron_and_retries():
@@ -133,3 +141,14 @@ async def test_a_stand_in_can_stop_a_coroutine():
     assert not running.done()
     task.stop()
     await running
+
+
+def test_a_stand_in_has_needs_and_keeps_what_is_provided():
+    db, other = TaskSpec.worker(print), TaskSpec.worker(print)
+    with testing.StandIn(needs={db: "connection"}) as task:
+        current().ready(current().need(db))
+        with pytest.raises(ConfigError, match="needs="):
+            current().need(other)
+        with pytest.raises(NotRunningError, match="needs a supervisor"):
+            current().children()
+    assert task.provided == ["connection"]

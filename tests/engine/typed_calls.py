@@ -3,7 +3,7 @@
 from functools import partial
 from typing import assert_type
 
-from taskglass import Outcome, Supervisor, TaskHandle, TaskSpec, current
+from taskglass import Limit, Outcome, Supervisor, TaskHandle, TaskSpec, current
 
 
 async def send(user: int, subject: str = "hello") -> bool:
@@ -26,6 +26,10 @@ async def right(sup: Supervisor) -> None:
     assert_type(await sup.add_when_ready(TaskSpec.once(resize), "a.png"), TaskHandle[int])
     assert_type(sup.add(partial(send, 1, subject="x")), TaskHandle[bool])
     assert_type(current().call_on_loop(send, 1), bool)
+    async with current().children() as group:
+        assert_type(group.add(spec, 1, priority=5), TaskHandle[bool])
+        group.add(resize, 1)  # type: ignore[arg-type]
+    TaskSpec.once(send, needs=[TaskSpec.worker(tick)], limits=[Limit("api", rate=10)])
     Supervisor(
         specs=[TaskSpec.worker(tick), TaskSpec.cron(tick, "@daily"), tick], subscribers=[print]
     )

@@ -50,6 +50,33 @@ async def test_tenant_sync(capsys):
     ]
 
 
+async def test_the_webhook_sender(capsys):
+    await load("webhook_sender.py")["main"]()
+    lines = capsys.readouterr().out.splitlines()
+    delivered = [line.split()[1::2] for line in lines if line.startswith("delivered")]
+    assert (len(delivered), delivered.index(["999", "acme"])) == (41, 5)
+    states = [line.split()[-1] for line in lines if line.startswith("the breaker for globex")]
+    assert states == ["open", "probing", "closed"]
+    assert lines[-1] == "calls: {'acme': 21, 'globex': 25}"
+
+
+@service
+def test_the_shared_connection_outlasts_its_consumer():
+    with python(EXAMPLES / "shared_connection.py") as program:
+        program.await_output("consuming from connection 2")
+        assert program.stop() == 0
+        lines = program.output.splitlines()
+    story = [line for line in lines if line.startswith(("con", "the con"))]
+    assert story[2:] == [
+        "connection 1 is closed",
+        "the consumer has stopped",
+        "connection 2 is open",
+        "consuming from connection 2",
+        "the consumer has stopped",
+        "connection 2 is closed",
+    ]
+
+
 @service
 def test_the_queue_consumer_loses_no_message_to_sigterm():
     with python(EXAMPLES / "queue_consumer.py") as program:

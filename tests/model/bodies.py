@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
 
 from support.bodies import now
-from taskglass import CapacityError, FatalError, NotRunningError, current
+from taskglass import CapacityError, DeadlockError, FatalError, NotRunningError, current
 
 
 class CallLog:
@@ -17,6 +17,12 @@ class CallLog:
         self.slot_order = defaultdict(list)  # By slot: task ids, in the order of their first calls.
         self.interrupted = defaultdict(dict)  # By task id and attempt: seconds spent in protect().
         self.wrapped = set()  # The tasks that are inside their `around` now.
+        self.waiting = set()  # The tasks that may have lent their permit.
+        self.overdrawn = set()  # Those that may have taken it back with none free.
+        self.children = defaultdict(list)  # By task id: the handles of its children.
+        self.starts = defaultdict(list)  # By task id: when its calls began.
+        self.serving = set()  # The workers that have said that they are ready.
+        self._loop = asyncio.get_running_loop()
         self.faults = []
         self._lock = threading.Lock()
 
@@ -27,8 +33,11 @@ class CallLog:
                 self.faults.append(f"two attempts of {context.task_id} overlap")
             if context.slot and context.slot in self.inside.values():
                 self.faults.append(f"slot {context.slot} has two owners")
+            if any(child.id in self.inside for child in self.children[context.task_id]):
+                self.faults.append(f"{context.task_id} starts beside a child of its last attempt")
             self.inside[context.task_id] = context.slot
             self.calls[context.task_id] += 1
+            self.starts[context.task_id].append(self._loop.time())
             if context.attempt != self.calls[context.task_id]:
                 self.faults.append(f"attempt {context.attempt} is out of order")
             if context.slot and context.attempt == 1:
@@ -45,6 +54,16 @@ class CallLog:
         finally:
             with self._lock:
                 del self.inside[context.task_id]
+                self.serving.discard(context.task_id)
+
+    @contextmanager
+    def lending(self, context):
+        self.waiting.add(context.task_id)
+        self.overdrawn.add((context.task_id, context.attempt))
+        try:
+            yield
+        finally:
+            self.waiting.discard(context.task_id)
 
 
 def make_wrapper(log, how):
@@ -76,6 +95,9 @@ def make_body(world, threaded, steps):
             step = step_of(context)
             if step == "wait":
                 context.wait(2)
+            elif step == "children":
+                with family(world, context) as add, context.children() as group:
+                    add(group)
         return asyncio.sleep(1) if step == "awaitable" else None
 
     async def on_loop():
@@ -98,6 +120,57 @@ def check_start_is_allowed(world, context):
         world.log.faults.append(f"{context.task_id} started although it was canceled or paused")
     if context.attempt > 1 and world.shutdown_seen_at is not None:
         world.log.faults.append(f"{context.task_id} started again during the shutdown")
+
+
+@contextmanager
+def family(world, context):
+    """Around a `children()` block. Gives a function that fills it."""
+    handles = world.log.children[context.task_id]
+    steps = [["sleep"], ["children" if len(world.handles) % 3 == 0 else "hang", "ok"], ["ok"]]
+    steps[2] = [("fail", "sleep", "swallow", "survive")[len(world.handles) % 4]]
+
+    def add(group):
+        for each in steps if len(world.handles) < 60 else steps[:1]:
+            limits = {"limits": ["pool"]} if len(world.handles) % 5 == 0 else {}
+            with suppress(NotRunningError, CapacityError):
+                world.add_child(group, context, ("once", False, each, {"timeout": 3, **limits}))
+
+    closed = False
+    try:
+        with world.log.lending(context):
+            yield add
+    except GeneratorExit:
+        closed = True  # Then the attempt outlasts them, which `CallLog.enter` checks.
+        raise
+    finally:
+        if not closed and any(child.state != "finished" for child in handles):
+            world.log.faults.append(f"a child of {context.task_id} has outlived its block")
+
+
+async def children(world, context):
+    with family(world, context) as add:
+        async with context.children(fail_fast=context.attempt % 2 == 1) as group:
+            add(group)
+
+
+async def await_other(world, context):
+    other = world.handles[len(world.handles) // 2]
+    with world.log.lending(context), suppress(DeadlockError):
+        await other
+
+
+async def serve(world, context):
+    await asyncio.sleep(0.1)
+    context.ready(context.task_id)
+    world.log.serving.add(context.task_id)
+    await hang(world, context)
+
+
+async def serve_briefly(world, context):
+    context.ready(context.task_id)
+    world.log.serving.add(context.task_id)
+    await asyncio.sleep(2.2)
+    raise ValueError
 
 
 async def ok(world, context):
@@ -148,5 +221,9 @@ async def self_cancel(world, context):
 
 
 STEPS = {
-    step.__name__: step for step in (ok, sleep, hang, swallow, protect, watch, spawn, self_cancel)
+    step.__name__: step
+    for step in (
+        *(ok, sleep, hang, swallow, protect, watch, spawn, self_cancel),
+        *(children, await_other, serve, serve_briefly),
+    )
 }

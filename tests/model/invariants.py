@@ -5,12 +5,14 @@ import re
 import time
 from collections import Counter, defaultdict
 
+from model.plans import LIMITS
 from support.bodies import now
 from taskglass import ATTEMPT_ENDINGS, testing
 
 THREAD_WAIT = 10  # Real seconds for which a pool thread may keep the snapshots apart.
 LOOP_TURNS = 5  # Enough for an attempt that has its permit to begin.
 BUSY = ("running", "stopping")
+PASSING = (None, "concurrency")  # One that is launched may still be counted as held.
 STORY = re.compile(r"A(S[^SAFE]*E|[^SAFE])*F")  # Added, whole attempts, finished.
 LETTERS = {"task_added": "A", "attempt_started": "S", "task_finished": "F"} | dict.fromkeys(
     ATTEMPT_ENDINGS, "E"
@@ -53,7 +55,7 @@ def _check_snapshots_agree(world, stats):
     states = {h: state for h in world.handles if (state := h.state) != "finished"}
     assert +Counter(stats.states) == Counter(states.values())  # 8
     assert stats.busy_slots == len(slots)
-    limits = defaultdict(list)
+    limits, with_permits = defaultdict(list), 0
     for handle, state in states.items():
         if handle.slot and state != "queued":  # 2
             assert handle.slot in slots and slots[handle.slot].owner == handle.id
@@ -61,7 +63,11 @@ def _check_snapshots_agree(world, stats):
         mode, _, _, options = world.specs[handle.id]
         if state in BUSY and mode != "worker":
             limits[handle.name].append(options.get("max_concurrent", 1000))
-    assert sum(map(len, limits.values())) <= (world.options["max_concurrent"] or 1000)  # 3
+            with_permits += (handle.id, world.log.calls[handle.id]) not in world.log.overdrawn
+    assert with_permits <= (world.options["max_concurrent"] or 1000)  # 3
+    held = Counter((h.name, by) for h in states if (by := h.info().held_by) not in PASSING)
+    counted = {(name, by): n for name, each in stats.names.items() for by, n in each.held.items()}
+    assert held == {key: n for key, n in counted.items() if key[1] not in PASSING}  # 8
     for of_one_name in limits.values():
         assert all(limit >= place for place, limit in enumerate(sorted(of_one_name), 1))
 
@@ -92,9 +98,15 @@ def _check_nothing_waits_needlessly(world):
     slots, wall_time = world.sup.slots(), testing.wall_clock().timestamp()
     with_permits = [i for i in infos if i.state in BUSY and i.mode != "worker"]
     busy = Counter(i.name for i in with_permits)
+    with_permits = [
+        i for i in with_permits if i.id not in world.log.waiting or i.state != "running"
+    ]
     on_threads = sum(world.is_threaded(i.id) and i.id in world.log.inside for i in with_permits)
     for info in infos:
-        if info.state == "ready":
+        if info.state == "ready" and (info.held_by == "fan-out" or ":" in (info.held_by or "")):
+            assert _is_rightly_held(world, info, infos), info
+        elif info.state == "ready":
+            assert info.held_by, info
             limit = world.specs[info.id][3].get("max_concurrent")
             narrowest = [
                 world.specs[i.id][3].get("max_concurrent")
@@ -102,8 +114,8 @@ def _check_nothing_waits_needlessly(world):
                 if (i.name, i.state) == (info.name, "ready")
             ]
             held_by_name = limit is not None and busy[info.name] >= min(filter(None, narrowest))
-            held_by_pool = world.is_threaded(info.id) and on_threads == world.options["max_threads"]
-            held_by_total = busy.total() == world.options["max_concurrent"]
+            held_by_pool = world.is_threaded(info.id) and on_threads >= world.options["max_threads"]
+            held_by_total = len(with_permits) >= (world.options["max_concurrent"] or 1000)
             abandoned = sum((i.name, i.state) == (info.name, "abandoned") for i in infos)
             held_back = abandoned >= world.options["max_threads"]
             assert held_by_name or held_by_pool or held_by_total or held_back, info
@@ -112,6 +124,35 @@ def _check_nothing_waits_needlessly(world):
         elif info.state == "queued":
             assert info.slot in slots and info.id in slots[info.slot].queued
         assert (info.state == "paused") <= (info.id in world.paused), info
+
+
+def _share_of(limit, labels):
+    return limit.name, (labels or {}).get(limit.by)
+
+
+def _is_rightly_held(world, info, infos):
+    why, _, name = info.held_by.partition(":")
+    if why == "fan-out":
+        return any(i.name == info.name and i.id in world.log.waiting for i in infos)
+    if why == "need":
+        return name in info.needs and not any(
+            i.name == name and i.state == "running" and i.id in world.log.serving for i in infos
+        )
+    limit = LIMITS[name]
+    sharing = [
+        handle
+        for handle in world.handles
+        if name in world.specs[handle.id][3].get("limits", ())
+        and _share_of(limit, handle.labels) == _share_of(limit, info.labels)
+    ]
+    running = sum(handle.state in BUSY for handle in sharing)
+    if why == "rate":
+        since = asyncio.get_running_loop().time() - limit.per - 0.26
+        return sum(at > since for h in sharing for at in world.log.starts[h.id]) >= limit.rate
+    if why == "limit":
+        return running == limit.concurrent
+    is_open = (_share_of(limit, info.labels)[1] or "") in world.sup.stats().limits[name].open_values
+    return is_open or running >= limit.trip_after
 
 
 def check_report(world, report):
@@ -136,6 +177,7 @@ async def at_the_end(world):
         _check_protection(world, handle)
     assert len({event.seq for event in last_events.values()}) == len(world.handles)  # 5
     _check_slot_order(world)
+    _check_rates(world)
     if world.observed:
         _check_events(world, last_events)
 
@@ -164,7 +206,7 @@ def _check_outcome(world, handle, last):  # 1
     given = world.specs[handle.id][3]
     retries = given.get("max_retries", 0 if info.mode == "once" else None)
     updated = any("max_retries" in changes for changes in world.updates[handle.id])
-    if not info.mode.long_lived and retries is not None and not updated:
+    if not info.mode.long_lived and retries is not None and not (updated or "needs" in given):
         assert outcome.attempts <= retries + 1
 
 
@@ -198,6 +240,8 @@ def _check_events(world, last_events):
         assert story[-1]._replace(time_ns=0) == last_events[task_id]._replace(time_ns=0)  # 1
         _check_story(world, task_id, story)
     _check_limits(world, events)
+    _check_needs(world, events)
+    _check_shared_limits(world, events)
     _check_shutdown(events)
     _check_counters(world, events)
 
@@ -215,19 +259,63 @@ def _check_story(world, task_id, story):  # 1
 
 
 def _check_limits(world, events):  # 3
-    running = {}
+    running, attempts = {}, {}
     with_threads = {handle.name for handle in world.handles if world.is_threaded(handle.id)}
     for event in events:
         if event.mode != "worker" and event.kind in ATTEMPT_ENDINGS:
             del running[event.task_id]
         elif event.mode != "worker" and event.kind == "attempt_started":
+            attempts[event.task_id] = event.attempt
             own_limit = world.specs[event.task_id][3].get("max_concurrent", 1000)
             running[event.task_id] = event.task, own_limit
-            assert len(running) <= (world.options["max_concurrent"] or 1000)
+            lenders = sum((each, attempts[each]) in world.log.overdrawn for each in running)
+            assert len(running) - lenders <= (world.options["max_concurrent"] or 1000)
             limits = sorted(limit for name, limit in running.values() if name == event.task)
             # Each was let in under its own limit, but a thread may begin after one let in later.
             assert all(limit >= place for place, limit in enumerate(limits, 1))
             assert event.task in with_threads or len(limits) <= own_limit
+
+
+def _check_rates(world):  # 3
+    starts = defaultdict(list)
+    for handle in world.handles:
+        for name in world.specs[handle.id][3].get("limits", ()):
+            if LIMITS[name].rate and not world.is_threaded(handle.id):  # A thread logs it late.
+                starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id]
+    for (name, _), times in starts.items():
+        limit, times = LIMITS[name], sorted(times)
+        assert all(b - a >= limit.per for a, b in zip(times, times[limit.rate :], strict=False))
+
+
+def _check_needs(world, events):  # 9
+    ready = set()
+    for event in events:
+        if event.kind == "readiness_changed":
+            assert (event.task in ready) == (event.detail == "not_ready")
+            ready ^= {event.task}
+        elif event.kind == "attempt_started":
+            assert ready.issuperset(world.specs[event.task_id][3].get("needs", ())), event
+
+
+def _check_shared_limits(world, events):  # 3
+    """Attempts that were launched before a breaker opened may begin after, but no others."""
+    running, failures, opened = Counter(), Counter(), {}
+    for event in events:
+        if event.kind == "breaker_changed":
+            share = _share_of(LIMITS[event.limit], event.labels)
+            assert event.detail != "open" or failures[share] >= LIMITS[event.limit].trip_after
+            opened[share] = event if event.detail == "open" else None
+        elif event.kind == "attempt_started" or event.kind in ATTEMPT_ENDINGS:
+            for name in world.specs[event.task_id][3].get("limits", ()):
+                share = _share_of(LIMITS[name], event.labels)
+                running[share] += 1 if event.kind == "attempt_started" else -1
+                assert running[share] <= (LIMITS[name].concurrent or 1000)
+                if event.kind == "attempt_started" and opened.get(share):
+                    assert event.time_ns - opened[share].time_ns < 1e8 or world.clock_was_set
+                elif event.kind == "attempt_succeeded" and share not in opened:
+                    failures[share] = 0
+                elif event.kind not in ("attempt_started", "attempt_canceled"):
+                    failures[share] += event.error is not None
 
 
 def _check_slot_order(world):

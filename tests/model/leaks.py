@@ -7,8 +7,9 @@ import pytest
 from model.invariants import once_started
 from taskglass import testing
 
-LONG_WAIT = 200  # Virtual seconds: past every delay, timeout and grace that a plan can set.
-SUBSCRIBER_NOTICES = ("subscriber_overflow", "subscriber_failed")  # These come in real time.
+LONG_WAIT = 700  # Virtual seconds: past every delay, timeout, grace and open breaker of a plan.
+# The notices come in real time, and a breaker that nobody probes closes by itself.
+OF_NO_TASK = ("subscriber_overflow", "subscriber_failed", "breaker_changed")
 
 
 async def when_idle(world):
@@ -16,7 +17,12 @@ async def when_idle(world):
     before = _activity(world), _task_trouble(world)
     await asyncio.sleep(LONG_WAIT)  # A timer that was not canceled fires now.
     assert _activity(world) == before[0]
-    assert _task_trouble(world) <= before[1]
+    assert _task_trouble(world) <= {each for each in before[1] if "breaker" not in each}
+    stats = world.sup.stats()
+    assert not any(
+        each.running or each.held or each.open_breakers for each in stats.limits.values()
+    )
+    assert not any(each.waiting or each.needed_by for each in stats.needs.values())
     _check_empty(world)
     if world.sup.stats().running:
         await _probe_limits(world)
@@ -39,7 +45,7 @@ def _check_empty(world):
 
 def _activity(world):
     events = world.recorder.events if world.observed else []
-    return world.log.calls.total(), [e for e in events if e.kind not in SUBSCRIBER_NOTICES]
+    return world.log.calls.total(), [e for e in events if e.kind not in OF_NO_TASK]
 
 
 def _task_trouble(world):

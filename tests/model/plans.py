@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from taskglass import Backoff
+from taskglass import Backoff, Limit
 
 SECONDS = st.sampled_from([0, 0.1, 0.5, 1, 2, 7, 61])
 LIMIT = st.sampled_from([None, 0.5, 1, 3])
@@ -10,8 +10,26 @@ BACKOFF = st.sampled_from([Backoff.constant(0.5), Backoff.exponential(0.4, max=3
 
 LOOP_STEPS = (
     "ok ok fail fail fatal sleep sleep hang swallow survive protect watch spawn self_cancel"
+    " children children await_other"
 )
-THREAD_STEPS = "ok fail wait awaitable"
+THREAD_STEPS = "ok fail wait awaitable children"
+
+LIMITS = {
+    limit.name: limit
+    for limit in (
+        Limit("rate", rate=2, per=1.5),
+        Limit("pool", concurrent=1),
+        Limit("breaker", trip_after=2, cool_off=1),
+        Limit("fair", rate=3, per=2, concurrent=2, trip_after=1, cool_off=2, by="team"),
+    )
+}
+# The specs that others need: a mode, steps and options each. Every world makes each once.
+NEEDED = {
+    "db": ("worker", ["serve", "serve_briefly", "fail"], {"backoff": Backoff.constant(0.5)}),
+    "shaky": ("worker", ["serve_briefly"], {"max_retries": 1}),
+    "cache": ("worker", ["serve"], {"needs": ["shaky"]}),
+    "token": ("periodic", ["fail", "sleep"], {}),
+}
 
 
 def _spec(mode, threaded, **more):
@@ -26,7 +44,15 @@ def _spec(mode, threaded, **more):
         "around": st.sampled_from(["passes", "swallows"]),
         "labels": st.sampled_from([{"team": "x"}, {"team": "y", "tier": "1"}]),
     }
-    options = st.fixed_dictionaries({}, optional=optional | more)
+    in_company = {
+        "needs": st.lists(st.sampled_from(list(NEEDED)), min_size=1, max_size=2, unique=True),
+        "limits": st.lists(st.sampled_from(list(LIMITS)), min_size=1, max_size=2, unique=True),
+        "priority": st.sampled_from([-1, 0.5, 30]),
+    }
+    options = st.one_of(
+        st.fixed_dictionaries({}, optional=optional | more),
+        st.fixed_dictionaries({}, optional=optional | more | in_company),
+    )
     return st.tuples(
         st.just(mode), st.just(threaded), st.lists(steps, min_size=1, max_size=3), options
     )
@@ -59,6 +85,17 @@ TROUBLEMAKER = st.sampled_from(
         ("restartable", False, ["fail"], {"max_retries": 2}),
     ]
 )
+GUARDED = st.tuples(
+    st.just("restartable"),
+    st.just(False),
+    st.sampled_from([["fail", "ok"], ["sleep"], ["fail", "fail", "sleep"]]),
+    st.fixed_dictionaries(
+        {
+            "limits": st.sampled_from([["rate"], ["breaker"], ["fair"], ["fair", "pool"]]),
+            "labels": st.sampled_from([{"team": "x"}, {"team": "y"}]),
+        }
+    ),
+)
 TASK = st.integers(0, 7)  # Counted back from the newest active task.
 CHANGES = st.fixed_dictionaries(
     {},
@@ -85,6 +122,7 @@ OPERATION = st.one_of(
     _op("resume", TASK, SECONDS),
     _op("update", TASK, CHANGES),
     _op("wait", TASK, st.sampled_from(["outcome", "next_attempt", "events", "join"]), LIMIT),
+    _op("add_several", GUARDED, st.integers(2, 5)),
     _op("turn"),
     _op("advance", SECONDS),
     _op("advance", st.sampled_from([0.1, 0.5, 1])),

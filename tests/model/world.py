@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry
 
 from model import invariants, leaks
 from model.bodies import CallLog, make_body, make_wrapper
+from model.plans import LIMITS, NEEDED
 from support import eventually_async
 from support.bodies import now
 from taskglass import (
@@ -65,6 +66,10 @@ class World:
         self.updates = defaultdict(list)
         self.waiters = []
         self.shutdown_seen_at = None
+        self.clock_was_set = False
+        self.needed = {}
+        for name, (mode, steps, options) in NEEDED.items():
+            self.needed[name] = self._spec((mode, False, steps, options | {"name": name}))
 
     async def play(self, operations, ending):
         # A critical task's failure would cancel the block's body, and so this method.
@@ -127,11 +132,20 @@ class World:
             # Inside a wrapper a survivor is an inner coroutine, which close() drops.
             wrapper = None if "survive" in steps else make_wrapper(self.log, options["around"])
             options = options | {"around": wrapper}
+        options = options | {
+            "needs": [self.needed[name] for name in options.get("needs", ())],
+            "limits": [LIMITS[name] for name in options.get("limits", ())],
+        }
         return getattr(TaskSpec, mode)(make_body(self, threaded, steps), *schedule, **options)
 
     def _keep(self, handle, drawn):
-        self.handles.append(handle)
         self.specs[handle.id] = drawn
+        self.handles.append(handle)
+        for needed in self.sup.tasks() if "needs" in drawn[3] else ():
+            if needed.name in NEEDED and needed.id not in self.specs:
+                mode, steps, options = NEEDED[needed.name]
+                self.specs[needed.id] = mode, False, steps, options
+                self.handles.append(needed)
 
     def _pick(self, index):
         active = [handle for handle in self.handles if handle.outcome is None] or self.handles
@@ -144,6 +158,20 @@ class World:
 
     def add(self, drawn):
         self._keep(self.sup.add(self._spec(drawn)), drawn)
+
+    def add_several(self, drawn, count):
+        for _ in range(count):
+            self.add(drawn)
+
+    def add_child(self, group, parent, drawn):
+        """From a thread, the loop adds it, so that the loop sees it in `handles` at once."""
+
+        def add():
+            labels = {"labels": dict(parent.labels)}
+            self._keep(handle := group.add(self._spec(drawn)), (*drawn[:3], drawn[3] | labels))
+            self.log.children[parent.task_id].append(handle)
+
+        parent.call_on_loop(add) if self.is_threaded(parent.task_id) else add()
 
     def add_when_ready(self, drawn):
         async def wait_and_add():
@@ -215,6 +243,7 @@ class World:
 
     def disturb(self, how):
         if how.startswith("clock"):
+            self.clock_was_set = True
             testing.step_wall_clock(3600 if how == "clock_forward" else -20)
         elif how.endswith("stall") and self.sup.stats().running:
             (self.unreliable.flowing.clear if how == "stall" else self.unreliable.flowing.set)()

@@ -38,7 +38,7 @@ class Held:
 
 
 def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitStats]:
-    """Each limit that a task of this run has listed."""
+    """Each limit that a task has listed, while the supervisor runs."""
     return {
         name: LimitStats(
             gate.limit,
@@ -49,6 +49,7 @@ def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitSta
             tuple(islice(gate.tripped, _LISTED)),
         )
         for name, gate in engine.dispatcher.gates.limits.items()
+        if not engine.runtime.ended
     }
 
 
@@ -73,6 +74,8 @@ def is_ready(engine: Engine) -> bool:
 
 def hold_troubles(engine: Engine) -> Iterator[str]:
     """Reasons for health to be degraded."""
+    if engine.runtime.ended:
+        return
     now = engine.runtime.clock.now()
     for need in engine.needs.all.values():
         since = need.gate.holding_since

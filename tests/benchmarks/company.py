@@ -1,0 +1,113 @@
+"""Tasks in company: a rate against aiojobs with aiolimiter, and how dispatch grows."""
+
+import asyncio
+import statistics
+
+import aiojobs
+from aiolimiter import AsyncLimiter
+
+from benchmarks.work import Work, run
+from taskglass import Limit, Supervisor, TaskSpec, current
+
+PER = 0.1
+
+
+def _rate(work, binds):
+    """One that binds lets the tasks through in ten steps."""
+    return max(work.size // 10, 1) if binds else 10**9
+
+
+async def our_rate(work, binds):
+    spec = TaskSpec.once(work.body, limits=Limit("api", rate=_rate(work, binds), per=PER))
+    async with Supervisor(log_failures=False) as sup:
+        with work.timed():
+            for _ in range(work.size):
+                sup.add(spec)
+            await sup.join()
+
+
+async def aiolimiter_rate(work, binds):
+    limiter, done = AsyncLimiter(_rate(work, binds), PER), asyncio.Event()
+    scheduler = aiojobs.Scheduler(limit=None, pending_limit=0)
+
+    async def job():
+        await limiter.acquire()
+        await work.body()
+        if work.calls == work.size:
+            done.set()
+
+    with work.timed():
+        for _ in range(work.size):
+            await scheduler.spawn(job())
+        await done.wait()
+    await scheduler.close()
+
+
+async def _tenants(work):
+    """Ten tasks for each value, behind their own limit, a shared one and the permits."""
+    limits = [Limit("each", concurrent=2, trip_after=5, by="tenant"), Limit("all", concurrent=50)]
+    spec = TaskSpec.once(work.body, limits=limits)
+    async with Supervisor(max_concurrent=60) as sup:
+        with work.timed():
+            for number in range(work.size):
+                sup.add(spec, labels={"tenant": str(number // 10)})
+            await sup.join()
+
+
+async def _priorities(work):
+    async with Supervisor(max_concurrent=60) as sup:
+        with work.timed():
+            for number in range(work.size):
+                sup.add(work.body, priority=number * 7919 % 100)
+            await sup.join()
+
+
+async def _needs(work):
+    async def connect():
+        await asyncio.sleep(0)
+        current().ready()
+        await current().stopped()
+
+    spec = TaskSpec.once(work.body, needs=TaskSpec.worker(connect))
+    async with Supervisor() as sup:
+        with work.timed():
+            for _ in range(work.size):
+                sup.add(spec)
+            await sup.join()
+
+
+async def _children(work):
+    async def parent():
+        async with current().children() as group:
+            for _ in range(work.size):
+                group.add(work.body)
+
+    async with Supervisor(max_concurrent=60) as sup:
+        with work.timed():
+            (await sup.add(parent)).unwrap()
+
+
+async def _awaited(work):
+    async def parent():
+        for _ in range(work.size):
+            await sup.add(work.body)
+
+    async with Supervisor(max_concurrent=60) as sup:
+        with work.timed():
+            (await sup.add(parent)).unwrap()
+
+
+def dispatch(loop_factory):
+    for side in _tenants, _priorities, _needs, _children, _awaited:
+        costs = []
+        for size in 10_000, 100_000:
+            works = [Work(size, "awaits") for _ in range(3)]
+            for work in works:
+                run(side(work), loop_factory)
+                assert work.calls == size
+            costs.append(statistics.median(work.seconds for work in works) / size * 1e6)
+        print(
+            f"dispatch, {side.__name__[1:]:11} {costs[0]:5.1f} us a task at 10,000, {costs[1]:5.1f}"
+            f" at 100,000: {costs[1] / costs[0]:.2f}x",
+            flush=True,
+        )
