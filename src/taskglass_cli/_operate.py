@@ -27,7 +27,7 @@ def _look_up(task: str, addresses: list[Address], limit: int, timeout: float) ->
         raise click.BadParameter("give the id of a task, or a name.", param_hint="TASK")
     answers = get(addresses, "tasks.json", {"task": task, "limit": limit}, timeout)
     with reading(answers):
-        holders = [each for each in answers.found if each.report["matched"]]
+        holders = [each for each in answers.found if each.report["tasks"]]
     if answers.found and not holders:
         where = ", ".join(each.address.short for each in answers.found)
         advice = "taskglass status lists them."
@@ -65,7 +65,7 @@ def _print_stacks(address: Address, report: dict[str, Any]) -> None:
         if task["stack"] is not None:
             print_block(task["stack"] or "It is in native code, with no Python frame to show.")
         click.echo()
-    if (more := report["matched"] - len(report["tasks"])) > 0:
+    if (more := report["matched"] + report["abandoned"] - len(report["tasks"])) > 0:
         click.echo(plain(f"{more:,} more at {address.short}; see --limit."))
 
 
@@ -105,6 +105,13 @@ def _act(
 ) -> None:  # fmt: skip
     holders = _look_up(task, addresses, _LISTED, timeout)
     with reading(holders):
+        holders = holders._replace(found=[each for each in holders.found if each.report["matched"]])
+        if not holders.found:
+            holders.problems.append(
+                f"Task {task!r} has ended. Its code was abandoned, and runs until it returns or its"
+                " process ends."
+            )
+            holders.fail_on_problems()
         if not any(each.report["control"] for each in holders.found):
             raise click.ClickException(
                 f"Control is off in that service. Start it with {TOKEN_VARIABLE} set."

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -150,6 +151,23 @@ def test_the_token_is_needed_and_never_printed(tmp_path):
         )
         assert (answer["action"], answer["changed"]) == ("cancel-attempt", 1)
         eventually(lambda: handle.state == "scheduled")
+
+
+def test_abandoned_code_has_a_stack_and_cannot_be_canceled():
+    release = threading.Event()
+
+    def stuck():
+        release.wait()
+
+    with controlled() as (sup, server):
+        handle = sup.add(stuck)
+        eventually(handle.stack)
+        assert handle.cancel() and handle.wait().kind == "force_aborted"
+        eventually(lambda: "release.wait()" in taskglass("stack", "stuck", server.url).stdout)
+        assert "in stuck" in get(f"{server.url}/tasks/{handle.id}.json").json()["place"]
+        result = taskglass("cancel", "stuck", server.url)
+        assert (result.exit_code, "was abandoned" in result.stderr) == (1, True)
+        release.set()
 
 
 def test_with_control_off_it_says_how_to_turn_it_on(monkeypatch):

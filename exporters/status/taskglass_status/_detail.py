@@ -26,7 +26,7 @@ def task_report(service: Service, task_id: str) -> dict[str, Any]:
     parent = supervisor.info(info.parent_id) if info and info.parent_id else None
     children = supervisor.tasks(parent=task_id) if info else []
     names = [info.name] if info else [*(e.task for e in events), *(r.name for r in records), None]
-    return moment.heading() | _stack(supervisor.get(task_id)) | {
+    return moment.heading() | _stack(service, task_id) | {
         "id": task_id,
         "name": names[0],
         "task": info and moment.describe(info),
@@ -39,11 +39,14 @@ def task_report(service: Service, task_id: str) -> dict[str, Any]:
 
 
 def stacks_report(service: Service, task: str, limit: int) -> dict[str, Any]:
-    """The active tasks with this id or name, those that run first, each with its stack."""
+    """The tasks with this id or name, each with its stack: the active, and then the abandoned."""
     moment, handles = Moment(service), service.find(task)
+    abandoned = [info for info in service.abandoned() if task in (info.id, info.name)]
+    infos = [*(handle.info() for handle in _most_urgent(handles, limit)), *abandoned[:limit]]
     return moment.heading() | {
         "matched": len(handles),
-        "tasks": [moment.describe(h.info()) | _stack(h) for h in _most_urgent(handles, limit)],
+        "abandoned": len(abandoned),
+        "tasks": [moment.describe(info) | _stack(service, info.id) for info in infos],
     }
 
 
@@ -54,8 +57,8 @@ def _most_urgent(handles: list[TaskHandle[Any]], limit: int) -> list[TaskHandle[
     return sorted(handles, key=key)[:limit]
 
 
-def _stack(handle: TaskHandle[Any] | None) -> dict[str, str | None]:
-    stack = handle.stack() if handle else None
+def _stack(service: Service, task_id: str) -> dict[str, str | None]:
+    stack = service.supervisor.stack(task_id)
     return {"stack": stack, "place": place_of(stack)}
 
 

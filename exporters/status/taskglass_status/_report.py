@@ -34,10 +34,7 @@ class _Report:
         self._wanted = wanted._replace(own_rows=moment.stats.names)
         self._groups = service.index.groups(moment.stats)
         self._totals = service.activity.totals(moment.now)
-        # Tasks with an outcome, and so no handle, whose code still holds name and slot.
-        aborted = self._activity.aborted() if moment.stats.states[State.ABANDONED] else []
-        infos = map(self._supervisor.info, aborted)
-        self._abandoned = [info for info in infos if info and info.state is State.ABANDONED]
+        self._abandoned = service.abandoned() if moment.stats.states[State.ABANDONED] else []
         slow = (self._info(task_id or "") for task_id in moment.slow)
         self._slow = [info for info in slow if info and is_slow(info, moment.slow)]
         self._ids, self._first_ids = self._matching_ids()

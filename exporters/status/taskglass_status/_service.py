@@ -7,7 +7,7 @@ import socket
 import time
 from typing import Any
 
-from taskglass import Supervisor, TaskHandle, TaskInfo
+from taskglass import State, Supervisor, TaskHandle, TaskInfo
 from taskglass_status._activity import Activity
 from taskglass_status._describe import describe
 from taskglass_status._tasks import TaskIndex
@@ -29,6 +29,11 @@ class Service:
         """The active task with this id, or else those with this name."""
         handle = self.supervisor.get(task)
         return [handle] if handle else self.supervisor.tasks(name=task)
+
+    def abandoned(self) -> list[TaskInfo]:
+        """Tasks with an outcome, and so no handle, whose code still holds name and slot."""
+        infos = map(self.supervisor.info, self.activity.aborted())
+        return [info for info in infos if info and info.state is State.ABANDONED]
 
     def offered(self, attribute: str) -> Any:
         """What another subscriber offers under this name. Exporters do not import each other."""
