@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import structlog
 
-from taskglass import ConfigError, Supervisor
+from taskglass import ConfigError, FileLeader, Leader, PostgresLeader, Supervisor
 from taskglass_cli._exits import CLEAN, FAILED, StartError
 from taskglass_cli._logs import Logs
 from taskglass_cli._secrets import masker
@@ -57,6 +58,8 @@ def _supervisor_for(
     target: str, found: Supervisor | list[Any], settings: dict[str, Any]
 ) -> Supervisor:
     if not isinstance(found, Supervisor):
+        if "leader" in settings:
+            settings = settings | {"leader": _leader(settings["leader"], settings, target)}
         return Supervisor(specs=found, **settings)
     for keyword in settings:
         raise StartError(
@@ -64,6 +67,14 @@ def _supervisor_for(
             f" --{keyword.replace('_', '-')} and write Supervisor({keyword}=...)."
         )
     return found
+
+
+def _leader(place: str, settings: dict[str, Any], target: str) -> Leader:
+    """A DSN is a URL or `key=value` pairs, and anything else is a path."""
+    if not re.match(r"\s*([\w+]+://|[a-z_]+\s*=)", place):
+        return FileLeader(place)
+    # Not the supervisor's default name, which two services in one database would share.
+    return PostgresLeader(place, settings.get("name", target))
 
 
 def _failures(ending: Ending) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Periodic and cron tasks."""
 
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta, tzinfo
 from itertools import pairwise
 from zoneinfo import ZoneInfo
@@ -8,7 +9,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from support.bodies import Script, now, ok, recorded, settle
-from taskglass import Backoff, Supervisor, TaskSpec, current, testing
+from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current, testing
 
 HOUR, DAY = 3600, 86_400
 
@@ -38,7 +39,91 @@ async def test_a_periodic_task_keeps_its_grid(options, starts):
 async def test_a_late_run_runs_once_and_the_skipped_ticks_are_counted():
     starts, events = await starts_of(TaskSpec.periodic(Script(35, 1), every=10), 55)
     assert starts == [0, 35, 40, 50]
-    assert [event.count for event in events.find("runs_missed")] == [2]
+    assert missed_at(events) == [(20, 1), (30, 1)]
+
+
+def missed_at(events):
+    began = events.events[0].time_ns
+    return [(round((e.time_ns - began) / 1e9), e.count) for e in events.find("runs_missed")]
+
+
+@pytest.mark.parametrize("kind", ["periodic", "cron"])
+async def test_missed_ticks_are_counted_while_the_run_hangs(kind):
+    body = Script(DAY)
+    if kind == "cron":
+        spec, first = TaskSpec.cron(body, "* * * * *"), 60
+    else:
+        spec, first = TaskSpec.periodic(body, every=60), 0
+    async with recorded() as (sup, events):
+        handle = sup.add(spec)
+        await asyncio.sleep(first + 190)
+        assert (handle.state, missed_at(events)) == (
+            "running",
+            [(first + 120, 1), (first + 180, 1)],
+        )
+    assert events.find("runs_missed")[0].detail == (
+        f"1 tick(s) did not run, from 2030-01-01T00:0{first // 60 + 1}:00+00:00 on."
+    )
+
+
+async def test_a_quick_schedule_that_hangs_reports_once_a_second():
+    _, events = await starts_of(TaskSpec.periodic(Script(DAY), every=0.01), 3.5)
+    assert missed_at(events)[:3] == [(1, 99), (2, 100), (3, 100)]
+
+
+async def test_missed_ticks_are_counted_while_a_run_backs_off():
+    spec = TaskSpec.periodic(Script(OSError(), 0), every=10, backoff=Backoff.constant(35))
+    starts, events = await starts_of(spec, 45)
+    assert (starts, missed_at(events)) == ([0, 35, 35, 40], [(20, 1), (30, 1)])
+
+
+@pytest.mark.real_time
+async def test_missed_ticks_are_counted_while_abandoned_code_hangs():
+    may_end, ticks = threading.Event(), []
+
+    def hang():
+        ticks.append(current().scheduled_at.timestamp())
+        may_end.wait()
+
+    async with recorded(grace=0) as (sup, events):
+        handle = sup.add(TaskSpec.periodic(hang, every=0.25, timeout=0.01, max_retries=0))
+        await events.wait_for("runs_missed")
+        assert handle.state == "abandoned"
+        may_end.set()
+        second = await events.wait_for("attempt_succeeded")
+    counted = sum(e.count for e in events.find("runs_missed") if e.seq < second.seq)
+    assert ticks[1] - ticks[0] == pytest.approx((counted + 1) * 0.25, abs=0.02)
+
+
+async def test_each_replay_is_a_run_of_its_own_and_the_schedule_stays():
+    ticks, days = [], [datetime(2029, 12, day, 2, 30, tzinfo=UTC) for day in (1, 2, 3)]
+
+    async def report():
+        ticks.append(current().scheduled_at)
+        await asyncio.sleep(60)
+        if len(ticks) == 1:
+            raise OSError
+
+    async with recorded() as (sup, _):
+        handle = sup.add(TaskSpec.cron(report, "30 2 * * *"))
+        assert all(
+            handle.run_now(scheduled_at=day.astimezone(ZoneInfo("Asia/Tokyo"))) for day in days
+        )
+        await asyncio.sleep(DAY)
+        assert [handle.run_now(scheduled_at=days[0]) for _ in range(1_002)].count(False) == 1
+        handle.cancel()
+    assert ticks == [days[0], *days, datetime(2030, 1, 1, 2, 30, tzinfo=UTC)]
+
+
+@pytest.mark.parametrize(
+    "wrong", [datetime(2030, 1, 1), "2030-01-01", 5, datetime.max.replace(tzinfo=UTC)]
+)
+async def test_a_replay_needs_an_aware_datetime_and_a_schedule(wrong):
+    async with Supervisor() as sup:
+        with pytest.raises(ConfigError, match="scheduled_at must be"):
+            sup.add(TaskSpec.cron(ok, "@daily")).run_now(scheduled_at=wrong)
+        with pytest.raises(ConfigError, match="has no schedule"):
+            sup.add(ok).run_now(scheduled_at=testing.wall_clock())
 
 
 @pytest.mark.parametrize("delay", [None, 0])

@@ -82,8 +82,9 @@ def test_whoever_locks_a_new_file_gives_the_old_ones_holder_time_to_notice(tmp_p
 
 
 @pytest.mark.real_time
-async def test_a_process_that_replaces_the_leader_does_not_repeat_the_start_up_run(tmp_path):
+async def test_with_no_records_a_replacement_does_not_repeat_the_start_up_run(tmp_path):
     leader, runs = FileLeader(tmp_path / "lock"), []
+    leader._new_store = lambda durable: None
     leader.poll_interval = 0.5
     spec = TaskSpec.periodic(lambda: runs.append(1), every=1e9, singleton=True)
     (old, heard_old), (standby, heard_standby), (new, heard_new) = (

@@ -1,16 +1,15 @@
 import asyncio
 import logging
-import subprocess
 import sys
 import traceback
-from contextlib import closing
+from contextlib import ExitStack, closing
 from datetime import timedelta
 
 import psycopg
 import pytest
 
-from support import eventually, eventually_async, free_port, program
-from support.postgres import PASSWORD, Proxy, dsn_at, running_cluster
+from support import eventually, eventually_async, free_port
+from support.postgres import PASSWORD, Proxy, dsn_at, pooler, running_cluster
 from taskglass import ConfigError, PostgresLeader, Supervisor, TaskSpec
 from taskglass.testing import Recorder
 
@@ -137,25 +136,36 @@ def test_a_replica_elects_nobody():
             next(PostgresLeader(replica.dsn, "app").campaign())
 
 
+def through(dsn, query):
+    with psycopg.connect(dsn, autocommit=True) as connection:
+        return connection.execute(query).fetchone()[0]
+
+
 @service
-def test_a_transaction_pooler_is_found_out(postgres):
-    port = free_port()
-    (postgres.folder / "users").write_text(f'"app" "{PASSWORD}"')
-    (postgres.folder / "pooler.ini").write_text(
-        f"[databases]\npostgres = host=127.0.0.1 port={postgres.port}\n"
-        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
-        "auth_type = scram-sha-256\nauth_file = users\n"
-        "pool_mode = transaction\ndefault_pool_size = 1\n"
-    )
-    command = [program("pgbouncer"), "pooler.ini"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, **postgres.as_owner) as pooler:
-        try:
-            assert any(b"process up" in line for line in pooler.stderr)
-            leader = PostgresLeader(dsn_at(port), "pooled", lease=60)
-            with closing(leader.campaign()) as first, closing(leader.campaign()) as second:
-                # They share a session, so the server grants both. The second waits out the lease.
-                assert [next(first), next(second)] == [True, True]
-                with pytest.raises(ConfigError, match="Transaction pooling is not supported"):
-                    next(first)
-        finally:
-            pooler.kill()
+@pytest.mark.real_time
+@pytest.mark.parametrize(("size", "round_robin"), [(1, 0), (2, 0), (2, 1), (3, 1)])
+async def test_a_transaction_pooler_is_refused_and_nothing_is_left(postgres, size, round_robin):
+    settings = {"default_pool_size": size, "server_round_robin": round_robin}
+    with pooler(postgres, pool_mode="transaction", **settings) as dsn:
+        with ExitStack() as stack:  # Fill the pool.
+            for _ in range(size):
+                stack.enter_context(psycopg.connect(dsn)).execute("SELECT 1")
+        recorder, spec = Recorder(), TaskSpec.worker(asyncio.Event().wait, singleton=True)
+        leader = PostgresLeader(dsn, "pooled")
+        async with Supervisor(specs=spec, leader=leader, subscribers=recorder) as sup:
+            refusal = await recorder.wait_for("leadership_changed")
+            assert "Transaction pooling is not supported" in refusal.error.message
+            assert "Transaction pooling is not supported" in sup.health().reasons[0]
+        assert not recorder.find("attempt_started")
+        assert not postgres.query("SELECT 1 FROM pg_locks WHERE locktype = 'advisory'")
+        assert not postgres.query("SELECT 1 FROM pg_tables WHERE tablename ~ 'pooled'")
+        assert {through(dsn, "SHOW idle_session_timeout") for _ in range(size)} == {"0"}
+
+
+@service
+@pytest.mark.parametrize("size", [1, 5])
+def test_a_pooler_in_session_mode_is_fine(postgres, size):
+    with pooler(postgres, pool_mode="session", default_pool_size=size) as dsn:
+        with closing(PostgresLeader(dsn, "session", lease=1).campaign()) as campaign:
+            assert [next(campaign), next(campaign)] == [True, True]
+        eventually(lambda: not postgres.lock_holders("session"))

@@ -85,6 +85,26 @@ def running_cluster():
             cluster.stop(crash=True)
 
 
+@contextmanager
+def pooler(cluster, **settings):
+    """Runs pgbouncer in front of the cluster, and gives its DSN."""
+    port = free_port()
+    (cluster.folder / "users").write_text(f'"app" "{PASSWORD}"')
+    (cluster.folder / "pooler.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={cluster.port}\n"
+        f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        "auth_type = scram-sha-256\nauth_file = users\n"
+        + "".join(f"{name} = {value}\n" for name, value in settings.items())
+    )
+    command = [program("pgbouncer"), "pooler.ini"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, **cluster.as_owner) as process:
+        try:
+            assert any(b"process up" in line for line in process.stderr)
+            yield dsn_at(port)
+        finally:
+            process.kill()
+
+
 class Proxy:
     """Forwards to a loopback port. While frozen it passes on nothing, not even a close."""
 

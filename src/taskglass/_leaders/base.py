@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator
 
+from taskglass._leaders.store import Store
+
 # Interrupting a coroutine and then closing it takes 0.6 s. The rest is for a busy machine.
 STOP_MARGIN = 1.0
 
@@ -30,3 +32,10 @@ class Leader(ABC):
         Raise if it is lost or cannot be reached; a new campaign follows. Release it when the
         generator is closed. It runs on a thread of its own and may block, though not forever.
         """
+
+    def _new_store(self, *, durable: bool) -> Store | None:
+        """Where one supervisor keeps its singletons' records, if anywhere. It does no I/O yet.
+
+        In virtual time they need not be `durable` through a loss of power.
+        """
+        return None

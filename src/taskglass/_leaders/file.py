@@ -6,6 +6,8 @@ from collections.abc import Generator
 
 from taskglass._declare.checks import wrong
 from taskglass._leaders.base import Leader
+from taskglass._leaders.file_store import FileStore
+from taskglass._leaders.store import Store
 
 _NEW_FILE_WAIT = 0.5
 
@@ -13,7 +15,8 @@ _NEW_FILE_WAIT = 0.5
 class FileLeader(Leader):
     """The process that locks `path` leads. The system frees the lock when that process ends.
 
-    The file and its folders are created as needed, and stay. Keep them on a local disk.
+    The file and its folders are created as needed, and stay. So does the folder `path` +
+    `.records`, which lets schedules outlive a process. Keep them on a local disk.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -49,6 +52,9 @@ class FileLeader(Leader):
             raise FileNotFoundError(f"The lock file {self._path} was deleted or replaced.")
         finally:
             lock.release()
+
+    def _new_store(self, *, durable: bool) -> Store:
+        return FileStore(f"{self._path}.records", durable=durable)
 
     def __repr__(self) -> str:
         return f"FileLeader({self._path!r})"

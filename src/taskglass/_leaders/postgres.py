@@ -1,35 +1,30 @@
 """Elects a leader among many hosts, with a session advisory lock of PostgreSQL."""
 
-from __future__ import annotations
-
 import os
 import re
-import selectors
-import time
 from collections.abc import Generator
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import closing, suppress
+from typing import Any
 
 from taskglass._declare import checks
 from taskglass._declare.checks import Duration
 from taskglass._errors import ConfigError
-from taskglass._forks import at_fork
 from taskglass._leaders.base import STOP_MARGIN, Leader
-
-if TYPE_CHECKING:
-    from psycopg.pq.abc import PGconn
+from taskglass._leaders.postgres_session import Session
+from taskglass._leaders.postgres_store import PostgresStore
+from taskglass._leaders.record import safe_name
+from taskglass._leaders.store import Store
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 1, 3_600
 _CONNECT_TIMEOUT = 5
-
-_sessions: set[PGconn] = set()
 
 
 class PostgresLeader(Leader):
     """The process that holds the advisory lock `name` in the database `dsn` leads.
 
-    It needs PostgreSQL 14 or later, and one connection for each process: direct, or through a
-    pooler in session mode. Give every process the same `lease`.
+    It needs PostgreSQL 14 or later, and two connections for each process: direct, or through a
+    pooler in session mode. It creates one table for `name`, which lets schedules outlive a process.
+    Give every process the same `lease`.
     """
 
     lease: float
@@ -53,33 +48,30 @@ class PostgresLeader(Leader):
 
     def campaign(self) -> Generator[bool, None, None]:
         """Connect, try for the lock, and keep checking that the session which took it answers."""
-        import psycopg
-
         # By then a silent leader has stopped, so the server may end its session and free the lock.
         patience = self.lease + STOP_MARGIN
-        # Behind a transaction pooler, the session that answers would lack our mark.
+        # If a pooler that passed the check swaps sessions after all, the new one lacks our mark.
         mark = os.urandom(8).hex()
         take = (
             f"SELECT CASE WHEN pg_try_advisory_lock({self._key})"
             f" THEN set_config('taskglass.leader', '{mark}', false) END"
         )
-        connection = psycopg.connect(**self._options)
-        _sessions.add(session := connection.pgconn)
-        try:
-            _ask(session, f"SET idle_session_timeout = {round(patience * 1000)}", patience)
-            while _ask(session, take, patience) != mark:
-                yield False
-            while (
-                _ask(session, "SELECT current_setting('taskglass.leader', true)", patience) == mark
-            ):
-                yield True
-            raise ConfigError(
-                "PostgresLeader's connection does not stay with one session. Transaction pooling"
-                " is not supported: connect directly, or through a pooler in session mode."
-            )
-        finally:
-            connection.close()
-            _sessions.discard(session)
+        with closing(Session(self._options, patience)) as session:
+            if not session.shares_its_backend():
+                session.value(f"SET idle_session_timeout = {round(patience * 1000)}")
+                while session.value(take) != mark:
+                    yield False
+                while session.value("SELECT current_setting('taskglass.leader', true)") == mark:
+                    yield True
+        raise ConfigError(
+            "PostgresLeader's connection does not stay with one session. Transaction pooling"
+            " is not supported: connect directly, or through a pooler in session mode."
+        )
+
+    def _new_store(self, *, durable: bool) -> Store:
+        # A table for each name, so that services with different roles can share a database.
+        table = f"taskglass_{safe_name(self._name, 40)}_{self._key >> 31:08x}"
+        return PostgresStore(self._options, table, self.lease + STOP_MARGIN)
 
     def __repr__(self) -> str:
         return f"<PostgresLeader {self._name}>"
@@ -105,37 +97,3 @@ def _read_dsn(dsn: object) -> dict[str, Any]:
         ' as "postgresql://user:password@host/db" or "host=... dbname=...". In a URL, write the'
         " characters @, / and % of any value as %40, %2F and %25."
     )
-
-
-def _ask(session: PGconn, query: str, timeout: float) -> str | None:
-    """The query's one value. Not `execute`, which waits forever on a frozen connection."""
-    from psycopg import OperationalError
-    from psycopg.pq import ExecStatus
-
-    deadline, value = time.monotonic() + timeout, None
-    session.send_query(query.encode())
-    with selectors.DefaultSelector() as selector:
-        selector.register(session.socket, selectors.EVENT_READ)
-        while True:
-            while session.is_busy():
-                if not selector.select(deadline - time.monotonic()):
-                    raise TimeoutError(f"PostgreSQL did not answer within {timeout:g} s.")
-                session.consume_input()
-            if (result := session.get_result()) is None:
-                return None if value is None else value.decode()
-            if result.status == ExecStatus.FATAL_ERROR:
-                raise OperationalError(result.error_message.decode(errors="replace").strip())
-            if result.ntuples:
-                value = result.get_value(0, 0)
-
-
-def _disown_after_fork() -> None:
-    """A child's copy of a socket would keep the session alive, and `close` there would end it."""
-    while _sessions:
-        from psycopg import OperationalError
-
-        with suppress(OperationalError), open(os.devnull, "rb") as nothing:  # Lost already.
-            os.dup2(nothing.fileno(), _sessions.pop().socket, inheritable=False)
-
-
-at_fork(after_in_child=_disown_after_fork)

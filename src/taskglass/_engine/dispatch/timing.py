@@ -1,34 +1,44 @@
 """When each task is due: its delay, its backoff, its ticks, and the timer that wakes it."""
 
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Final
 
 from taskglass._declare.backoff import draw
 from taskglass._declare.checks import MAX_SECONDS, UnixTime
 from taskglass._declare.policy import Policy
-from taskglass._declare.schedules import Cron, Interval, Schedule
+from taskglass._declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
 from taskglass._engine.attempt import running_attempt
-from taskglass._engine.base import Runtime, compact
+from taskglass._engine.base import EARLY, Runtime, Timer, compact
+from taskglass._engine.dispatch.gates import LeaderGate
 from taskglass._engine.task import Events, Task
+from taskglass._leaders.record import Position
 from taskglass._words import EventKind
 
 OVERDUE_SLACK: Final = 10.0
 _CLOCK_NOISE: Final = 0.05
 _WALL_CHECK_EVERY: Final = 45.0
 _WALL_STEP: Final = 0.5
-_WALL_CORRECTION: Final = 3 * 3_600.0  # As in cron(8): a clock set back further was wrong.
+_COUNT_MISSED_EVERY: Final = 1.0  # At most, while a run goes on.
+_ROUNDING: Final = 1.5  # Of a time that a task keeps in whole seconds.
+MAX_QUEUED_RUNS: Final = 1_000
 
 
 class Timing:
     """Owns every time of a task. It calls `on_due` when a sleeping one must be planned again."""
 
-    def __init__(self, runtime: Runtime, events: Events, on_due: Callable[[Task], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, events: Events, leader: LeaderGate, on_due: Callable[[Task], None]
+    ) -> None:
         self._clock, self._timers, self._guarded = runtime.clock, runtime.timers, runtime.guarded
-        self._events, self._on_due = events, on_due
+        self._events, self._leader, self._on_due = events, leader, on_due
         self._wall_due: dict[Task, float] = {}  # Tasks that wait for a time on the wall clock.
         self._wall_offset: float | None = None  # At the last check, while there are checks.
         self._last_added = -math.inf
+        self._missed_timers: dict[Task, Timer] = {}  # Of schedules whose run or code goes on.
+        self._queued_runs: dict[Task, deque[float]] = {}  # The ticks that `run_now` asked for.
+        self._delayed_until: dict[Task, float] = {}  # Of singletons, whatever their records say.
 
     def set_first_due(self, task: Task, delay: float | UnixTime | None) -> None:
         """Set when a new task first runs."""
@@ -46,6 +56,8 @@ class Timing:
         elif delay:
             task.due += delay
         if schedule is not None:
+            if task.policy.singleton and task.due > now:
+                self._delayed_until[task] = task.due
             if isinstance(schedule, Cron):
                 task.tick = schedule.after(task.due + self._clock.wall_offset())
             else:
@@ -59,19 +71,43 @@ class Timing:
         task.due = due
         self.forget_wall_time(task)
 
-    def make_due_now(self, task: Task) -> None:
+    def make_due_now(self, task: Task, tick: float | None = None) -> None:
         """Bring the next attempt forward. A schedule makes an extra run, keeping its tick."""
         self.set_due(task, self._clock.now())
         if task.policy.schedule is not None and task.run_at is None:
-            task.run_at = self._clock.wall_ns() / 1e9
+            task.run_at = self._clock.wall_ns() / 1e9 if tick is None else tick
+
+    def queue_run(self, task: Task, tick: float | None) -> bool:
+        """Have a schedule make an extra run for `tick`, or for now, after those before it."""
+        if task.policy.schedule is None or task.state == "queued":
+            return False
+        if task.policy.singleton and not self._leader.is_open():
+            return False
+        queued = self._queued_runs.setdefault(task, deque())
+        if room := len(queued) < MAX_QUEUED_RUNS:
+            queued.append(self._clock.wall_ns() / 1e9 if tick is None else tick)
+        return room
+
+    def drop_queued_runs(self, task: Task) -> None:
+        self._queued_runs.pop(task, None)
+
+    def _take_queued_run(self, task: Task) -> None:
+        if task in self._queued_runs and (not task.policy.singleton or self._leader.admits(task)):
+            self.make_due_now(task, self._queued_runs[task].popleft())
+            if not self._queued_runs[task]:
+                del self._queued_runs[task]
 
     def delay_next_start(self, task: Task, delay: float) -> None:
         """Keep a task that is running or queued from starting within `delay`."""
         task.need_details().not_before = self._clock.now() + delay if delay else None
 
     def refresh(self, task: Task) -> None:
-        """Bring `due` up to date with the wall clock and with `delay_next_start`."""
+        """Bring `due` up to date with the wall clock, `queue_run` and `delay_next_start`."""
         task.timer = None
+        if task.policy.schedule is not None and task.run_at is None and task.attempt is None:
+            self._timers.cancel(self._missed_timers.pop(task, None))
+            if self._queued_runs:
+                self._take_queued_run(task)
         if self._wall_due and task in self._wall_due:
             task.due = self._wall_due[task] - self._clock.wall_offset()
         if task.details is not None and (not_before := task.details.not_before) is not None:
@@ -97,6 +133,14 @@ class Timing:
         """The task no longer waits for a time on the wall clock."""
         self._wall_due.pop(task, None)
 
+    def forget(self, task: Task) -> None:
+        """The task has its outcome."""
+        self.forget_wall_time(task)
+        if task.policy.schedule is not None:
+            self._timers.cancel(self._missed_timers.pop(task, None))
+            self._delayed_until.pop(task, None)
+            self.drop_queued_runs(task)
+
     def announce_run(self, task: Task, now: float) -> None:
         """Say when the task runs next."""
         if "run_scheduled" in self._events.bus.wanted:
@@ -104,28 +148,115 @@ class Timing:
             self._events.emit(EventKind.RUN_SCHEDULED, task, attempt=task.attempts + 1, delay=delay)
 
     def begin_attempt(self, task: Task, now: float) -> None:
-        if task.policy.schedule is not None and task.run_at is None:
-            self._begin_run(task, task.policy.schedule, now)
+        if (schedule := task.policy.schedule) is not None:
+            if task.run_at is None:
+                self._begin_run(task, schedule, now)
+            if task not in self._missed_timers:
+                self._watch_for_missed(task, schedule, task.tick, now)
         if self._wall_due:
             self.forget_wall_time(task)
+
+    def use_tick(self, task: Task) -> float | None:
+        """Begin the run ahead of its attempt. Returns its tick, if it has just used one up."""
+        begun = task.run_at is not None
+        self.begin_attempt(task, self._clock.now())
+        return None if begun else task.run_at
 
     def _begin_run(self, task: Task, schedule: Schedule, now: float) -> None:
         """Use up the tick that is due, and any that have passed since."""
         if isinstance(schedule, Interval) and not task.attempts and task in self._wall_due:
             task.tick = task.due  # A datetime delay followed the wall clock until now.
         tick, missed = schedule.catch_up(task.tick, now - task.due)
+        offset = self._clock.wall_ns() / 1e9 - now
         if missed:
-            self._events.emit(EventKind.RUNS_MISSED, task, count=missed)
+            self.report_missed(task, _in_unix_time(task, task.tick, offset), missed)
         task.tick = schedule.after(tick)
-        if isinstance(schedule, Interval):
-            offset = self._clock.wall_ns() / 1e9 - now
-            tick += offset
-            if task.policy.singleton and schedule.fixed_rate:
-                task.tick = schedule.shared(task.tick, offset)
-                on_grid = round(tick / schedule.every) * schedule.every
-                if abs(tick - on_grid) < _CLOCK_NOISE:  # The same number in every process.
-                    tick = on_grid
-        task.run_at = tick
+        if isinstance(schedule, Interval) and task.policy.singleton and schedule.fixed_rate:
+            task.tick = schedule.shared(task.tick, offset)
+        task.run_at = _in_unix_time(task, tick, offset)
+
+    def report_missed(self, task: Task, first: float, count: int) -> None:
+        """`first` is in Unix time."""
+        detail = f"{count} tick(s) did not run, from {iso(first)} on."
+        self._events.emit(EventKind.RUNS_MISSED, task, count=count, detail=detail)
+
+    def _watch_for_missed(self, task: Task, schedule: Schedule, tick: float, now: float) -> None:
+        if isinstance(schedule, Cron):
+            tick -= self._clock.wall_offset()
+        elif not schedule.fixed_rate:
+            return
+        when = max(tick + task.policy.jitter, now + _COUNT_MISSED_EVERY)
+        self._missed_timers[task] = self._timers.set(when, self._count_missed, task)
+
+    def _count_missed(self, task: Task) -> None:
+        """A run that hangs must not hide what it costs. A tick is missed once the next is due."""
+        del self._missed_timers[task]
+        policy, now, offset = task.policy, self._clock.now(), self._clock.wall_offset()
+        held = task.request == "pause" or (policy.singleton and not self._leader.admits(task))
+        if (schedule := policy.schedule) is None or held:
+            return
+        late = now + (offset if isinstance(schedule, Cron) else 0.0) - task.tick - policy.jitter
+        tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)
+        if missed:
+            self.report_missed(task, _in_unix_time(task, task.tick, offset), missed)
+            task.tick = tick
+            if task.run_at is None:  # It waits for abandoned code.
+                self._aim_at_tick(task, schedule)
+            if policy.singleton:
+                self._leader.claims.note_position(task)
+        self._watch_for_missed(task, schedule, schedule.after(tick), now)
+
+    def position(self, task: Task, last: Position, claimed_tick: float | None) -> Position:
+        """The task's position as plain data. What has not changed since `last` stays equal."""
+        if (schedule := task.policy.schedule) is None:
+            return last
+        offset = self._clock.wall_offset()
+        run_at = None if task.request == "cancel" else task.run_at
+        retrying = run_at is not None and task.retries > 0
+        deadline = _steady(task.deadline, offset, last.deadline, _ROUNDING)
+        return Position(
+            schedule=schedule.identity(),
+            last_tick=last.last_tick if claimed_tick is None else claimed_tick,
+            next_tick=_steady(_in_unix_time(task, task.tick, offset), 0.0, last.next_tick, 0.001),
+            run_at=run_at,
+            retries=task.retries if retrying else 0,
+            retry_at=_steady(task.due, offset, last.retry_at, 0.001) if retrying else None,
+            streak=task.streak,
+            last_success=_steady(task.succeeded, offset, last.last_success, _ROUNDING),
+            deadline=None if task.request == "pause" else deadline,
+        )
+
+    def restore(self, task: Task, position: Position) -> None:
+        """Put a schedule that is held where `position` says."""
+        if (schedule := task.policy.schedule) is None:
+            return
+        now, offset = self._clock.now(), self._clock.wall_offset()
+        if position.next_tick is not None:
+            task.tick = position.next_tick - (0.0 if isinstance(schedule, Cron) else offset)
+            self.forget_wall_time(task)
+            self._aim_at_tick(task, schedule)
+        if position.run_at is not None:
+            task.run_at = position.run_at
+            task.set_retries(position.retries)
+            retry_at = position.retry_at
+            self.set_due(task, now if retry_at is None else max(retry_at - offset, now))
+        if task.due < (start := self._delayed_until.get(task, -math.inf)):
+            self.set_due(task, start)
+        if position.deadline is None:
+            self.renew_deadline(task)
+        else:
+            self.restore_deadline(task, position.deadline)
+
+    def restore_deadline(self, task: Task, deadline: float) -> None:
+        """`deadline` is in Unix time."""
+        task.set_deadline(round(deadline - self._clock.wall_offset()))
+
+    def not_before(self, task: Task) -> float:
+        """The Unix time until which a singleton was delayed as it was added or resumed, or 0."""
+        start = self._delayed_until.get(task, -math.inf)
+        if task.details is not None and task.details.not_before is not None:
+            start = task.details.not_before
+        return start + self._clock.wall_offset() if start > self._clock.now() else 0.0
 
     def end_run(self, task: Task, schedule: Schedule, now: float) -> None:
         """Aim at the run that follows the one that has just ended."""
@@ -152,6 +283,8 @@ class Timing:
         An interval task that skipped one runs at `start`, unless its ticks are `shared`.
         """
         schedule = task.policy.schedule
+        if schedule is not None and task.policy.singleton and start > self._clock.now() + EARLY:
+            self._delayed_until[task] = start
         if schedule is None or task.run_at is not None:
             if schedule is not None:  # The run that was held stands in for those ticks.
                 self._pass_ticks(task, schedule, start)
@@ -190,6 +323,9 @@ class Timing:
                 task.tick = new.shared(task.tick, self._clock.wall_offset())
         if task.run_at is None and (task.attempts or isinstance(new, Cron)):
             self._aim_at_tick(task, new)
+        if (timer := self._missed_timers.pop(task, None)) is not None:
+            self._timers.cancel(timer)
+            self._watch_for_missed(task, new, task.tick, now)
         self.renew_deadline(task)
 
     def renew_deadline(self, task: Task) -> None:
@@ -230,7 +366,7 @@ class Timing:
         self.cancel_sleep(task)
         schedule, now = task.policy.schedule, self._clock.wall_ns() / 1e9
         # After a correction cron goes by the new time, unless a delay put it further off.
-        corrected = step < -_WALL_CORRECTION
+        corrected = step < -CLOCK_CORRECTION
         if corrected and isinstance(schedule, Cron) and task.tick <= schedule.after(now - step):
             task.tick = schedule.after(now)
             self._aim_at_tick(task, schedule)
@@ -239,7 +375,24 @@ class Timing:
             self.renew_deadline(task)
 
     def compact(self) -> None:
-        compact(self._wall_due)
+        compact(self._wall_due, self._missed_timers, self._queued_runs, self._delayed_until)
+
+
+def _in_unix_time(task: Task, tick: float, offset: float) -> float:
+    """A tick of the task's schedule. A singleton's is the same number in every process."""
+    if not isinstance(schedule := task.policy.schedule, Interval):
+        return tick
+    tick += offset
+    on_grid = round(tick / schedule.every) * schedule.every
+    shared = task.policy.singleton and schedule.fixed_rate
+    return on_grid if shared and abs(tick - on_grid) < _CLOCK_NOISE else tick
+
+
+def _steady(moment: float | None, offset: float, last: float | None, noise: float) -> float | None:
+    """`moment` in Unix time, or else `last`: each conversion would move a stored time a little."""
+    if moment is None or (last is not None and abs(moment + offset - last) < noise):
+        return last
+    return moment + offset
 
 
 def _running_time(task: Task, policy: Policy) -> float:

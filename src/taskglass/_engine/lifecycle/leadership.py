@@ -1,6 +1,8 @@
 """Starts and stops the singleton tasks as this process gains and loses the lead."""
 
+import math
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Final
 
@@ -10,12 +12,17 @@ from taskglass._engine.base import Runtime
 from taskglass._engine.dispatch.gates import LeaderGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.steering import Steering
+from taskglass._engine.lifecycle.stored_claims import StoredClaims
 from taskglass._engine.task import PLANNED, Events, Registry, Task
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
 from taskglass._words import EventKind
 
 _NO_GRACE: Final = 0.1  # Only time enough for a canceled coroutine to unwind.
+_STEPPED_DOWN: Final = ErrorInfo(
+    "SteppedDown", "This process's health is down, so it leaves the lead to a standby.", "",
+    "taskglass.SteppedDown",
+)  # fmt: skip
 
 
 class Leadership:
@@ -27,17 +34,27 @@ class Leadership:
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._registry, self.gate = runtime, events, registry, gate
         self._lifecycle, self._stopper, self._steering = lifecycle, stopper, steering
-        self.trouble: str | None = None
+        self.lock_trouble: str | None = None
+        self._claims: StoredClaims | None = None
+        self._claims_end = math.inf  # On time.monotonic, like the lease.
+
+    def keep_records(self, claims: StoredClaims) -> None:
+        """From now on a singleton runs only under a claim in its record."""
+        self.gate.claims = self._claims = claims
+        for task in self._registry.singletons:
+            claims.note_wait(task)
 
     def gain(self, *, takeover: bool) -> None:
-        """Start the singletons. They skip the ticks until now, which another may have run.
+        """Start the singletons. Those with no record skip the ticks that another may have run.
 
-        Unless it is a `takeover`, the service is starting, and periodic tasks make their first run.
+        Unless it is a `takeover`, the service is starting, and periodic ones make their first run.
         """
         self.gate.leading = True
         self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="leader")
-        for task in list(self._registry.singletons):
-            self._runtime.guarded(partial(self._start, takeover), task)
+        if self._claims is not None:
+            self._claims.begin_lead(takeover)
+            return
+        self._for_each(partial(self._start, takeover))
 
     def _start(self, takeover: bool, task: Task) -> None:
         self._lifecycle.timing.drop_run(task)  # A run from an earlier lead is not taken up again.
@@ -47,32 +64,68 @@ class Leadership:
 
     def stand_by(self, error: ErrorInfo | None = None) -> None:
         """Interrupt the singletons at once, whatever protects them, and make them stand by."""
-        self.gate.leading = False
+        self._end_lead(self._stop, error)
+
+    def step_down(self) -> None:
+        """Stand by, but let scheduled runs end under their claims, and give workers the grace."""
+        self._end_lead(self._wind_down, _STEPPED_DOWN)
+
+    def _end_lead(self, stop: Callable[[Task], None], error: ErrorInfo | None) -> None:
+        self._close_gate()
         if not self._runtime.ended:
             self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="standby", error=error)
-            for task in list(self._registry.singletons):
-                self._runtime.guarded(self._stop, task)
+            self._for_each(stop)
+
+    def _close_gate(self) -> None:
+        self.gate.leading = False
+        if self._claims is not None:
+            self._claims.end_lead()
+
+    def _for_each(self, step: Callable[[Task], None]) -> None:
+        for task in list(self._registry.singletons):
+            self._runtime.guarded(step, task)
 
     def _stop(self, task: Task) -> None:
+        self._lifecycle.timing.drop_queued_runs(task)
         if (attempt := running_attempt(task)) is not None:
             self._stopper.cancel(attempt, _NO_GRACE, urgent=True)
         elif task.state in PLANNED:
             self._lifecycle.replan(task)
 
+    def _wind_down(self, task: Task) -> None:
+        self._lifecycle.timing.drop_queued_runs(task)
+        if (attempt := running_attempt(task)) is None:
+            self._stop(task)
+        elif task.policy.worker:
+            self._stopper.cancel(attempt, self._runtime.settings.grace)
+
     def resign_if_done(self) -> bool:
-        """In a shutdown, stop leading once no singleton's code runs."""
-        if done := self._runtime.closing and not self.singletons_at_work():
-            self.gate.leading = False
+        """In a shutdown, stop leading once no singleton needs the lock."""
+        if (done := self._runtime.closing and not self.needs_lock()) and self.gate.leading:
+            self._close_gate()
         return done
 
     def confirm(self, lease_ends: float | None) -> None:
         """The lock has answered: it is ours until `lease_ends`, or with `None`, another's."""
         self.check_lease()
-        self.trouble = None
+        self.lock_trouble = None
         self.gate.lease_ends = lease_ends or self.gate.lease_ends
 
+    def confirm_claims(self, claims_end: float) -> None:
+        """The store has answered: our claims hold until then."""
+        self.check_lease()
+        self._claims_end = claims_end
+
+    def next_expiry(self) -> float:
+        """When `check_lease` next has something to do, as things stand."""
+        return self.gate.lease_ends if self.gate.leading else self._claims_end
+
     def check_lease(self) -> None:
-        """Stand by if the lease has run out. After a freeze, any thread may be the first to see."""
+        """Stop what a lease no longer covers. After a freeze, any thread may be first to see."""
+        if not self.gate.leading and time.monotonic() >= self._claims_end:
+            self._claims_end = math.inf
+            if not self._runtime.ended:
+                self._for_each(self._stop)
         if self.gate.leading and time.monotonic() >= self.gate.lease_ends:
             expired = TimeoutError("The leader's lock was not confirmed within its lease.")
             error = describe(expired, self._runtime.masker)
@@ -81,8 +134,19 @@ class Leadership:
 
     def note_trouble(self, error: ErrorInfo) -> None:
         """Degrade health: if every process is in this trouble, singletons run nowhere."""
-        self.trouble = f"This process cannot lead: {error.type}: {' '.join(error.message.split())}"
+        message = " ".join(error.message.split())
+        self.lock_trouble = f"This process cannot lead: {error.type}: {message}"
 
-    def singletons_at_work(self) -> bool:
-        """Whether the code of any singleton still runs, abandoned code included."""
+    def troubles(self) -> Iterator[str]:
+        """The reasons for degraded health."""
+        claims = self._claims
+        if (reason := self.lock_trouble or (claims.failure if claims else None)) is not None:
+            yield reason
+        if claims is not None:
+            yield from claims.troubles()
+
+    def needs_lock(self) -> bool:
+        """Whether only the lock keeps others from overlapping some code, abandoned code too."""
+        if self._claims is not None:
+            return not self._claims.cover_running_code()
         return any(task.attempt is not None for task in self._registry.singletons)

@@ -12,6 +12,7 @@ from contextlib import closing
 
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
+from taskglass._engine.run.record_keeper import RecordKeeper
 from taskglass._leaders.base import STOP_MARGIN, Leader
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
@@ -19,12 +20,14 @@ from taskglass._waiting import block_until, wake_all
 
 REPORT_EVERY = 60.0  # While the lock stays out of reach.
 LONGEST_RETRY_WAIT = 4.0
+_SAVE_WAIT = 0.25  # A claim that is still unsaved after this only delays its own task.
+_POLLS_FOR_A_SUCCESSOR = 5
 
 
 class Election:
-    """Campaigns from the supervisor's start until its singletons have really ended."""
+    """Campaigns from the supervisor's start until its singletons no longer need the lock."""
 
-    def __init__(self, engine: Engine, leader: Leader) -> None:
+    def __init__(self, engine: Engine, leader: Leader, is_down: Callable[[], bool]) -> None:
         self._runtime, self._lock = engine.runtime, engine.lock
         self._leader, self._leadership, self._gate = (
             leader,
@@ -38,6 +41,8 @@ class Election:
         self._next_report = -math.inf
         clock = engine.runtime.clock
         self._clock_holds = clock.holds if isinstance(clock, VirtualClock) else []
+        store = leader._new_store(durable=not isinstance(clock, VirtualClock))
+        self._keeper = None if store is None else RecordKeeper(engine, leader, store, is_down)
         self._clock_holds.append(self._needs_real_time)
 
     def start(self) -> None:
@@ -49,19 +54,25 @@ class Election:
 
     @property
     def done(self) -> bool:
-        """True once no lock is left to give back. A shutdown need not wait for a slow connect."""
-        return self._closing() and not self._holding
+        """True once nothing is left to give back or to save, but for what abandoned code holds.
+
+        A shutdown need not wait for a slow connect.
+        """
+        giving_back = self._holding and not self._leadership.needs_lock()
+        return self._closing() and not giving_back and (not self._keeper or self._keeper.is_idle())
 
     def _closing(self) -> bool:
         return self._runtime.closing
 
     def _needs_real_time(self) -> bool:
         """Virtual time must not skip past the ticks of a process that is about to lead."""
-        return self._undecided and not self._closing()
+        busy = self._keeper is not None and self._keeper.is_busy()
+        return (self._undecided or busy) and not self._closing()
 
     def _run(self) -> None:
-        # Standbys go first. A process that replaces the leader would else repeat its start-up run.
-        self._pause(self._closing, 2 * self._leader.poll_interval)
+        if self._keeper is None:
+            # Standbys go first. One that replaces the leader would else repeat its start-up run.
+            self._pause(self._closing, 2 * self._leader.poll_interval)
         while not self._closing():
             try:
                 self._campaign()
@@ -75,34 +86,66 @@ class Election:
             while not self._pause(self._may_go_on, self._leader.poll_interval):
                 pass
         self._ended = True
+        if self._keeper is not None:
+            self._lock.run(self._keeper.wake)
         self._clock_holds.remove(self._needs_real_time)
         self._lock.run(wake_all, self._runtime.changes)
 
     def _campaign(self) -> None:
         """Return, with the lock released, when the supervisor has no more use for it."""
-        leader, starts_at = self._leader, math.inf
+        leader, keeper, starts_at = self._leader, self._keeper, math.inf
         with closing(leader.campaign()) as steps:
             while True:
                 asked_at = time.monotonic()  # The answer may be as old as the question.
                 if (answer := next(steps, None)) is None or (self._holding and not answer):
                     raise RuntimeError(f"The campaign of {type(leader).__name__} lost the lock.")
+                if keeper is not None:
+                    keeper.start()
                 if answer and not self._holding:
-                    # The lock may have been taken from a leader that still trusts its lease.
-                    wait = 0.0 if leader.lease is None else leader.lease + STOP_MARGIN
-                    starts_at = time.monotonic() + wait
+                    starts_at = self._end_of_last_lease()
                 self._retry_wait, lease_ends = leader.poll_interval, leader.lease or math.inf
                 self._lock.run(self._note_answer, bool(answer), starts_at, asked_at + lease_ends)
-                if self._pause(self._leadership.resign_if_done, leader.poll_interval):
-                    return
+                if self._pause(self._may_resign, leader.poll_interval) and self._lock.run(
+                    self._resign
+                ):
+                    break
+            if keeper is not None and time.monotonic() >= starts_at:
+                self._pause(keeper.claims.all_saved, _SAVE_WAIT)
+                if leader.lease is not None:
+                    keeper.announce_handover()
+
+    def _end_of_last_lease(self) -> float:
+        """The lock may have been taken from a leader that still trusts its lease."""
+        now, lease = time.monotonic(), self._leader.lease
+        if lease is None or (self._keeper is not None and self._keeper.take_handover()):
+            return now
+        return now + lease + STOP_MARGIN
+
+    def _may_resign(self) -> bool:
+        wanted = self._keeper is not None and self._keeper.has_successor and self._gate.leading
+        return (self._closing() or wanted) and not self._leadership.needs_lock()
+
+    def _resign(self) -> bool:
+        if not self._may_resign():
+            return False
+        if not self._leadership.resign_if_done() and self._keeper is not None:
+            self._leadership.step_down()
+            self._keeper.note_step_down()
+            self._retry_wait = _POLLS_FOR_A_SUCCESSOR * self._leader.poll_interval
+        return True
 
     def _note_answer(self, held: bool, starts_at: float, lease_ends: float) -> None:
         leadership, gate, now = self._leadership, self._gate, time.monotonic()
         leadership.confirm(lease_ends if held else None)
         self._holding = held
         self._takeover |= not held
+        if self._keeper is not None:
+            self._keeper.check_patience()
         if gate.leading or self._closing():
             return
-        if starts_at <= now < gate.lease_ends and not leadership.singletons_at_work():
+        if starts_at <= now < gate.lease_ends and not leadership.needs_lock():
+            if self._keeper is not None:
+                self._keeper.note_lead()
             leadership.gain(takeover=self._takeover)
             self._standby_unreported, self._undecided, self._takeover = False, False, True
             wake_all(self._runtime.changes)
@@ -118,13 +161,16 @@ class Election:
         self._undecided = False
 
     def _may_go_on(self) -> bool:
-        return self._closing() or not self._leadership.singletons_at_work()
+        return self._closing() or not self._leadership.needs_lock()
 
     def _guard(self) -> None:
-        while not self._ended:
-            self._pause(lambda: self._gate.leading or self._ended, None)
-            self._pause(lambda: self._ended, self._gate.lease_ends - time.monotonic())
+        while not self._is_over():
+            left = self._leadership.next_expiry() - time.monotonic()
+            self._pause(self._is_over, min(left, self._leader.poll_interval))
             self._lock.run(self._leadership.check_lease)
+
+    def _is_over(self) -> bool:
+        return self._ended and not (self._keeper is not None and self._keeper.active)
 
     def _pause(self, ready: Callable[[], object], timeout: float | None) -> bool:
         return block_until(self._lock, self._runtime.changes, ready, timeout)

@@ -1,0 +1,36 @@
+"""What the engine asks, and tells, about the stored record of a singleton."""
+
+from taskglass._engine.task import Failure, Task
+from taskglass._engine.task.decide import Result
+
+
+class Claims:
+    """As it is, for a leader that keeps no records: the lock alone decides."""
+
+    def owns(self, task: Task) -> bool:
+        """Whether the task may go on from its own position, if this process leads."""
+        return True
+
+    def claim(self, task: Task) -> bool:
+        """Claim the run that is due. If that must first be saved, its line is reopened then."""
+        return True
+
+    def keeps_run(self, task: Task) -> bool:
+        """Whether the next leader will take up the run that this task leaves."""
+        return False
+
+    def has_inherited_trouble(self, task: Task) -> bool:
+        """Whether it was failing or overdue when it came here, and no attempt has ended since."""
+        return False
+
+    def note_position(self, task: Task) -> None:
+        """The task's schedule has moved on."""
+
+    def note_return(self, task: Task) -> None:
+        """Its code has returned without having seen a stop, so it did all its work."""
+
+    def note_result(self, task: Task, result: Result, failure: Failure | None) -> None:
+        """Its attempt has ended, though the code may run on."""
+
+    def note_wait(self, task: Task) -> None:
+        """The task is about to wait anew, or to leave."""

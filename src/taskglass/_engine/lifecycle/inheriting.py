@@ -1,0 +1,83 @@
+"""Starts a singleton from what its record holds, and reports what the last leader could not."""
+
+from taskglass._engine.base import Runtime
+from taskglass._engine.lifecycle.lifecycle import Lifecycle
+from taskglass._engine.lifecycle.needs import Needs
+from taskglass._engine.lifecycle.singleton import Singleton
+from taskglass._engine.task import Events, Task
+from taskglass._leaders.claims import Inheritance, cut_short_message
+from taskglass._leaders.record import Position
+from taskglass._report.events import ErrorInfo
+from taskglass._words import EventKind
+
+
+class Inheritor:
+    """The task must be held: standing by, paused or queued."""
+
+    def __init__(
+        self, runtime: Runtime, events: Events, lifecycle: Lifecycle, needs: Needs
+    ) -> None:
+        self._clock, self._events, self._needs = runtime.clock, events, needs
+        self._lifecycle, self._timing = lifecycle, lifecycle.timing
+
+    def start_unrecorded(self, entry: Singleton) -> None:
+        """As under a leader that keeps no records."""
+        self._reset(entry, Position())
+        entry.own(None)
+        self._start(entry.task)
+
+    def inherit(self, entry: Singleton, inheritance: Inheritance) -> None:
+        task, position = entry.task, inheritance.position
+        self._reset(entry, position)
+        if task.policy.schedule is not None:
+            if position.last_success is not None:
+                self._note_last_success(task, position.last_success - self._clock.wall_offset())
+            task.streak = position.streak
+            self._timing.restore(task, position)
+            needed = task.policy.identity in self._needs.all and task.succeeded is None
+            if needed and task.policy.mode == "periodic" and task.due > self._clock.now():
+                self._timing.make_due_now(task)  # Its dependents need a value in this process.
+        if inheritance.failed_run is not None:
+            self._report_failure(task, inheritance.failed_run)
+        if inheritance.missed is not None:
+            self._timing.report_missed(task, inheritance.missed.first, inheritance.missed.ticks)
+        overdue = task.deadline is not None and task.deadline < self._clock.now()
+        entry.own(position, troubled=overdue or task.streak > 0)
+        self._start(task)
+
+    def _note_last_success(self, task: Task, then: float) -> None:
+        """Only a success in this process sets `succeeded`, which makes a needed schedule ready."""
+        figures, then = task.name_state.figures, min(then, self._clock.now())
+        if task.succeeded is not None:
+            task.note_success(then, figures.last_duration)
+        elif figures.last_success is None or figures.last_success < then:
+            figures.record_success(then, figures.last_duration)
+
+    def _reset(self, entry: Singleton, position: Position) -> None:
+        task = entry.task
+        self._timing.drop_run(task)
+        task.end_streak()
+        if position.next_tick is None and task.state == "standby":
+            self._timing.postpone(task, self._clock.now(), shared=entry.takeover)
+
+    def _start(self, task: Task) -> None:
+        if task.state == "standby":
+            task.report_streak()
+        if task.state != "queued":
+            self._lifecycle.plan(task, announce=not task.retries)
+
+    def _report_failure(self, task: Task, tick: float) -> None:
+        emit, retried = self._events.emit, task.run_at is not None
+        error = ErrorInfo("RunCutShort", cut_short_message(tick), "", "taskglass.RunCutShort")
+        number = task.retries if retried else (task.policy.max_retries or 0) + 1
+        task.note_error(error, self._clock.now(), counts=True)
+        delay, streak = 0.0 if retried else None, task.streak
+        emit(
+            EventKind.ATTEMPT_FAILED, task, attempt=number, streak=streak, error=error, delay=delay,
+            detail="inherited",
+        )  # fmt: skip
+        if retried:
+            emit(EventKind.RETRY_SCHEDULED, task, task.attempts + 1, streak=streak, delay=delay)
+        else:
+            kind = EventKind.RETRIES_EXHAUSTED
+            emit(kind, task, attempt=number, streak=streak, error=error, count=number - 1)

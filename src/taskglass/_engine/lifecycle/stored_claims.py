@@ -1,0 +1,314 @@
+"""Keeps each singleton in step with its stored record. Another thread does the I/O."""
+
+import math
+import time
+from collections.abc import Iterator
+from typing import Final
+
+from taskglass._engine.base import Runtime
+from taskglass._engine.dispatch import Dispatcher
+from taskglass._engine.dispatch.claims import Claims
+from taskglass._engine.lifecycle.inheriting import Inheritor
+from taskglass._engine.lifecycle.last_runs import was_cut_short
+from taskglass._engine.lifecycle.lifecycle import Lifecycle
+from taskglass._engine.lifecycle.needs import Needs
+from taskglass._engine.lifecycle.singleton import Singleton, identity_of
+from taskglass._engine.lifecycle.steering import Steering
+from taskglass._engine.task import PLANNED, Events, Failure, Task
+from taskglass._engine.task.decide import Result
+from taskglass._leaders.claims import Request, missed_meanwhile
+from taskglass._leaders.record import VERSION, Position, Record
+from taskglass._leaders.records import Answer, key_of, new_process_name
+from taskglass._report.events import ErrorInfo
+from taskglass._waiting import Waiters, wake_all
+from taskglass._words import EventKind
+
+_LONG_WAIT: Final = 60.0
+_WARNINGS_LAST: Final = 300.0
+
+
+class StoredClaims(Claims):
+    """A claim is saved before its attempt starts. Everything else is saved after the fact."""
+
+    def __init__(
+        self, runtime: Runtime, events: Events, dispatcher: Dispatcher, lifecycle: Lifecycle,
+        steering: Steering, needs: Needs,
+    ) -> None:  # fmt: skip
+        self._runtime, self._events, self._dispatcher = runtime, events, dispatcher
+        self._lifecycle, self._timing, self._steering = lifecycle, lifecycle.timing, steering
+        self._gate = dispatcher.gates.leader
+        self._inheritor = Inheritor(runtime, events, lifecycle, needs)
+        self.process = new_process_name()
+        self.entries: dict[Task, Singleton] = {}  # Until a task has left and is saved.
+        self.changed: dict[Singleton, None] = {}
+        self.waiters: Waiters = {}  # Woken when `changed` grows.
+        self.failure: str | None = None  # Why the store does not work.
+        self.given_up = False  # On the store, until it works again.
+        self._keys: set[str] = set()  # Of the tasks that have not left.
+        self._warning: tuple[float, str] | None = None
+
+    def owns(self, task: Task) -> bool:
+        entry = self.entries.get(task)
+        return entry is not None and entry.leads
+
+    def claim(self, task: Task) -> bool:
+        entry = self.entries[task]
+        if not entry.claimed:
+            entry.claim()
+            self._note_position(entry, self._timing.use_tick(task))
+        if self.given_up:
+            entry.run_unrecorded()
+        return entry.unrecorded or entry.is_saved
+
+    def keeps_run(self, task: Task) -> bool:
+        entry = self.entries.get(task)
+        return entry is not None and not entry.unrecorded
+
+    def has_inherited_trouble(self, task: Task) -> bool:
+        entry = self.entries.get(task)
+        return entry is not None and entry.inherited_trouble
+
+    def note_position(self, task: Task) -> None:
+        self._note_position(self.entries[task], None)
+
+    def _note_position(self, entry: Singleton, claimed_tick: float | None) -> None:
+        if entry.owns:
+            last = entry.position or Position()
+            entry.position = self._timing.position(entry.task, last, claimed_tick)
+        self._touch(entry)
+
+    def note_return(self, task: Task) -> None:
+        if (entry := self.entries.get(task)) is not None:
+            entry.note_return()
+
+    def note_result(self, task: Task, result: Result, failure: Failure | None) -> None:
+        entry = self.entries[task]
+        by_us = (self._runtime.closing or entry.lost) and task.request != "cancel"
+        entry.note_result(cut_short=by_us and was_cut_short(result, failure))
+
+    def note_wait(self, task: Task) -> None:
+        if (entry := self.entries.get(task)) is None:
+            if task.outcome is not None:
+                return
+            entry = self._add(task)
+        entry.lost = entry.lost or (entry.owns and not self._gate.is_open())
+        entry.end_if_cut_short()
+        self._note_position(entry, None)
+        if task.attempt is None:
+            entry.release(self._now())
+        if task.state == "finished":
+            self._keys.discard(entry.key)
+            if entry.unrecorded or not self._has_unsaved(entry):
+                del self.entries[task], self.changed[entry]
+
+    def _add(self, task: Task) -> Singleton:
+        name, identity, twins = task.policy.name, identity_of(task), 0
+        while (key := key_of(name, f"{identity}#{twins}")) in self._keys:
+            twins += 1
+        self._keys.add(key)
+        self.entries[task] = entry = Singleton(task, key, f"{self.process}/{task.number}")
+        return entry
+
+    def _touch(self, entry: Singleton) -> None:
+        self.changed[entry] = None
+        if self.waiters:
+            wake_all(self.waiters)
+
+    def _now(self) -> float:
+        return self._runtime.clock.wall_ns() / 1e9
+
+    def begin_lead(self, takeover: bool) -> None:
+        """Have every singleton take its record."""
+        for entry in self.entries.values():
+            entry.takeover = takeover
+            self._touch(entry)
+
+    def end_lead(self) -> None:
+        """From now on a singleton only saves how its attempt ends."""
+        for entry in self.entries.values():
+            entry.lost, entry.held_by = entry.owns, None
+
+    def cover_running_code(self) -> bool:
+        """Whether every singleton's code that runs has a claim, so that another may lead."""
+        at_work = [entry for entry in self.entries.values() if entry.task.attempt is not None]
+        return all(entry.position is not None and not entry.unrecorded for entry in at_work)
+
+    def any_claimed(self) -> bool:
+        return any(entry.claimed for entry in self.entries.values())
+
+    def any_waiting(self) -> bool:
+        """Whether one waits for another process's code to end."""
+        return any(entry.held_by is not None for entry in self.entries.values())
+
+    def all_saved(self) -> bool:
+        """Whether the records have all that they could be given."""
+        return not any(self._has_unsaved(entry) for entry in self.entries.values())
+
+    def _has_unsaved(self, entry: Singleton) -> bool:
+        wishes = entry.pause_to_save is not None or entry.skip_to is not None
+        return entry.newer_version is None and (wishes or not entry.is_saved)
+
+    def requests(self, everything: bool) -> list[tuple[Task, Request]]:
+        """Those of the singletons that changed, or of all. They stay changed until answered."""
+        leading, now = self._gate.is_open() and not self._runtime.closing, self._now()
+        found = []
+        for entry in list(self.entries.values() if everything else self.changed):
+            not_before = self._timing.not_before(entry.task)
+            request = entry.request(leading=leading, not_before=not_before, now=now)
+            found.append((entry.task, request))
+        return found
+
+    def apply(self, request: Request, answer: Answer, task: Task) -> None:
+        """Act on what the record says now."""
+        if (entry := self.entries.get(task)) is None:
+            return
+        record = answer.record
+        if answer.notice is not None:
+            self.announce(answer.notice, task)
+        if answer.warning is not None:
+            self._warning = self._runtime.clock.now(), answer.warning
+            self.warn(answer.warning, task)
+        self._note_version(entry, record)
+        if entry.newer_version is None:
+            self._note_writes(entry, request, record)
+        if task.outcome is None and not self._runtime.closing:
+            self._follow_pause(entry, record)
+            if self._gate.is_open():
+                self._lead(entry, answer)
+        if task not in self.entries:
+            return
+        take_next = self._gate.is_open() and not request.take and entry.may_take()
+        if self._has_unsaved(entry) or (take_next and not self._runtime.closing):
+            self._touch(entry)
+        else:
+            self.changed.pop(entry, None)
+            if task.state == "finished":
+                del self.entries[task]
+
+    def _note_version(self, entry: Singleton, record: Record) -> None:
+        newer = record.version if record.version > VERSION else None
+        if newer != entry.newer_version:
+            entry.newer_version = newer
+            if newer is not None:
+                self.warn(_newer_format(entry), entry.task)
+
+    def _note_writes(self, entry: Singleton, request: Request, record: Record) -> None:
+        if request.pause is not None:
+            entry.paused = request.pause
+        if request.skip_to == entry.skip_to or request.pause is False:
+            entry.skip_to = None
+        if request.position is not None and record.owner == entry.owner:
+            entry.note_saved(request.position, request.running)
+        elif request.position is not None or (
+            entry.owns and not entry.unrecorded and record.owner not in (None, entry.owner)
+        ):
+            entry.disown()
+            if entry.task.state in PLANNED and entry.task.outcome is None:
+                self._lifecycle.replan(entry.task)
+
+    def _follow_pause(self, entry: Singleton, record: Record) -> None:
+        if entry.pause_to_save is None and record.paused != entry.paused:
+            entry.paused = record.paused
+            if record.paused:
+                self._steering.pause(entry.task, "record")
+            else:
+                delay = max((record.skip_to or 0.0) - self._now(), 0.0)
+                self._steering.resume(entry.task, delay, "record")
+
+    def _lead(self, entry: Singleton, answer: Answer) -> None:
+        task = entry.task
+        if not entry.leads and (answer.claimed_by is not None or task.attempt is not None):
+            self._wait_for_code(entry, answer.claimed_by or self.process, answer.record)
+        elif entry.newer_version is not None:
+            self._go_unrecorded(entry)
+        elif answer.inheritance is not None and entry.may_take():
+            if entry.owns:  # It had begun without its record.
+                entry.disown()
+                if task.state in PLANNED:
+                    self._lifecycle.replan(task)
+            self._inheritor.inherit(entry, answer.inheritance)
+        elif entry.claimed and entry.is_saved:
+            self._dispatcher.reopen(self._gate.line(task))
+
+    def _wait_for_code(self, entry: Singleton, process: str, record: Record) -> None:
+        """The leader answers for a schedule whose run hangs elsewhere, or from an earlier lead."""
+        task, clock = entry.task, self._runtime.clock
+        if entry.held_by != process:
+            entry.held_by, entry.held_since = process, clock.now()
+        entry.held_seen = time.monotonic()
+        if task.state == "standby" and record.position.deadline is not None:
+            self._timing.restore_deadline(task, record.position.deadline)
+        if entry.skip_to is None and entry.is_saved and entry.newer_version is None:
+            found = missed_meanwhile(record, task.policy, self._now())
+            if found is not None:
+                self._timing.report_missed(task, found[0].first, found[0].ticks)
+                entry.skip_to = found[1]
+
+    def _go_unrecorded(self, entry: Singleton) -> None:
+        task = entry.task
+        if entry.leads and entry.claimed:
+            entry.run_unrecorded()
+            self._dispatcher.reopen(self._gate.line(task))
+        elif entry.leads and entry.newer_version is not None:
+            entry.run_unrecorded()
+        elif not entry.owns and task.attempt is None and task.outcome is None:
+            self._inheritor.start_unrecorded(entry)
+
+    def note_failure(self, error: ErrorInfo) -> None:
+        """The store does not work. Say so once."""
+        reason = f"The singletons' records cannot be kept: {' '.join(error.message.split())}"
+        if self.failure is None and not self._runtime.ended:
+            self._events.emit(EventKind.RECORD_NOTICE, detail="Records cannot be kept", error=error)
+        self.failure = reason
+
+    def give_up(self, patience: float) -> None:
+        """Run without records, but for those seen lately under another's claim."""
+        self.given_up, long_ago = True, time.monotonic() - patience
+        if self._gate.is_open() and not self._runtime.closing:
+            for entry in list(self.entries.values()):
+                if entry.held_by is None or entry.held_seen < long_ago:
+                    self._runtime.guarded(self._give_up_on, entry.task)
+
+    def _give_up_on(self, task: Task) -> None:
+        entry = self.entries[task]
+        if not (entry.leads and entry.claimed and entry.is_saved):
+            self._go_unrecorded(entry)
+
+    def try_again(self) -> None:
+        """Wait for the store again, though it has not recovered yet."""
+        self.given_up = False
+
+    def note_recovery(self) -> None:
+        if self.failure is not None:
+            self.announce("Records are kept again.", None)
+        self.failure, self.given_up = None, False
+
+    def announce(self, notice: str, task: Task | None) -> None:
+        if not self._runtime.ended:
+            self._events.emit(EventKind.RECORD_NOTICE, task, detail=notice)
+
+    def warn(self, warning: str, task: Task) -> None:
+        if not self._runtime.ended:
+            error = ErrorInfo("RecordError", warning, "", "taskglass.RecordError")
+            detail = "A record needs attention"
+            self._events.emit(EventKind.RECORD_NOTICE, task, detail=detail, error=error)
+
+    def troubles(self) -> Iterator[str]:
+        """The reasons for degraded health that concern single records."""
+        now, warning = self._runtime.clock.now(), self._warning
+        if warning is not None and now < warning[0] + _WARNINGS_LAST:
+            yield warning[1]
+        for task, entry in self.entries.items():
+            if entry.newer_version is not None:
+                yield _newer_format(entry)
+            late = entry.held_since + _LONG_WAIT if task.policy.worker else task.deadline
+            if entry.held_by is not None and now > (math.inf if late is None else late):
+                name = task.policy.name
+                yield f"Task {name} cannot start: its code still runs in {entry.held_by}."
+
+
+def _newer_format(entry: Singleton) -> str:
+    return (
+        f"The record of {entry.task.policy.name} has format {entry.newer_version}, and this release"
+        f" knows {VERSION}, so the task runs without it. Upgrade Taskglass, or delete {entry.key}."
+    )
