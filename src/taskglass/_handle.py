@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Generator, Mapping
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
@@ -11,6 +11,7 @@ from taskglass._declare import checks
 from taskglass._declare.backoff import Backoff
 from taskglass._declare.checks import Duration
 from taskglass._declare.options import checked_changes
+from taskglass._declare.schedules import replayed_tick
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.engine import Engine
@@ -129,12 +130,14 @@ class TaskHandle(Generic[_R_co]):
         wait = checks.seconds("delay", delay)
         return self._engine.steer(self._engine.steering.resume, self._task, wait, _who(by))
 
-    def run_now(self, *, by: str | None = None) -> bool:
+    def run_now(self, *, scheduled_at: datetime | None = None, by: str | None = None) -> bool:
         """Start the next attempt now, or once after the running one. The schedule stays.
 
         False for a task that is paused, queued, standing by, ending, or a job on its last attempt.
+        With `scheduled_at`, a schedule replays that tick: each call makes a run of its own.
         """
-        return self._engine.steer(self._engine.steering.run_now_for, self._task, _who(by))
+        tick = replayed_tick(scheduled_at, self.name, self._task.policy.schedule)
+        return self._engine.steer(self._engine.steering.run_now_for, self._task, _who(by), tick)
 
     def update(self, **changes: Unpack[_Changes]) -> bool:
         """Change options for the attempts that have not begun. The spec is untouched."""

@@ -129,6 +129,7 @@ class EventKind(StrEnum):
     BREAKER_CHANGED = "breaker_changed"
     LOOP_BLOCKED = "loop_blocked"
     LEADERSHIP_CHANGED = "leadership_changed"
+    RECORD_NOTICE = "record_notice"
     SUBSCRIBER_OVERFLOW = "subscriber_overflow"
     SUBSCRIBER_FAILED = "subscriber_failed"
 

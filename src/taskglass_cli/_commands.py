@@ -94,6 +94,12 @@ for _command in (status, history, *COMMANDS):
 @_service_options(log_format="auto")
 @_option("--name", metavar="NAME", help="The supervisor's name in metrics, spans and logs.")
 @_option(
+    "--leader",
+    metavar="PATH|DSN",
+    help="A lock file, or a PostgreSQL database, that elects who runs singletons and keeps their"
+    " schedules across restarts.",
+)
+@_option(
     "--metric-label",
     metavar="KEY[=NAME]",
     multiple=True,
@@ -128,6 +134,7 @@ def run(
         from taskglass_cli._telemetry import Options
 
         settings = {"name": name, "grace": grace, "drain_timeout": drain_timeout}
+        settings["leader"] = options.pop("leader")
         given = {key: value for key, value in settings.items() if value is not None}
         raise SystemExit(run_target(target, given, Options(**options)))
 

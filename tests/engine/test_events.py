@@ -66,6 +66,7 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
     assert set(EventKind) - {event.kind for event in events.events} == {
         "loop_blocked",
         "leadership_changed",
+        "record_notice",
         "subscriber_overflow",
         "subscriber_failed",
     }

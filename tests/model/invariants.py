@@ -160,7 +160,8 @@ def check_report(world, report):
     jobs = [h for h in world.handles if h.id not in world.canceled and not h.info().mode.long_lived]
     jobs = [h for h in jobs if h.outcome.kind != "completed"]
     undone = Counter((job.name, job.slot, job.attempts) for job in report.undone)
-    assert undone <= Counter((h.name, h.slot, h.outcome.attempts) for h in jobs)
+    runs = [h for h in world.handles if h.id not in world.canceled and h.info().mode == "cron"]
+    assert undone <= Counter((h.name, h.slot, h.outcome.attempts) for h in jobs + runs)
     refused = sum(h.outcome.rejection == "shutting_down" for h in jobs)
     assert len(report.undone) >= min(report.unfinished, world.options["max_tasks"])
     assert report.unfinished >= refused

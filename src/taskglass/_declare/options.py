@@ -171,6 +171,11 @@ def build_policy(
     name, threaded, least_args, most_args = function
     given = _checked(mode, options)
     worker = mode == "worker"
+    if given.get("catch_up") is not None and not given.get("singleton"):
+        raise ConfigError(
+            "catch_up needs singleton=True and a leader, which keeps the record of what has run."
+            " For one process, Supervisor(leader=FileLeader(path)) will do."
+        )
     for need in given.get("needs", ()):
         if need._policy.singleton and not given.get("singleton"):
             raise ConfigError(

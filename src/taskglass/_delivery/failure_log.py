@@ -38,6 +38,7 @@ class FailureLog(Subscriber):
             EventKind.SUPERVISOR_STOPPED,
             EventKind.LOOP_BLOCKED,
             EventKind.LEADERSHIP_CHANGED,
+            EventKind.RECORD_NOTICE,
             EventKind.SUBSCRIBER_OVERFLOW,
             EventKind.SUBSCRIBER_FAILED,
         }

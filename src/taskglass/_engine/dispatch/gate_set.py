@@ -38,12 +38,12 @@ class Gates:
         self._needs: dict[object, NeedGate] = {}
         # In the order in which they are tried, after a task's needs and limits.
         self._fixed: list[Gate] = [
-            self.leader,
             AbandonedGate(settings.max_threads),
             self.loans,
             self.concurrency,
             self.threads,
             PoolGate("process", settings.max_processes),
+            self.leader,  # Last, so that a tick is claimed only when it can start.
         ]
         self._last_policy: Policy | None = None
         self._last_gates: list[Gate] = []

@@ -78,7 +78,7 @@ class Attempts(AttemptHost):
         attempt.during_shutdown = runtime.closing or (self._block.leaving and task.from_block)
         # A shutdown may have begun, or the lead been lost, since the launch.
         too_late = runtime.closing and not self._lifecycle.may_start_late(task)
-        if too_late or (policy.singleton and not self._dispatcher.gates.leader.is_open()):
+        if too_late or (policy.singleton and not self._dispatcher.gates.leader.admits(task)):
             self._lifecycle.replan(task)
             self._dispatcher.refill()
             return
@@ -131,6 +131,8 @@ class Attempts(AttemptHost):
         try:
             with lock.mutex:
                 attempt.code_running = survives
+                if attempt.stop is not None and error is None and not survives:
+                    self._note_return(attempt)
                 if attempt.ended:
                     self.conclusions.abandoned_code_ended(attempt, value, failure)
                 else:
@@ -153,6 +155,10 @@ class Attempts(AttemptHost):
             attempt.remove_block(block)
             if (ended := block.outlast()) is not None:
                 attempt.add_calls([ended])
+
+    def _note_return(self, attempt: Attempt) -> None:
+        if attempt.policy.singleton and attempt.stop is not None and not attempt.stop.seen:
+            self._dispatcher.gates.leader.claims.note_return(attempt.task)
 
     def _end_after(self, call: Any, attempt: Attempt, value: Any, error: Any) -> None:
         """As with a thread, the attempt is stopping until the call returns or the grace is over."""

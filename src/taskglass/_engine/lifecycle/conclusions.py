@@ -11,6 +11,7 @@ from taskglass._engine.attempt.progress import ProgressReports
 from taskglass._engine.attempt.stopping import STABLE_WORKER, Stopper
 from taskglass._engine.base import EARLY, Runtime
 from taskglass._engine.dispatch import Dispatcher
+from taskglass._engine.lifecycle.last_runs import settle_last_run
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Task
 from taskglass._engine.task.decide import Decision, Result, decide
@@ -93,6 +94,10 @@ class Conclusions:
             final, first = decision.step != "retry" and not need_lost, task.streak == 1
             report = (attempt.integrations, self._events, failure.error, final, first)
             self._runtime.lock.after_release(partial(report_failure, *report))
+        if task.policy.singleton:
+            self._dispatcher.gates.leader.claims.note_result(task, result, failure)
+        if decision.outcome is not None and task.policy.long_lived:
+            settle_last_run(self._timing, task, result, failure, now)
         if decision.outcome is None:
             self._plan_next(attempt, decision, result, now)
         else:

@@ -27,7 +27,7 @@ class Lifecycle:
         self._runtime, self._events, self._registry = runtime, events, registry
         self._dispatcher, self._slots, self._losses = dispatcher, slots, losses
         self._leader, self._block = dispatcher.gates.leader, block
-        self.timing = Timing(runtime, events, self.plan)
+        self.timing = Timing(runtime, events, self._leader, self.plan)
         slots.begin_run(self._hand_on)
 
     def plan(self, task: Task, announce: bool = False) -> None:
@@ -37,11 +37,13 @@ class Lifecycle:
         """
         policy, now = task.policy, self._runtime.clock.now()
         self.timing.refresh(task)
+        if policy.singleton:
+            self._leader.claims.note_wait(task)
         if self._runtime.closing and not self.may_start_late(task):
             self.leave_undone(task)
         elif task.attempt is not None:
             _stay_or_move(task, "abandoned")
-        elif task.request == "pause" or (policy.singleton and not self._leader.is_open()):
+        elif task.request == "pause" or (policy.singleton and not self._leader.admits(task)):
             _stay_or_move(task, "paused" if task.request == "pause" else "standby")
             task.clear_health_tracking()
         elif task.due > now + EARLY:
@@ -117,7 +119,9 @@ class Lifecycle:
             self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()
-                self.timing.forget_wall_time(task)
+                self.timing.forget(task)
+                if task.run_at is not None and not self._leader.claims.keeps_run(task):
+                    self._losses.record_run(task, ending)
                 self._losses.record(task, ending)
         finally:  # Whatever went wrong, the task must not be stranded.
             try:
@@ -143,6 +147,8 @@ class Lifecycle:
         """Free the name and slot of a finished task whose code has ended."""
         task.move("finished")
         self._registry.remove(task)
+        if task.policy.singleton:
+            self._leader.claims.note_wait(task)
         if task.slot is not None:
             self._slots.release(task.slot, task)
         if task.details is not None:

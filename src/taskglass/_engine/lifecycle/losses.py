@@ -49,6 +49,11 @@ class Losses:
             if self._on_critical is not None:
                 self._runtime.loop.post(self._on_critical)
 
+    def record_run(self, task: Task, ending: Ending) -> None:
+        """A schedule ends in the middle of a run. A periodic one runs again at its next start."""
+        if self._runtime.closing and task.policy.mode == "cron" and task.request != "cancel":
+            self._record_job(task, ending)
+
     def _record_job(self, task: Task, ending: Ending) -> None:
         kind, lost = ending.kind, is_lost(task, ending)
         self.unfinished += int(lost)

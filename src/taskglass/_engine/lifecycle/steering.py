@@ -83,23 +83,29 @@ class Steering:
         task.report_streak()
         self._lifecycle.plan(task, announce=True)
 
-    def run_now(self, task: Task) -> bool:
-        """Make the next attempt due now, or as soon as the running one has ended."""
+    def run_now(self, task: Task, tick: float | None = None) -> bool:
+        """Make the next attempt due now, or as soon as the running one has ended.
+
+        With a `tick`, it is a run of its own, after any that is under way.
+        """
         if is_ending(task) or task.request == "pause" or self._runtime.closing:
             return False
+        between_runs = task.state == "scheduled" and task.run_at is None
+        if not between_runs and (tick is not None or task.state == "standby"):
+            return self._timing.queue_run(task, tick)
         if (attempt := running_attempt(task)) is not None:
             retries = task.policy.max_retries
             attempt.run_again = task.policy.long_lived or retries is None or task.retries < retries
             return attempt.run_again
         if task.state in ("backoff", "scheduled"):
             self._lifecycle.withdraw(task)
-            self._timing.make_due_now(task)
+            self._timing.make_due_now(task, tick)
             self._timing.announce_run(task, task.due)
             # So that `run_now(); await next_attempt()` cannot miss an attempt on a quick thread.
             self._timing.sleep(task)
         elif task.state == "abandoned":
             self._timing.make_due_now(task)
-        return task.state not in ("queued", "standby")
+        return task.state != "queued"
 
     def run_now_for(self, task: Task, by: str | None, *args: Any) -> bool:
         """`run_now`, with an event that says who asked, if somebody is named."""

@@ -35,6 +35,12 @@ def _failing(streak: int, timeout: str) -> str:
     return f"has failed {streak} times in a row. {timeout.replace('The ', 'The last ', 1)}"
 
 
+def is_down(engine: Engine, loop_stuck_for: float) -> bool:
+    """Whether the verdict is `down`. It takes the lock itself, and asks no subscriber."""
+    with engine.lock.mutex:
+        return any(_reasons_down(engine, loop_stuck_for))
+
+
 def _reasons_down(engine: Engine, loop_stuck_for: float) -> Iterator[str]:
     if engine.losses.critical_error is not None:
         yield str(engine.losses.critical_error)
@@ -48,6 +54,8 @@ def _reasons_down(engine: Engine, loop_stuck_for: float) -> Iterator[str]:
     for task in engine.registry.critical:
         if task.state in ("paused", "standby"):
             continue
+        if engine.leadership.gate.claims.has_inherited_trouble(task):
+            continue  # It came from another process, so ending this one would not mend it.
         if task.streak >= CRASH_LOOP_STREAK:
             yield f"The critical task {task.policy.name} {_failing(task.streak, task.last_timeout)}"
         elif task.state == "abandoned":
@@ -77,7 +85,8 @@ def _reasons_degraded(engine: Engine) -> Iterator[str]:
         elif abandoned:
             yield f"Task {name} ignored a stop and was abandoned; its code still runs."
     yield from hold_troubles(engine)
-    yield from filter(None, (engine.faults.trouble(), engine.leadership.trouble))
+    yield from filter(None, (engine.faults.trouble(),))
+    yield from engine.leadership.troubles()
     yield from filter(None, (each.trouble() for each in engine.attempts.executors.values()))
     for name in engine.bus.dropping(DROPS_REMEMBERED):
         yield f"Subscriber {name} is dropping events."

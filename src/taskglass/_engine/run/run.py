@@ -12,6 +12,7 @@ from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import EARLY, Phase, VirtualClock
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.block import Block
+from taskglass._engine.observe.health import is_down
 from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
 from taskglass._engine.run.election import Election
@@ -122,10 +123,13 @@ class Run:
         self._started = True
         self._runtime.end_start()
         if engine.settings.leader is not None:
-            self._election = Election(engine, engine.settings.leader)
+            self._election = Election(engine, engine.settings.leader, self._is_down)
             self._lock.after_release(self._election.start)
         engine.dispatcher.open(engine.attempts.executors)
         return False
+
+    def _is_down(self) -> bool:
+        return is_down(self.engine, self.watchdog.loop_stuck_for)
 
     async def leave_block(self) -> None:
         """Let the jobs that the block added get their turn, while one starts in each half grace."""
@@ -174,7 +178,8 @@ class Run:
         self._shutdown.end_all_tasks_without_loop()
         if self._emit_last_event():
             threads, timeout = self._threads, self._runtime.settings.drain_timeout
-            block_until(self._lock, self._changes, lambda: all(t.done for t in threads), timeout)
+            parts: list[SubscriberThread | Election] = [*threads, *filter(None, [self._election])]
+            block_until(self._lock, self._changes, lambda: all(p.done for p in parts), timeout)
         self._lock.run(self._publish_report)
 
     def _do_housekeeping(self) -> None:
@@ -225,7 +230,7 @@ class Run:
         deadline = runtime.clock.now() + runtime.settings.drain_timeout
         await self._shutdown.wait(lambda: all(thread.done for thread in threads), deadline)
         await self._shutdown.wait(lambda: not self._is_busy(), deadline)
-        if election is not None and not self.engine.registry.singletons:
+        if election is not None:
             await self._shutdown.wait(lambda: election.done, deadline)
         self._lock.run(self._publish_report)
 
