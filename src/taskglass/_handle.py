@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Generator, Mapping
+<<<<<<< ours
 from datetime import datetime, tzinfo
 from queue import Empty, SimpleQueue
+=======
+from datetime import tzinfo
+>>>>>>> theirs
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from taskglass._declare import checks
@@ -15,7 +19,7 @@ from taskglass._declare.schedules import replayed_tick
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.engine import Engine
-from taskglass._engine.observe.snapshots import request_stack, state_of, task_info
+from taskglass._engine.observe.snapshots import stack, state_of, task_info
 from taskglass._engine.task import Ending, Task
 from taskglass._errors import ConfigError
 from taskglass._lending import await_tasks, block_for_tasks, lending
@@ -27,7 +31,6 @@ from taskglass._words import ATTEMPT_ENDINGS, EventKind, State
 _R_co = TypeVar("_R_co", covariant=True)
 
 _ENDINGS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED})
-_STACK_PATIENCE = 5.0  # Only a child process does not answer at once, and it gets a second.
 
 
 class _Changes(TypedDict, total=False):
@@ -156,12 +159,7 @@ class TaskHandle(Generic[_R_co]):
 
     def stack(self) -> str | None:
         """Where its running attempt is now, laid out like a traceback. `None` if none runs."""
-        answer: SimpleQueue[str | None] = SimpleQueue()
-        self._engine.lock.run(request_stack, self._engine, self._task, answer.put)
-        try:
-            return answer.get(timeout=_STACK_PATIENCE)
-        except Empty:
-            return ""
+        return stack(self._engine, self._task)
 
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
         """Its events from now on. The last is `task_finished`, also if it has finished already."""

@@ -448,6 +448,13 @@ class Supervisor:
             task = engine.registry.find(number)
             return snapshots.task_info(engine, task) if task else None
 
+    def stack(self, task_id: str) -> str | None:
+        """`handle.stack()` by id. It also reaches the abandoned code of a job that has ended."""
+        if (engine := self._engine) is None or (number := engine.ids.number(task_id)) is None:
+            return None
+        task = engine.lock.run(engine.registry.tasks.get, number)
+        return snapshots.stack(engine, task) if task else None
+
     def slots(self, *, limit: int | None = None) -> dict[str, SlotInfo]:
         """The busy slots, up to `limit`."""
         if (engine := self._engine) is None:

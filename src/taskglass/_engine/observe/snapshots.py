@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import islice
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from taskglass._declare.checks import NO_LABELS
@@ -16,6 +17,7 @@ from taskglass._engine.task.names import NameFigures
 from taskglass._report.snapshots import NameStats, SlotInfo, Stats, TaskInfo
 from taskglass._words import State
 
+_STACK_PATIENCE = 5.0  # Only a child process does not answer at once, and it gets a second.
 _ACTIVE_STATES = [state for state in State if state is not State.FINISHED]
 
 
@@ -77,8 +79,17 @@ def _next_start(task: Task, offset: float) -> float | None:
     return task.tick if schedule.fixed_rate else None  # Otherwise it counts from this run's end.
 
 
-def request_stack(engine: Engine, task: Task, receiver: Callable[[str | None], object]) -> None:
-    """Tell `receiver` where the task's code is now, abandoned code too."""
+def stack(engine: Engine, task: Task) -> str | None:
+    """Where the task's code is now, abandoned code too. Takes the lock, but not for the wait."""
+    answer: SimpleQueue[str | None] = SimpleQueue()
+    engine.lock.run(_request_stack, engine, task, answer.put)
+    try:
+        return answer.get(timeout=_STACK_PATIENCE)
+    except Empty:
+        return ""
+
+
+def _request_stack(engine: Engine, task: Task, receiver: Callable[[str | None], object]) -> None:
     if (attempt := attempt_of(task)) is not None and attempt.code_running:
         engine.stopper.request_stack(attempt, receiver)
     else:
