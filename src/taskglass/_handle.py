@@ -3,12 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Generator, Mapping
-<<<<<<< ours
 from datetime import datetime, tzinfo
-from queue import Empty, SimpleQueue
-=======
-from datetime import tzinfo
->>>>>>> theirs
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from taskglass._declare import checks

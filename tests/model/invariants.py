@@ -108,12 +108,7 @@ def _check_nothing_waits_needlessly(world):
         elif info.state == "ready":
             assert info.held_by, info
             limit = world.specs[info.id][3].get("max_concurrent")
-            narrowest = [
-                world.specs[i.id][3].get("max_concurrent")
-                for i in infos
-                if (i.name, i.state) == (info.name, "ready")
-            ]
-            held_by_name = limit is not None and busy[info.name] >= min(filter(None, narrowest))
+            held_by_name = limit is not None and busy[info.name] >= limit
             held_by_pool = world.is_threaded(info.id) and on_threads >= world.options["max_threads"]
             held_by_total = len(with_permits) >= (world.options["max_concurrent"] or 1000)
             abandoned = sum((i.name, i.state) == (info.name, "abandoned") for i in infos)

@@ -30,7 +30,7 @@ class Gates:
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._reopen, self._launch = runtime, events, reopen, launch
         settings = runtime.settings
-        self.concurrency = ConcurrencyGate(settings.max_concurrent)
+        self.concurrency = ConcurrencyGate(settings.max_concurrent, reopen)
         self.threads = PoolGate("thread", settings.max_threads)
         self.leader = LeaderGate()
         self.loans = Loans(settings, self.concurrency, self.threads)

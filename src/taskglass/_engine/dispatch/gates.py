@@ -3,6 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from taskglass._declare.policy import Policy
 from taskglass._engine.base import Clock
@@ -50,7 +51,9 @@ class Gate(ABC):
 class ConcurrencyGate(Gate):
     """The permits: `max_concurrent`, of the supervisor and of each name. Workers need none."""
 
-    def __init__(self, limit: int | None) -> None:
+    def __init__(self, limit: int | None, reopen: Callable[[object], None]) -> None:
+        self._reopen = reopen
+        self._reached: dict[object, set[int]] = {}  # Specs of one name may differ in their limit.
         self.free_permits = limit or 2**29  # The dispatcher offers no task while there are none.
 
     def applies_to(self, policy: Policy) -> bool:
@@ -59,6 +62,7 @@ class ConcurrencyGate(Gate):
     def enter(self, task: Task) -> bool:
         limit = task.policy.max_concurrent
         if limit is not None and task.name_state.permits_held >= limit:
+            self._reached.setdefault(task.name_state, set()).add(limit)
             return False
         self.free_permits -= 1
         task.name_state.permits_held += 1
@@ -67,12 +71,15 @@ class ConcurrencyGate(Gate):
     def leave(self, task: Task) -> None:
         self.free_permits += 1
         task.name_state.permits_held -= 1
+        if self._reached:
+            for limit in self._reached.pop(task.name_state, ()):
+                self._reopen((task.name_state, limit))
 
     def held_by(self, task: Task) -> str:
         return "concurrency"
 
     def line(self, task: Task) -> object:
-        return task.name_state
+        return task.name_state, task.policy.max_concurrent
 
     def holders(self, task: Task) -> list[Task]:
         name, limit = task.name_state, task.policy.max_concurrent

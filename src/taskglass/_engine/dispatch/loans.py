@@ -51,7 +51,7 @@ class Loans(Gate):
         return [] if self.enter(task) else list(self._lenders[self.line(task)])
 
     def line(self, task: Task) -> object:
-        return task.name_state, task.depth
+        return self, task.name_state, task.depth
 
     def lend(self, task: Task) -> None:
         """Give up the running task's permit and thread, or stop asking for them back."""
