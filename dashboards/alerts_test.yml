@@ -301,6 +301,60 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="TaskglassSupervisorAbsent"}', value: 1}]
 
+  - name: a breaker stays open, and only the one with tasks behind it alerts
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_breaker_open_since_timestamp_seconds{job="shop", limit="a:b"}', values: 0x10}
+      - {series: 'taskglass_tasks_held{job="shop", task="j", held_by="breaker:a:b"}', values: 9x5 0 9x3}
+      - {series: 'taskglass_breaker_open_since_timestamp_seconds{job="shop", limit="idle"}', values: 0x10}
+      - {series: 'taskglass_tasks_held{job="shop", task="j", held_by="rate:idle"}', values: 9x10}
+    promql_expr_test:
+      - {eval_time: 7m, expr: *ever}
+      - eval_time: 8m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="TaskglassBreakerOpen"}', value: 1}]
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: TaskglassBreakerOpen
+        exp_alerts:
+          - exp_labels: {job: shop, limit: "a:b", severity: warning}
+            exp_annotations:
+              summary: A circuit breaker stays open.
+              description: Limit a:b of shop has had a breaker open for 10m 0s, and tasks wait for it.
+              runbook_url: docs/runbooks.md#taskglassbreakeropen
+              dashboard_url: http://127.0.0.1:3000/d/taskglass-overview?var-namespace=&var-job=shop&var-supervisor=
+
+  - name: a need is never ready on one of two replicas
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_need_unready_since_timestamp_seconds{instance="a", task="db"}', values: 0x7}
+      - {series: 'taskglass_needs_unready{instance="a", task="db"}', values: 1x7}
+      - {series: 'taskglass_needs_unready{instance="b", task="db"}', values: 0x7}
+    promql_expr_test:
+      - {eval_time: 5m, expr: *ever}
+      - eval_time: 6m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="TaskglassNeedNotReady", task="db"}', value: 1}]
+
+  - name: a slow attempt alerts for ten minutes, or for as long as it runs
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_attempts_slow_total{task="ended"}', values: 0x4 1x25}
+      - {series: 'taskglass_attempts_slow_total{task="runs"}', values: 0x4 1x25}
+      - {series: 'taskglass_oldest_attempt_start_timestamp_seconds{task="runs"}', values: 0x30}
+      - {series: 'taskglass_attempts_slow_total{task="usual"}', values: 1x30}
+      - {series: 'taskglass_oldest_attempt_start_timestamp_seconds{task="usual"}', values: 0x30}
+    promql_expr_test:
+      - {eval_time: 5m, expr: *ever}
+      - eval_time: 7m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TaskglassAttemptSlow", task="ended"}', value: 1}
+          - {labels: '{alertname="TaskglassAttemptSlow", task="runs"}', value: 1}
+      - eval_time: 30m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="TaskglassAttemptSlow", task="runs"}', value: 1}]
+
   - name: a rolling deploy is quiet
     interval: 1m
     input_series:

@@ -25,6 +25,9 @@ _STARTED = "taskglass_start_timestamp_seconds"
 _DROPPED = "taskglass_subscriber_events_dropped_total"
 _REJECTED = 'taskglass_tasks_rejected_total{reason="queue_full"}'
 _TIMED_OUT = 'taskglass_attempts_total{result="timed_out"}'
+_SLOW = "taskglass_attempts_slow_total"
+_OPEN_SINCE = "taskglass_breaker_open_since_timestamp_seconds"
+_UNREADY_SINCE = "taskglass_need_unready_since_timestamp_seconds"
 _SECONDS = {"10m": 600, "30m": 1_800, "1h": 3_600, "6h": 21_600, "1d": 86_400, "50h": 180_000}
 
 ABSENT = f"""
@@ -157,6 +160,21 @@ ALERTS = (
         "stuck",
     ),
     Alert(
+        "TaskglassAttemptSlow",
+        "warning",
+        "1m",
+        "An attempt takes far longer than usual.",
+        _WHO + " has had about {{ $value | humanize }} slow attempt(s).",
+        # An attempt is counted once, so the second half keeps the alert up while one still runs.
+        f"""
+        sum by ({_TASK}) {_grew(_SLOW, "10m")} > 0
+        or sum by ({_TASK}) (
+          sum by ({PROCESS}, task) {_grew(_SLOW, "1h", 10)} > 0
+          and on ({PROCESS}, task) time() - taskglass_oldest_attempt_start_timestamp_seconds > 600
+        )""",
+        "slow",
+    ),
+    Alert(
         "TaskglassWorkerSilent",
         "warning",
         "2m",
@@ -225,6 +243,41 @@ ALERTS = (
         _WHO + " has been due for {{ $value | humanizeDuration }} and has not started.",
         f"time() - min by ({_TASK}) (taskglass_oldest_waiting_timestamp_seconds) > 300",
         "backlog",
+    ),
+    Alert(
+        "TaskglassBreakerOpen",
+        "warning",
+        "2m",
+        "A circuit breaker stays open.",
+        "Limit {{ $labels.limit }} of " + _SERVICE + " has had a breaker open for"
+        " {{ $value | humanizeDuration }}, and tasks wait for it.",
+        # Not time(): the last push of a gauge lingers. With no task to probe, a breaker stays open
+        # and does no harm.
+        f"""
+        max by ({_SUPERVISOR}, limit) (
+          timestamp({_OPEN_SINCE})
+          - {_OPEN_SINCE} > 300
+          and on ({PROCESS}, limit) label_replace(
+            max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
+          )
+        )""",
+        "breaker open",
+        dashboard="overview",
+    ),
+    Alert(
+        "TaskglassNeedNotReady",
+        "critical",
+        "2m",
+        "A task that others need does not become ready.",
+        _WHO + " has not been ready for {{ $value | humanizeDuration }}, and others need it.",
+        # By its age in one process: throughout a rolling deploy, one or another has just started.
+        f"""
+        max by ({_TASK}) (
+          timestamp({_UNREADY_SINCE})
+          - {_UNREADY_SINCE} > 180
+          and taskglass_needs_unready > 0
+        )""",
+        "not ready",
     ),
     Alert(
         "TaskglassLoopBlocked",

@@ -24,6 +24,7 @@ def build() -> Dashboard:
             "Throughput and errors": [_traffic()],
             "Latency": [_latency()],
             "Saturation": [_saturation()],
+            "Held back": [_holds()],
         },
     )
 
@@ -51,10 +52,22 @@ def by_state() -> Panel:
     """A graph that the task dashboard shows too."""
     return graph(
         "Active tasks by state",
-        "Queued tasks wait for a slot; ready ones for a permit or a thread.",
+        "Queued tasks wait for a slot; ready ones are held back, or about to start.",
         {"{{state}}": "sum by (state) (taskglass_tasks)"},
         "short",
         stacked=True,
+    )
+
+
+def by_cause() -> Panel:
+    """A graph that the task dashboard shows too."""
+    return top_graph(
+        "Held tasks by cause",
+        "Ready tasks that cannot start, by the permit, pool, need, rate, limit or breaker that"
+        " holds them.",
+        "held_by",
+        "sum by (held_by) (taskglass_tasks_held)",
+        "short",
     )
 
 
@@ -81,7 +94,7 @@ def _key_figures() -> list[Panel]:
         ),
         number(
             "Waiting",
-            "Tasks that wait for a slot, a permit or a thread.",
+            "Tasks that wait for a slot, or are held back.",
             'sum(taskglass_tasks{state=~"queued|ready"})',
         ),
         number(
@@ -106,7 +119,7 @@ def _attention() -> Panel:
         "Each task or supervisor for which an alert's condition holds now, before the alert has"
         " waited to fire. Click a task to open it.",
         f"({problems})\nor on () {well}\nor on () {silent}",
-        ["task", "problem", "supervisor", *SERVICE_LABELS],
+        ["task", "limit", "problem", "supervisor", *SERVICE_LABELS],
     )
 
 
@@ -137,7 +150,7 @@ def _traffic() -> list[Panel]:
 
 
 def _latency() -> list[Panel]:
-    return [
+    percentiles = [
         top_graph(
             f"{title}, 95th percentile",
             description,
@@ -150,6 +163,15 @@ def _latency() -> list[Panel]:
             ("Wait", "From when an attempt is due to its start.", "taskglass_attempt_wait_seconds"),
         )
     ]
+    slow = top_graph(
+        "Slow attempts",
+        "Attempts that pass their slow_after, by default ten times the usual duration. The log has"
+        " the stack.",
+        "task",
+        f"{rate('taskglass_attempts_slow_total', 'task')} > 0",
+        "ops",
+    )
+    return [*percentiles, slow]
 
 
 def _saturation() -> list[Panel]:
@@ -171,5 +193,25 @@ def _saturation() -> list[Panel]:
             "task",
             "time() - min by (task) (taskglass_oldest_waiting_timestamp_seconds)",
             "s",
+        ),
+    ]
+
+
+def _holds() -> list[Panel]:
+    return [
+        by_cause(),
+        top_graph(
+            "Open breakers",
+            "Open or probing, in all processes. A limit with by= has one for each label value.",
+            "limit",
+            "sum by (limit) (taskglass_breakers_open)",
+            "short",
+        ),
+        top_graph(
+            "Needs that are not ready",
+            "The processes in which a needed task is not ready, so that its dependents wait.",
+            "task",
+            "sum by (task) (taskglass_needs_unready)",
+            "short",
         ),
     ]

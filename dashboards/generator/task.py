@@ -3,7 +3,7 @@
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from generator.layout import page
-from generator.overview import by_state, work_done
+from generator.overview import by_cause, by_state, work_done
 from generator.panels import Panel, graph, histogram_heatmap, number, quantile, rate, top_graph
 
 _SINCE_SUCCESS = "time() - max(taskglass_last_success_timestamp_seconds)"
@@ -23,6 +23,7 @@ def build() -> Dashboard:
                 _timing("Duration", "How long attempts run.", "taskglass_attempt_duration_seconds"),
                 _timing("Wait", "From due to started.", "taskglass_attempt_wait_seconds"),
             ],
+            "Active tasks": [[by_state(), by_cause()]],
             "Streak and freshness": [_freshness()],
         },
         one_task=True,
@@ -106,7 +107,12 @@ def _retries_and_rejections() -> list[Panel]:
             "taskglass_tasks_rejected_total",
             "reason",
         ),
-        by_state(),
+        graph(
+            "Slow attempts",
+            "Attempts that pass their slow_after. The log has the stack.",
+            {"slow": rate("taskglass_attempts_slow_total")},
+            "ops",
+        ),
     ]
 
 

@@ -15,6 +15,15 @@ def from_minute(first, value):
     return lambda at: value if at >= first else None
 
 
+def holds(series, start, end):
+    """A need that is not ready, and a breaker that is open, from the start until `end`."""
+    series("needs_unready", lambda at: int(at <= end), task="db")
+    series("tasks_held", lambda at: 5 * (at <= end), task="j", held_by="breaker:api")
+    for name, labels in ("need_unready", {"task": "db"}), ("breaker_open", {"limit": "api"}):
+        since = f"{name}_since_timestamp_seconds"
+        series(since, lambda at: 60 * start if at <= end else None, **labels)
+
+
 def busy(series, start, leads):
     """What a healthy replica reports. A few of its first attempts fail."""
     series("attempts_total", lambda at: 100 * (at - start), task="j", result="succeeded")
@@ -23,6 +32,7 @@ def busy(series, start, leads):
     series("last_success_timestamp_seconds", lambda at: 60 * at, task="j")
     series("loop_blocked_seconds_total", 4, task="__none__")
     series("leader", lambda at: int(leads(at)))
+    holds(series, start, start + 2)
     series(
         "success_deadline_timestamp_seconds",
         lambda at: 60 * at + 130 if leads(at) else None,
@@ -210,6 +220,24 @@ def test_scaling_up_and_down_is_quiet(tmp_path, pushed):
         busy(timeline.process(f"extra-{replica}", 10, 14, pushed=pushed), 10, lambda at: False)
     timeline.fired()
     timeline.expect(panel_query("overview", "Health"), 45, [("{}", 0)])
+    timeline.check(tmp_path)
+
+
+@scraped_or_pushed
+def test_a_new_process_is_held_back_for_good_and_its_first_attempt_is_slow(tmp_path, pushed):
+    timeline = Timeline(20)
+    timeline.process("old", -DAY, 10, pushed=pushed)
+    holds(series := timeline.process("new", 10, pushed=pushed), 10, 20)
+    series("attempts_slow_total", 1, task="j")
+    timeline.fired("BreakerOpen", ("NeedNotReady", {"task": "db"}), ("AttemptSlow", {"task": "j"}))
+    timeline.check(tmp_path)
+
+
+def test_a_process_that_is_killed_while_held_back_is_quiet_though_its_push_lingers(tmp_path):
+    timeline = Timeline(20)
+    timeline.process("stays", -DAY, pushed=True)
+    holds(timeline.process("killed", 5, 8, pushed=True), 5, 20)
+    timeline.fired()
     timeline.check(tmp_path)
 
 

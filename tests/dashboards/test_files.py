@@ -157,7 +157,8 @@ def test_results_have_fixed_colors_and_many_names_are_cut_to_the_top(name):
                 }
                 assert colors.keys() == words[legend]
                 assert len(set(colors.values())) == len(colors)
-            assert target["expr"].startswith("topk(") == (legend in ("{{task}}", "{{instance}}"))
+            has_many = legend in ("{{task}}", "{{instance}}", "{{held_by}}", "{{limit}}")
+            assert target["expr"].startswith("topk(") == has_many
 
 
 def test_the_attention_table_links_to_the_task_dashboard():

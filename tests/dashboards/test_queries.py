@@ -21,6 +21,7 @@ from support.dashboards import (
     panels,
     true_alerts,
 )
+from support.holds import hold_everything, slow_job
 from support.prometheus import Prometheus
 from taskglass import Backoff, FatalError, FileLeader, Subscriber, Supervisor, TaskSpec, current
 from taskglass_otel import OtelExporter
@@ -67,6 +68,21 @@ class Raising(Subscriber):
         raise ValueError
 
 
+class Aged(Supervisor):
+    """Its breakers have been open, and its needs awaited, for ten minutes longer."""
+
+    def stats(self):
+        def earlier(group, field):
+            return {
+                name: each._replace(**{field: (since := getattr(each, field)) and since - 600})
+                for name, each in group.items()
+            }
+
+        now = super().stats()
+        limits, needs = earlier(now.limits, "open_since"), earlier(now.needs, "unready_since")
+        return now._replace(limits=limits, needs=needs)
+
+
 def supervisor(name, exporter, *others, **options):
     subscribers = [exporter, *others]
     return Supervisor(name=name, subscribers=subscribers, grace=0, log_failures=False, **options)
@@ -101,6 +117,12 @@ def world(tmp_path_factory):
             twin = PrometheusExporter(third_registry, port=None if number else 0)
             twins.append(twin)
             stack.enter_context(supervisor("twins", twin, leader=leader))
+        held = Aged(
+            name="held", subscribers=PrometheusExporter(third_registry), grace=0, log_failures=False
+        )
+        stack.enter_context(held)
+        hold_everything(held)
+        slow_job(held, 0.4).wait(30)
         prometheus = stack.enter_context(
             Prometheus(
                 directory,
@@ -139,8 +161,8 @@ def test_every_panel_query_returns_numbers(world, name):
     prometheus, now = world
     for panel in panels(name):
         for target in panel["targets"]:
-            task = "late" if panel["title"] == "Overdue by" else "charge"
-            query = filled_in(target["expr"], task=task)
+            tasks = {"Overdue by": "late", "Held tasks by cause": "deliver"}
+            query = filled_in(target["expr"], task=tasks.get(panel["title"], "charge"))
             if target["instant"]:
                 values = [value for _, value in prometheus.query(query, now)]
             else:
@@ -175,6 +197,9 @@ def test_every_variable_offers_its_values(world):
         ("overview", "Health", {"supervisor": "shop"}, 1),
         ("overview", "Waiting", {"supervisor": "stopped"}, None),
         ("overview", "Failing", {}, 1),
+        ("overview", "Open breakers", {}, 1),
+        ("overview", "Needs that are not ready", {}, 1),
+        ("task", "Held tasks by cause", {"task": "deliver"}, 2),
         ("task", "Attempts", {"task": "charge"}, 40),
         ("task", "Error ratio", {"task": "charge"}, pytest.approx(10 / 40)),
         ("task", "Failure streak", {"task": "charge"}, 0),
@@ -197,7 +222,7 @@ def test_saturation_shows_the_known_values(world):
     prometheus, now = world
 
     def value(title, legend=None):
-        return prometheus.value(panel_query("overview", title, legend), now)
+        return prometheus.value(panel_query("overview", title, legend, job="app"), now)
 
     assert (value("Running"), value("Waiting")) == (1, 2)
     assert (value("Permits", "in use"), value("Permits", "limit")) == (1, 50)
@@ -212,7 +237,7 @@ def test_the_runtime_dashboard_names_who_blocked_the_loop(world):
 def test_the_attention_table_lists_each_problem(world):
     prometheus, now = world
     rows = prometheus.query(panel_query("overview", "Tasks that need attention"), now)
-    listed = {(row.get("task") or row["supervisor"], row["problem"]) for row, _ in rows}
+    listed = {(r.get("task") or r.get("limit") or r["supervisor"], r["problem"]) for r, _ in rows}
     assert listed - {("__none__", "blocks the loop")} == {
         ("stopped", "down"),
         ("stopped", "no leader"),
@@ -226,6 +251,9 @@ def test_the_attention_table_lists_each_problem(world):
         ("die", "dead"),
         ("block", "blocks the loop"),
         ("charge", "work rejected"),
+        ("partner", "breaker open"),
+        ("db", "not ready"),
+        ("report", "slow"),
     }
 
 
@@ -258,6 +286,9 @@ def test_every_rule_is_true_for_its_own_trouble(world):
         ("TaskglassSupervisorAbsent", "gone"),
         ("TaskglassSeveralLeaders", "twins"),
         ("TaskglassRestartLoop", "restarts"),
+        ("TaskglassBreakerOpen", "partner"),
+        ("TaskglassNeedNotReady", "db"),
+        ("TaskglassAttemptSlow", "report"),
     }
     # The other four need minutes to pass, so ask what they say if nothing moves for an hour.
     later = true_alerts(prometheus, at=now + AN_HOUR_ON) | true_alerts(prometheus, at=now + 3_599)

@@ -16,10 +16,11 @@ from prometheus_client import CollectorRegistry
 
 from support import ROOT, eventually, eventually_async
 from support.dashboards import panel_query
+from support.holds import hold_everything
 from support.labels import failures
 from support.otlp import Receiver, rotel
 from support.rules import DAY, Timeline
-from taskglass import Backoff, ConfigError, FileLeader, Supervisor, TaskSpec, current
+from taskglass import Backoff, ConfigError, FileLeader, Limit, Supervisor, TaskSpec, current
 from taskglass_metrics.catalog import FAMILIES
 from taskglass_otel import OtelExporter, OtelMetricsExporter, _instruments
 from taskglass_prometheus import DEFAULT_BUCKETS, PrometheusExporter
@@ -151,6 +152,7 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
     options = {"max_concurrent": 1, "leader": FileLeader(tmp_path / "lock"), "grace": 0}
     async with supervisor(*exporters, **options) as sup:
         await known_workload(sup)
+        hold_everything(sup)
         sup.add(TaskSpec.periodic(job, every=100))
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)
@@ -179,7 +181,7 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
     for metric in scraped:
         for name, labels, value, *_ in metric.samples:
             # The SDK has no histogram until its first value.
-            if metric.type != "histogram" or labels["task"] != "beat":
+            if metric.type != "histogram" or labels["task"] not in ("beat", "db", "consume"):
                 bound = float(labels.pop("le")) if "le" in labels else None
                 theirs[name, frozenset(labels.items()), bound] = value
     assert ours.keys() == theirs.keys()
@@ -197,6 +199,21 @@ async def test_the_most_error_types_of_many_names_do_not_overflow_the_sdk(receiv
     assert len(receiver.latest("taskglass.errors", supervisor="default")) == 101 * 21
     assert receiver.total("taskglass.errors", supervisor="default") == 102 * 22
     assert receiver.total("taskglass.attempt_wait", task="__other__") == 2 * 22
+
+
+async def test_the_most_limits_and_causes_do_not_overflow_the_sdk(receiver, provider):
+    limits = [Limit(f"limit-{number}", rate=1, per=60, trip_after=9) for number in range(110)]
+    async with supervisor(OtelMetricsExporter(provider, max_names=100), grace=0) as sup:
+        await asyncio.gather(*(sup.add(TaskSpec.once(job, limits=[each])) for each in limits))
+        for number in range(102):
+            for limit in limits[:22]:
+                sup.add(TaskSpec.once(job, name=f"job-{number}", limits=[limit]))
+        await asyncio.sleep(1)
+        provider.force_flush()
+        held = receiver.latest("taskglass.tasks_held", supervisor="default")
+        assert (len(held), sum(point.value for point in held)) == (100 * 21, 102 * 22)
+        assert len(receiver.latest("taskglass.breakers_open", supervisor="default")) == 101
+    assert receiver.total("taskglass.tasks_held") == 0  # No last value lingers.
 
 
 async def test_supervisors_share_a_provider_and_counts_outlive_a_restart(receiver, provider):

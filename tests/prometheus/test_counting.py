@@ -9,11 +9,13 @@ from wsgiref.util import setup_testing_defaults
 import pytest
 
 from support import ROOT, eventually_async
+from support.holds import hold_everything, slow_job
 from support.prometheus import promtool, samples, total
 from taskglass import (
     Backoff,
     FatalError,
     FileLeader,
+    Limit,
     Subscriber,
     Supervisor,
     TaskSpec,
@@ -231,6 +233,69 @@ async def test_names_past_the_cap_share_a_label_but_never_crowd_out_a_long_lived
     assert completed == {"job-0": 1, "job-1": 1, "job-2": 1, "__other__": 1_497}
 
 
+async def scrape_when(exporter, condition):
+    """In multiprocess mode, gauges are written every second."""
+    return await eventually_async(lambda: condition(text := scrape(exporter)) and text)
+
+
+@pytest.mark.real_time
+async def test_held_tasks_breakers_needs_and_slow_attempts(make):
+    async with quiet(subscribers=(exporter := make()), grace=0) as sup:
+        hold_everything(sup)
+        await slow_job(sup, 0.4)
+        slow, stats = "taskglass_attempts_slow_total", sup.stats()
+        text = await scrape_when(
+            exporter, lambda text: total(text, "taskglass_breakers_open") and total(text, slow)
+        )
+    assert by("held_by", text, "taskglass_tasks_held") == {"breaker:partner": 2, "need:db": 1}
+    assert by("task", text, "taskglass_tasks_held") == {"deliver": 2, "consume": 1}
+    assert by("limit", text, "taskglass_breakers_open") == {"partner": 1}
+    assert by("task", text, "taskglass_needs_unready") == {"db": 1}
+    assert by("task", text, slow) == {"report": 1}
+    since = {
+        "taskglass_breaker_open_since_timestamp_seconds": stats.limits["partner"].open_since,
+        "taskglass_need_unready_since_timestamp_seconds": stats.needs["db"].unready_since,
+    }
+    assert {name: total(text, name) for name in since} == pytest.approx(since, abs=0.01)
+    assert "acme" not in text
+    stopped = scrape(exporter)
+    assert [total(stopped, name) for name in since] == [None, None]
+    for name in "tasks_held", "breakers_open", "needs_unready":
+        assert not total(stopped, f"taskglass_{name}")
+
+
+async def test_a_breaker_that_closes_and_a_need_that_gets_ready_go_back_to_zero(registry):
+    async def db():
+        await asyncio.sleep(10)
+        current().ready()
+        await forever()
+
+    def gauges():
+        names = ["tasks_held", "breakers_open", "needs_unready"]
+        names += ["breaker_open_since_timestamp_seconds", "need_unready_since_timestamp_seconds"]
+        return [total(scrape(exporter), f"taskglass_{name}") for name in names]
+
+    partner = Limit("partner", trip_after=1, cool_off=10)
+    async with quiet(subscribers=(exporter := PrometheusExporter(registry)), grace=0) as sup:
+        await sup.add(TaskSpec.once(fail, limits=[partner]))
+        sup.add(TaskSpec.once(job, limits=[partner], needs=[TaskSpec.worker(db)]))
+        await asyncio.sleep(1)
+        assert gauges()[:3] == [1, 1, 1]
+        await asyncio.sleep(20)
+        assert gauges() == [0, 0, 0, None, None]
+
+
+async def test_a_need_on_standby_is_not_expected_to_be_ready(registry, tmp_path):
+    db = TaskSpec.worker(forever, singleton=True)
+    async with quiet(leader=FileLeader(tmp_path / "lock")) as first:
+        await eventually_async(lambda: first.stats().leader)
+        exporter, leader = PrometheusExporter(registry), FileLeader(tmp_path / "lock")
+        async with quiet(subscribers=exporter, leader=leader, grace=0) as sup:
+            sup.add(TaskSpec.worker(forever, name="user", needs=[db], singleton=True))
+            await asyncio.sleep(1)
+            assert total(scrape(exporter), "taskglass_needs_unready") == 0
+
+
 async def test_error_types_are_capped(make):
     async with quiet(subscribers=(exporter := make())) as sup:
         for number in range(30):
@@ -283,6 +348,7 @@ async def test_the_table_in_the_docs_is_what_is_published(registry, tmp_path):
     options = {"max_concurrent": 1, "leader": FileLeader(tmp_path / "lock"), "grace": 0}
     async with quiet(subscribers=PrometheusExporter(registry), **options) as sup:
         await sup.add(fail)
+        hold_everything(sup)
         sup.add(TaskSpec.periodic(job, every=100))
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)

@@ -9,6 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from support.holds import hold_everything
 from taskglass import FileLeader, Supervisor, TaskSpec, current
 from taskglass_metrics.catalog import FAMILIES
 from taskglass_prometheus import PrometheusExporter, _multiprocess
@@ -57,6 +58,7 @@ async def write_every_metric(directory):
             await sup.add(TaskSpec.once(job, name=AWKWARD), seconds)
         for number in range(10):  # Enough for the files to outgrow their first 64 KiB.
             await sup.add(TaskSpec.once(job, name=f"job-{number}"), number)
+        hold_everything(sup)
         sup.add(TaskSpec.periodic(asyncio.sleep, every=100), 0)
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)

@@ -38,7 +38,7 @@ def panels(dashboard):
 
 def filled_in(expression, **variables):
     values = _VARIABLES | variables
-    return re.sub(r"\$(\w+)", lambda found: values[found[1]], expression)
+    return re.sub(r"\$([a-z_]+)", lambda found: values[found[1]], expression)
 
 
 def panel_query(dashboard, title, legend=None, **variables):
@@ -53,9 +53,10 @@ def panel_query(dashboard, title, legend=None, **variables):
 
 
 def true_alerts(prometheus, job="app", at=None):
-    """Each alert whose expression is true, with its task, subscriber or supervisor."""
+    """Each alert whose expression is true, with its task, subscriber, limit or supervisor."""
+    subjects = ("task", "subscriber", "limit", "supervisor")
     return {
-        (name, labels.get("task") or labels.get("subscriber") or labels["supervisor"])
+        (name, next(labels[key] for key in subjects if key in labels))
         for name, rule in RULES.items()
         for labels, _ in prometheus.query(rule["expr"], at)
         if labels["job"] == job

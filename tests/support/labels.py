@@ -10,4 +10,6 @@ def failures(count):
     error, now, kind = ErrorInfo("OSError", "", ""), time.time_ns(), EventKind.ATTEMPT_FAILED
     for n in range(count):
         labels = {"tenant": str(n)}
-        yield Event(n, now, kind, "default", "1", "job", Mode.ONCE, error=error, labels=labels)
+        yield Event(
+            n, now, kind, "default", "1", "job", Mode.ONCE, duration=0.0, error=error, labels=labels
+        )

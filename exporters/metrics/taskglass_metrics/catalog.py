@@ -62,6 +62,7 @@ ATTEMPTS = _declare("counter", "attempts", "Attempts that ended, by result.")
 ERRORS = _declare("counter", "errors", "Attempts that ended with an exception, by its class.")
 RETRIES = _declare("counter", "retries", "Retries that were scheduled.")
 RUNS_MISSED = _declare("counter", "runs_missed", "Ticks that a late schedule skipped.")
+SLOW = _declare("counter", "attempts_slow", "Attempts that ran for longer than their slow_after.")
 LOOP_BLOCKED = _declare(
     "counter", "loop_blocked_seconds", "Time the event loop was blocked, by the task to blame."
 )
@@ -74,6 +75,7 @@ WAIT = _declare("histogram", "attempt_wait_seconds", "How long attempts waited o
 
 TASKS = _declare("gauge", "tasks", "Active tasks, by state.")
 FAILING = _declare("gauge", "tasks_failing", "Active tasks whose last attempt failed.")
+HELD = _declare("gauge", "tasks_held", "Ready tasks that cannot start, by what holds them back.")
 DEAD = _declare("gauge", "tasks_dead", "Long-lived tasks that ended by failure and stayed away.")
 LONG_LIVED = _declare("gauge", "long_lived", "1 for a worker or schedule, 0 for a job.", "max")
 STREAK = _declare("gauge", "failure_streak", "The most failures in a row of an active task.", "max")
@@ -95,6 +97,14 @@ OLDEST_WAITING = _declare(
 )
 LAST_HEARTBEAT = _declare(
     "gauge", "last_heartbeat_timestamp_seconds", "The last beat of the quietest attempt.", "min"
+)
+UNREADY = _declare("gauge", "needs_unready", "Supervisors in which this needed task is not ready.")
+UNREADY_SINCE = _declare(
+    "gauge", "need_unready_since_timestamp_seconds", "Since when a needed task is not ready.", "min"
+)
+BREAKERS_OPEN = _declare("gauge", "breakers_open", "A limit's breakers that are open or probing.")
+OPEN_SINCE = _declare(
+    "gauge", "breaker_open_since_timestamp_seconds", "When the oldest open breaker tripped.", "min"
 )
 # The earliest wins: a server that replaces its workers one by one has not restarted.
 STARTED = _declare("gauge", "start_timestamp_seconds", "When the supervisor started.", "min")

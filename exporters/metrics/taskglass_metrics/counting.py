@@ -20,6 +20,7 @@ KINDS: Final = frozenset(
         EventKind.TASK_FINISHED,
         EventKind.RETRY_SCHEDULED,
         EventKind.RUNS_MISSED,
+        EventKind.ATTEMPT_SLOW,
         EventKind.LOOP_BLOCKED,
     }
 )
@@ -163,6 +164,9 @@ class EventCounter:
 
 
 def _observe_attempt(counts: TaskCounts, event: Event) -> None:
+    duration = event.duration
+    if duration is None:  # A run that an earlier leader left cut short.
+        return
     sampled = event if event.sampled else None
-    counts.duration.observe(event.duration or 0.0, sampled)
+    counts.duration.observe(duration, sampled)
     counts.wait.observe(event.waited or 0.0, sampled)

@@ -13,7 +13,7 @@ from taskglass_metrics.catalog import Labels
 MAX_KEYS = 8
 
 DETAIL_LABELS = frozenset(
-    {"outcome", "reason", "result", "error_type", "state", "status", "subscriber"}
+    {"outcome", "reason", "result", "error_type", "state", "held_by", "status", "subscriber"}
 )
 """Our labels that tell apart the series of one metric and one task name."""
 

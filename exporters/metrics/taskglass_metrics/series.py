@@ -35,6 +35,7 @@ _COUNTERS: dict[str, Series] = {
     **{kind: (catalog.ATTEMPTS, (("result", r.value),)) for kind, r in ATTEMPT_ENDINGS.items()},
     EventKind.RETRY_SCHEDULED: (catalog.RETRIES, ()),
     EventKind.RUNS_MISSED: (catalog.RUNS_MISSED, ()),
+    EventKind.ATTEMPT_SLOW: (catalog.SLOW, ()),
 }
 
 
@@ -110,9 +111,10 @@ class SupervisorMetrics:
                 self._add(catalog.DROPPED, labels, now.dropped - before.dropped)
                 self._add(catalog.SUBSCRIBER_ERRORS, labels, now.errors - before.errors)
                 seen[name] = now
+            names = {name: each.long_lived for name, each in stats.names.items()}
             return {
-                name: self._labels_of(self._counter.counts_of(name, each.long_lived, None))
-                for name, each in stats.names.items()
+                name: self._labels_of(self._counter.counts_of(name, long_lived, None))
+                for name, long_lived in (dict.fromkeys(stats.needs, True) | names).items()
             }
 
     def read(self, *, changed_only: bool = False) -> Counts:

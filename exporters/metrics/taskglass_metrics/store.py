@@ -13,6 +13,7 @@ from taskglass.exporting import at_fork
 from taskglass_metrics import catalog
 from taskglass_metrics.catalog import Series
 from taskglass_metrics.gauges import Reading, merge_into, of_names, of_supervisor
+from taskglass_metrics.holds import HoldGauges
 from taskglass_metrics.labels import LabelSet
 from taskglass_metrics.series import Options, SupervisorMetrics
 
@@ -30,6 +31,7 @@ class _Entry:
     metrics: SupervisorMetrics
     counting_since: float
     running: dict[Supervisor, float] = field(default_factory=dict)  # With the time of its start.
+    holds: HoldGauges = field(default_factory=HoldGauges)
     stopped: Supervisor | None = None
     last_start: float = 0.0
     stop_hidden_until: float = 0.0  # Monotonic.
@@ -115,6 +117,7 @@ class MetricStore:
         for readings in (of_supervisor(stats, health, labels), of_names(stats, names)):
             for family, its_labels, value in readings:
                 yield family, its_labels, 0 if hidden and family in _HIDDEN_AT_A_STOP else value
+        yield from entry.holds.read(stats, labels, names)
         yield catalog.STARTED, labels, entry.running.get(supervisor, entry.last_start)
         yield catalog.COUNTING_SINCE, labels, entry.counting_since
 

@@ -13,13 +13,14 @@ from opentelemetry.metrics import CallbackOptions, Histogram, Meter, MeterProvid
 from taskglass.exporting import at_fork
 from taskglass_metrics.catalog import DEFAULT_BUCKETS, FAMILIES, Family, Labels
 from taskglass_metrics.counting import MAX_ERROR_TYPES
+from taskglass_metrics.holds import MAX_CAUSES, MAX_LIMITS
 from taskglass_metrics.labels import DETAIL_LABELS
 from taskglass_metrics.store import MetricStore
 
 # The SDK keeps 2,000 series of an instrument and merges the rest, so further names go to the same
-# instruments of another scope. A name's most series in one instrument are its error types.
-# Each set of task labels counts as a name of its own.
-NAMES_PER_SCOPE = 2_000 // (MAX_ERROR_TYPES + 1)
+# instruments of another scope. A name's most series in one instrument are its error types, or
+# what holds it. Each set of task labels counts as a name of its own, and so does each limit.
+NAMES_PER_SCOPE = 2_000 // (max(MAX_ERROR_TYPES, MAX_CAUSES) + 1)
 # Nothing marks a pushed series as stale, so the last push of a process is read for five minutes.
 # If it said `down`, every deploy would page.
 HIDE_STOP_FOR = 60.0
@@ -55,8 +56,8 @@ class Instruments:
         It cannot wait until they are needed: during a collection, creating an instrument deadlocks.
         """
         with _creating:
-            # Two more, for `__none__` and for the series that have no task.
-            names = sum(each.options.most_label_sets + 2 for each in self.store.all_metrics())
+            more = MAX_LIMITS + 3  # With `__other__`, `__none__`, and the series that have neither.
+            names = sum(each.options.most_label_sets + more for each in self.store.all_metrics())
             while len(self._histograms) * NAMES_PER_SCOPE < len(self._places) + names:
                 self._create_scope(len(self._histograms))
 

@@ -114,10 +114,11 @@ class OtelMetricsExporter(Subscriber):
         run.metrics.count(events)
         by_name = run.timings_by_name
         for event in events:
-            if event.kind in ATTEMPT_ENDINGS and (name := event.task) is not None:
+            seconds, name = event.duration, event.task
+            if event.kind in ATTEMPT_ENDINGS and seconds is not None and name is not None:
                 duration, wait, attributes = by_name.get(name) or _timings_of(run, name, event)
                 context = _span_of(event) if event.sampled else _NO_SPAN
-                duration.record(event.duration or 0.0, attributes, context)
+                duration.record(seconds, attributes, context)
                 wait.record(event.waited or 0.0, attributes, context)
 
     def on_dropped(self, tallies: Mapping[DropKey, int]) -> None:

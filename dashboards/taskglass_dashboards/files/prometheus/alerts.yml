@@ -82,6 +82,52 @@ groups:
           runbook_url: "docs/runbooks.md#taskglassattemptstuck"
           dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
+      - alert: TaskglassAttemptSlow
+        expr: |
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            last_over_time(taskglass_attempts_slow_total[10m])
+              unless (
+                taskglass_attempts_slow_total offset 10m
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                  changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
+              )
+              unless resets(taskglass_attempts_slow_total[10m]) > 0
+              and count_over_time(taskglass_attempts_slow_total[10m])
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                  count_over_time(taskglass_counting_since_timestamp_seconds[10m])
+                  + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
+                )
+            or increase(taskglass_attempts_slow_total[10m])
+          ) > 0
+          or sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) (
+              last_over_time(taskglass_attempts_slow_total[1h])
+                unless (
+                  taskglass_attempts_slow_total offset 1h
+                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                    changes(taskglass_counting_since_timestamp_seconds[1h]) > 0
+                )
+                unless resets(taskglass_attempts_slow_total[1h]) > 0
+                and count_over_time(taskglass_attempts_slow_total[1h])
+                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
+                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                    count_over_time(taskglass_counting_since_timestamp_seconds[1h])
+                    + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[1h]) < bool 3600 + 300)
+                  )
+              or increase(taskglass_attempts_slow_total[1h])
+            ) > 0
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) time() - taskglass_oldest_attempt_start_timestamp_seconds > 600
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "An attempt takes far longer than usual."
+          description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has had about {{ $value | humanize }} slow attempt(s)."
+          runbook_url: "docs/runbooks.md#taskglassattemptslow"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+
       - alert: TaskglassWorkerSilent
         expr: |
           max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
@@ -264,6 +310,40 @@ groups:
           summary: "Work waits too long for its turn."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has been due for {{ $value | humanizeDuration }} and has not started."
           runbook_url: "docs/runbooks.md#taskglassbacklog"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+
+      - alert: TaskglassBreakerOpen
+        expr: |
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, limit) (
+            timestamp(taskglass_breaker_open_since_timestamp_seconds)
+            - taskglass_breaker_open_since_timestamp_seconds > 300
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, limit) label_replace(
+              max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
+            )
+          )
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A circuit breaker stays open."
+          description: "Limit {{ $labels.limit }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has had a breaker open for {{ $value | humanizeDuration }}, and tasks wait for it."
+          runbook_url: "docs/runbooks.md#taskglassbreakeropen"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+
+      - alert: TaskglassNeedNotReady
+        expr: |
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            timestamp(taskglass_need_unready_since_timestamp_seconds)
+            - taskglass_need_unready_since_timestamp_seconds > 180
+            and taskglass_needs_unready > 0
+          )
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A task that others need does not become ready."
+          description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has not been ready for {{ $value | humanizeDuration }}, and others need it."
+          runbook_url: "docs/runbooks.md#taskglassneednotready"
           dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassLoopBlocked
