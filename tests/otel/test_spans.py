@@ -197,8 +197,8 @@ async def test_steering_and_missed_runs_are_events_on_the_next_span(tracing):
         handle.resume(delay=1)
         await recorder.wait_for("attempt_succeeded", times=3)
     first, second, third = tracing.finished()
-    assert events_of(first) == []
-    assert events_of(second) == [("taskglass.runs_missed", {"taskglass.count": 2})]
+    missed = [(name, details["taskglass.count"]) for name, details in events_of(first)]
+    assert (missed, events_of(second)) == ([("taskglass.runs_missed", 1)] * 2, [])
     assert [event.name for event in third.events] == [
         "taskglass.task_paused",
         "taskglass.task_updated",

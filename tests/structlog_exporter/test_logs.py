@@ -156,7 +156,7 @@ async def test_steering_slots_and_missed_runs_are_logged(records):
         handle.resume()
         handle.cancel()
     assert said(records) == [
-        ("runs_missed", "warning"),
+        *[("runs_missed", "warning")] * 4,
         ("task_finished", "info"),
         ("task_finished", "error"),
         ("task_paused", "info"),

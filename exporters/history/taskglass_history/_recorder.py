@@ -14,7 +14,7 @@ from taskglass import ATTEMPT_ENDINGS, DropKey, Event, EventKind, Supervisor
 from taskglass.exporting import EnabledLogger
 from taskglass_history._damage import aside_path
 from taskglass_history._format import HistoryError, error_code
-from taskglass_history._rows import EVENT_RESULTS, Batch, label_bytes, start_row
+from taskglass_history._rows import ACTION_RESULTS, EVENT_RESULTS, Batch, label_bytes, start_row
 from taskglass_history._writer import ROWS_PER_WRITE, Change, FileReplacedError, Writer
 
 ROW_KINDS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED, *EVENT_RESULTS})
@@ -100,6 +100,8 @@ class Recorder:
                 running[task_id] = event
                 changed.add(task_id)
                 continue
+            if event.kind in ACTION_RESULTS and not event.requested_by:
+                continue
             if task_id in running and event.kind not in EVENT_RESULTS:
                 del running[task_id]
                 (changed.add if task_id in stored else changed.discard)(task_id)
@@ -117,7 +119,8 @@ class Recorder:
 
     def count_dropped(self, dropped: Mapping[DropKey, int]) -> None:
         """Count the rows whose events never got through the queue."""
-        if rows := sum(count for key, count in dropped.items() if key.kind in ROW_KINDS):
+        certain = ROW_KINDS.difference(ACTION_RESULTS)  # A tally does not say whether anyone asked.
+        if rows := sum(count for key, count in dropped.items() if key.kind in certain):
             self._due += rows
             self._lost += rows
             self._endings_dropped = self._backlog = True

@@ -23,7 +23,14 @@ from taskglass_history._schema import (
 
 Row: TypeAlias = tuple[object, ...]
 
-EVENT_RESULTS = {EventKind.RUNS_MISSED: "missed", EventKind.ATTEMPT_SLOW: "slow"}
+ACTION_RESULTS = {
+    EventKind.CANCEL_REQUESTED: "cancel_requested",
+    EventKind.TASK_PAUSED: "paused",
+    EventKind.TASK_RESUMED: "resumed",
+    EventKind.RUN_REQUESTED: "run_requested",
+}
+"""These get a row only if they say who asked."""
+EVENT_RESULTS = {EventKind.RUNS_MISSED: "missed", EventKind.ATTEMPT_SLOW: "slow", **ACTION_RESULTS}
 """The events that end nothing and still get a row, with its `result`."""
 
 # sqlite3 binds a plain str, int or float at once, but searches for an adapter for None and for an
@@ -74,6 +81,8 @@ class Batch:
             kind, result = _KINDS_AND_RESULTS.get(event.kind) or ("outcome", _WORDS[event.outcome])
             name, error, code = event.task or "", event.error, event.exit_code
             duration, detail = event.duration, event.detail
+            if event.requested_by:
+                detail = f"Requested by {event.requested_by}{f' ({detail})' if detail else ''}."
             failure: Row = _NO_FAILURE
             if error is not None:
                 failure = (

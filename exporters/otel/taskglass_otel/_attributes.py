@@ -9,15 +9,22 @@ from taskglass import ATTEMPT_ENDINGS, Event, Trace
 Attributes = dict[str, str | bool | int | float]
 
 # No semantic convention covers background work, so these have a namespace of their own.
-_DETAILS = {"delay": "taskglass.delay", "count": "taskglass.count", "detail": "taskglass.detail"}
+_DETAILS = {
+    "delay": "taskglass.delay",
+    "count": "taskglass.count",
+    "detail": "taskglass.detail",
+    "requested_by": "taskglass.requested_by",
+}
 _KEYS = _DETAILS | {
     "supervisor": "taskglass.supervisor",
     "task_id": "taskglass.task.id",
+    "parent_id": "taskglass.task.parent_id",
     "mode": "taskglass.task.mode",
     "slot": "taskglass.slot",
     "attempt": "taskglass.attempt.number",
     "waited": "taskglass.attempt.waited",
     "timeout": "taskglass.attempt.timeout",
+    "limit": "taskglass.limit",
     "rejection": "taskglass.rejection",
     "exit_code": "taskglass.exit_code",
     "stack": "code.stacktrace",

@@ -32,7 +32,18 @@ _SPAN_EVENT_KINDS = frozenset(
         EventKind.TASK_RESUMED,
         EventKind.TASK_UPDATED,
         EventKind.CANCEL_REQUESTED,
+        EventKind.RUN_REQUESTED,
         EventKind.RUNS_MISSED,
+    }
+)
+_OWN_SPAN_KINDS = frozenset(
+    {
+        EventKind.ATTEMPT_SLOW,
+        EventKind.BREAKER_CHANGED,
+        EventKind.LEADERSHIP_CHANGED,
+        EventKind.LOOP_BLOCKED,
+        EventKind.READINESS_CHANGED,
+        EventKind.RECORD_NOTICE,
     }
 )
 _RETRY = {"taskglass.link": "retry_of"}
@@ -47,15 +58,13 @@ class OtelExporter(Subscriber):
 
     It uses `tracer_provider`, or else the global one, and never shuts it down. An attempt starts a
     new trace, linked to its submitter; with `parent=True` a job's span is the submitter's child.
+    That of a task from a `children()` block always is.
     """
 
     name = "otel"
     starts_trace = True
     routine_finishes = False
-    kinds = _SPAN_EVENT_KINDS.union(
-        ATTEMPT_ENDINGS,
-        {EventKind.TASK_FINISHED, EventKind.LOOP_BLOCKED, EventKind.LEADERSHIP_CHANGED},
-    )
+    kinds = _SPAN_EVENT_KINDS.union(_OWN_SPAN_KINDS, ATTEMPT_ENDINGS, {EventKind.TASK_FINISHED})
 
     def __init__(
         self,
@@ -83,7 +92,7 @@ class OtelExporter(Subscriber):
         mode, links = attempt.mode, []
         scope = context.get_current()
         inherited = trace.get_current_span(scope)
-        if inherited is not trace.INVALID_SPAN and (mode.long_lived or not self._parent):
+        if inherited is not trace.INVALID_SPAN and self._starts_a_trace(attempt):
             scope = trace.set_span_in_context(trace.INVALID_SPAN, scope)  # Baggage stays.
             if not mode.long_lived and (submitter := inherited.get_span_context()).is_valid:
                 links.append(Link(submitter, _SUBMITTER))
@@ -111,7 +120,9 @@ class OtelExporter(Subscriber):
                 self._emit_own_span(f"taskglass.task_{event.outcome}", event, pending)
         elif kind in _SPAN_EVENT_KINDS:
             self._keep_for_next_span(event)
-        elif kind is EventKind.LEADERSHIP_CHANGED or event.task is not None:
+            if event.requested_by:  # A worker, or a task that is now paused, may end no span.
+                self._emit_own_span(f"taskglass.{kind}", event)
+        elif kind is not EventKind.LOOP_BLOCKED or event.task is not None:
             self._emit_own_span(f"taskglass.{kind}", event)
 
     def close(self) -> None:
@@ -123,6 +134,9 @@ class OtelExporter(Subscriber):
         """Says so if spans were lost in the last 30 s, or have waited 10 s for their receiver."""
         return self._pacer.trouble()
 
+    def _starts_a_trace(self, attempt: AttemptScope) -> bool:
+        return attempt.parent_id is None and (attempt.mode.long_lived or not self._parent)
+
     def _keep_for_next_span(self, event: Event) -> None:
         self._pending.setdefault(event.task_id, deque(maxlen=MAX_PENDING_EVENTS)).append(event)
         if len(self._pending) > MAX_PENDING_TASKS:
@@ -131,9 +145,11 @@ class OtelExporter(Subscriber):
     def _end_attempt(self, event: Event) -> None:
         pending = self._pending.pop(event.task_id, ())
         span: Span | None = event.attachment
-        if event.mode == "worker" and event.is_failure:
+        # An inherited failure is that of a run in an earlier leader, which ended no span.
+        if (event.mode == "worker" and event.is_failure) or event.detail == "inherited":
             span = self._tracer.start_span(str(event.task), _NO_PARENT, start_time=event.time_ns)
-            span.set_attribute("taskglass.attempt.duration", event.duration or 0.0)
+            if event.duration is not None:
+                span.set_attribute("taskglass.attempt.duration", event.duration)
         if span is not None:
             self._end(span, event, pending)
 
@@ -152,6 +168,8 @@ class OtelExporter(Subscriber):
             span.add_event(f"taskglass.{each.kind}", details_of(each), each.time_ns)
         failed = event.kind != "attempt_succeeded" and event.is_failure
         text_bytes = _mark_failure(span, event) if failed else 0
+        if event.stack:
+            text_bytes += len(event.stack.encode())
         # The wall clock may have been stepped back, and receivers read the difference as unsigned.
         span.end(max(event.time_ns, getattr(span, "start_time", None) or 0))
         self._pacer.span_ended()
@@ -160,8 +178,8 @@ class OtelExporter(Subscriber):
 
 
 def _mark_failure(span: Span, event: Event) -> int:
-    """Returns the size of the long texts that the span now carries."""
-    texts = [event.stack or ""]
+    """Returns the size of the long texts that this has added to the span."""
+    texts = []
     if (error := event.error) is not None:
         exception = {
             "exception.type": error.qualified_type,

@@ -17,7 +17,12 @@ _ROUTINE = frozenset(
     }
 )
 _WARNINGS = frozenset(
-    {EventKind.RUNS_MISSED, EventKind.LOOP_BLOCKED, EventKind.SUBSCRIBER_OVERFLOW}
+    {
+        EventKind.ATTEMPT_SLOW,
+        EventKind.RUNS_MISSED,
+        EventKind.LOOP_BLOCKED,
+        EventKind.SUBSCRIBER_OVERFLOW,
+    }
 )
 NOTABLE = frozenset(EventKind) - _ROUTINE
 """The kinds that can be logged above `debug`. Every failure is of one of them."""

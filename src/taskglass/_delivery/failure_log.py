@@ -1,4 +1,4 @@
-"""Writes failures to the standard logger `taskglass`, so that none is silent."""
+"""Writes failures and other notable events to the logger `taskglass`, so that none is silent."""
 
 import logging
 import threading
@@ -22,6 +22,22 @@ _VERBS = {
     EventKind.ATTEMPT_CANCELED: "raised while it was being canceled",
     EventKind.ATTEMPT_ABORTED: "did not stop and was force-aborted",
 }
+_ACTIONS = {
+    EventKind.CANCEL_REQUESTED: "canceled",
+    EventKind.TASK_PAUSED: "paused",
+    EventKind.TASK_RESUMED: "resumed",
+    EventKind.RUN_REQUESTED: "told to run now",
+}
+
+ALWAYS_LOGGED = frozenset(
+    {
+        EventKind.ATTEMPT_SUCCEEDED,  # Only a late one comes here.
+        EventKind.ATTEMPT_SLOW,
+        EventKind.BREAKER_CHANGED,
+        EventKind.READINESS_CHANGED,
+    }
+)
+"""Of the log's other kinds, it takes only failures, and actions that say who asked."""
 
 
 class FailureLog(Subscriber):
@@ -29,11 +45,13 @@ class FailureLog(Subscriber):
 
     name = "failure_log"
     logs_failures = True
-    routine_finishes = False
+    routine_finishes = routine_successes = False
     tick_interval = FailureSummer.tick_interval
     kinds = frozenset(
         {
             *_VERBS,
+            *_ACTIONS,
+            *ALWAYS_LOGGED,
             EventKind.TASK_FINISHED,
             EventKind.SUPERVISOR_STOPPED,
             EventKind.LOOP_BLOCKED,
@@ -63,13 +81,19 @@ def _log_all(events: list[Event]) -> None:
 
 
 def log_failure(event: Event) -> None:
-    """Write one failure event to the logger."""
-    final = event.delay is None and (event.error is not None or event.task_id is not None)
-    level = logging.ERROR if final and event.kind != "loop_blocked" else logging.WARNING
-    if logger.isEnabledFor(level):
+    """Write one event to the logger."""
+    if logger.isEnabledFor(level := _level_of(event)):
         template, *args = _headline(event)
         fields = event_fields(event)
         logger.log_event(level, str(event.kind), fields, template + "%s", *args, _error_text(event))
+
+
+def _level_of(event: Event) -> int:
+    if not event.is_failure:
+        is_a_change = event.kind in ("breaker_changed", "readiness_changed")
+        return logging.INFO if is_a_change else logging.WARNING
+    final = event.delay is None and (event.error is not None or event.task_id is not None)
+    return logging.ERROR if final and event.kind != "loop_blocked" else logging.WARNING
 
 
 def _headline(event: Event) -> tuple[str, *tuple[object, ...]]:
@@ -85,14 +109,42 @@ def _headline(event: Event) -> tuple[str, *tuple[object, ...]]:
         return template + ", retrying in %.3g s", *task, event.attempt, event.delay
     if event.rejection:
         return "Task %s (%s) was rejected and will not run: %s", *task, str(event.rejection)
+    if event.kind == "attempt_succeeded":
+        template = "Task %s (%s) succeeded late on attempt %d: it took %.3g s, past its timeout"
+        return template, *task, event.attempt, event.duration
+    if event.kind == "attempt_slow":
+        return "Task %s (%s) is slow on attempt %d. %s", *task, event.attempt, event.detail
+    if event.kind == "readiness_changed":
+        ready = "ready" if event.detail == "ready" else "not ready"
+        return f"Task %s, which others need, is {ready}", event.task
+    if event.kind == "breaker_changed":
+        return _breaker_headline(event)
+    if verb := _ACTIONS.get(event.kind):
+        subject = "An attempt of task" if event.detail == "attempt" else "Task"
+        return f"{subject} %s (%s) was {verb} by %s", *task, event.requested_by
     return "Supervisor %s: %s", event.supervisor, one_line(str(event.detail))
 
 
+def _breaker_headline(event: Event) -> tuple[str, *tuple[object, ...]]:
+    limit = f"{event.limit} ({_labels(event)})" if event.labels else event.limit
+    if event.detail == "open":
+        template = "The breaker of limit %s is open for %.3g s, after %d failure(s) in a row"
+        return template, limit, event.delay, event.streak
+    return f"The breaker of limit %s is {event.detail}", limit
+
+
 def _identity(event: Event) -> str:
-    """The task's id, slot and labels."""
-    slot = [f"slot {event.slot}"] if event.slot else []
-    labels = [f"{key}={value}" for key, value in (event.labels or {}).items()]
-    return ", ".join([str(event.task_id), *slot, *labels])
+    """The task's id, parent, slot and labels."""
+    text = str(event.task_id)
+    if event.parent_id:
+        text += f", child of {event.parent_id}"
+    if event.slot:
+        text += f", slot {event.slot}"
+    return f"{text}, {_labels(event)}" if event.labels else text
+
+
+def _labels(event: Event) -> str:
+    return ", ".join(f"{key}={value}" for key, value in (event.labels or {}).items())
 
 
 def _error_text(event: Event) -> str:

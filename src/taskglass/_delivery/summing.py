@@ -14,6 +14,7 @@ WINDOW_NS = 60 * 10**9
 SUM_EVERY_NS = 10 * 10**9
 MAX_GROUPS = 1_000
 
+_TOOK_LONG = ("attempt_slow", "attempt_succeeded")
 _FRAME = r'\n(?:  \| )*(  File ".*)'  # Also in a member of an exception group.
 
 
@@ -51,7 +52,8 @@ class FailureSummer(threading.local):
 
     Failures are alike if they have the same task name, error type and frames. After ten in a
     minute, those that will be retried become one event every 10 s: the latest, with a `count` and
-    `detail="summed"`. That event, and the final failures, have no traceback or stack.
+    `detail="summed"`. That event, and the final failures, have no traceback or stack. Slow
+    attempts and late successes are treated as final failures are.
 
     Each thread has its own counts, so one subscriber can serve several supervisors.
     """
@@ -69,7 +71,8 @@ class FailureSummer(threading.local):
             return [*self.close(), event]
         # Time is read from the events, so neither virtual time nor a backlog changes the result.
         due = self._take_due(event.time_ns) if self._sums else []
-        if event.kind not in ATTEMPT_ENDINGS or not event.is_failure:
+        failed = event.kind in ATTEMPT_ENDINGS and event.is_failure
+        if not (failed or (event.stack and event.kind in _TOOK_LONG)):
             return [*due, event]
         key, final = _key_of(event), event.delay is None
         group = self._groups[key] = self._groups.get(key) or _Group()
