@@ -4,6 +4,7 @@ import time
 from collections import deque
 from typing import Final
 
+from taskglass._delivery.failure_log import ALWAYS_LOGGED
 from taskglass._delivery.subscriber import DropKey
 from taskglass._delivery.subscription import Subscription
 from taskglass._lock import Lock
@@ -137,5 +138,9 @@ class FailureQueue(EventQueue):
     """Takes each failure once: an error that ends a task came already, with its attempt."""
 
     def offer(self, event: Event) -> None:
-        if event.is_failure and (event.kind != "task_finished" or event.rejection):
+        if event.is_failure:
+            wanted = event.kind != "task_finished" or event.rejection is not None
+        else:
+            wanted = event.kind in ALWAYS_LOGGED or event.requested_by is not None
+        if wanted:
             super().offer(event)
