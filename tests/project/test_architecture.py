@@ -18,7 +18,7 @@ ROWS = [
 
 def fields_written_by(file):
     """Each `thing.field` that the file assigns or deletes, but for an object's own."""
-    source = re.sub(r"handle\._engine, .* = ", "", (ENGINE / file).read_text())  # As it is made.
+    source = re.sub(r"handle\._task, .* = ", "", (ENGINE / file).read_text())  # As it is made.
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute | ast.Subscript) and not isinstance(node.ctx, ast.Load):
             target = node.value if isinstance(node, ast.Subscript) else node

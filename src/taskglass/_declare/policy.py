@@ -50,6 +50,7 @@ class Policy:
         self.priority: float = fields["priority"]
         # The name of the limit within which the values of a label take turns.
         self.turns: str | None = next((each.name for each in self.limits if each.by), None)
+        self.first_come = not (self.worker or self.priority or self.turns)  # It takes the queue.
         self._emptied: Policy | None = None
 
     def __reduce__(self) -> tuple[object, ...]:  # A compiled class does not pickle by itself.

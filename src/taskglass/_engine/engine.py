@@ -49,7 +49,8 @@ class Engine:
         self.slots: Slots = previous.slots if previous else Slots()
         self.runtime = runtime = Runtime(settings, bus.lock, bus.changes, self._on_error)
         self.events = events = Events(settings.name, bus, runtime.clock, self.ids)
-        self.registry = registry = Registry(runtime)
+        self.registry: Registry = Registry(runtime, self)
+        registry = self.registry
         self.dispatcher: Dispatcher = Dispatcher(runtime, events, self)
         self.block = block = Block(runtime)
         self.losses = losses = Losses(runtime, on_critical)
@@ -150,7 +151,7 @@ class Engine:
         name, now = self.registry.not_admitted, self.runtime.clock.now()
         handle, number = self._handle_type(), self.ids.next_number()
         task = Task(number, handle, fn, args, context, policy, slot, name, now)
-        handle._engine, handle._task, handle._ending = self, task, None
+        handle._task, handle._ending = task, None
         return task
 
     def steer(self, change: Callable[..., bool], task: Task, *args: Any) -> bool:

@@ -65,6 +65,14 @@ class OpenWaits:
 class Attempt:
     """It is launched when it has passed the gates, begins as its function is called, and ends."""
 
+    __slots__ = (
+        "attachments", "begun", "blocks", "code_running", "context", "coroutine", "during_shutdown",
+        "ended", "engine", "executor_calls", "heartbeat", "integrations", "number", "policy",
+        "progress_paid_until", "progress_timer", "protected", "run_again", "run_in", "runner",
+        "slow_timer", "started", "stop", "stop_timer", "stop_waiters", "succeeded", "task",
+        "thread", "trace", "waits",
+    )  # fmt: skip
+
     def __init__(self, task: Task, engine: Any) -> None:
         self.task = task
         self.engine = engine  # Whose it is. The parts of the engine only compare it.

@@ -42,10 +42,10 @@ class Dispatcher:
             self.launch_ready()
 
     def _line_up(self, task: Task) -> None:
-        if task.policy.worker or task.policy.turns is not None or task.priority != 0:
-            self._lines_of(task).add(task, self.gates.of(task.policy))
-        else:
+        if task.policy.first_come and (task.details is None or not task.details.priority):
             self._queue.append(task)
+        else:
+            self._lines_of(task).add(task, self.gates.of(task.policy))
 
     def line_up_again(self, tasks: Iterable[Task]) -> None:
         """Rebuild the queue and the lines, which a Ctrl-C may have left half changed."""
@@ -146,14 +146,14 @@ class Dispatcher:
             self.repay(lender)
         room = _STARTS_PER_TURN - self.starting
         while room > 0 and (task := self._next()) is not None:
-            gates, lines = self.gates.of(task.policy), self._lines_of(task)
+            gates = self.gates.of(task.policy)
             for gate in gates:
                 if not gate.enter(task):
                     self._hold(task, gate, gates)
                     break
             else:
-                if lines.line_of and task in lines.line_of:
-                    lines.remove(task)
+                if task.policy.worker or (self._lines.line_of and task in self._lines.line_of):
+                    self._lines_of(task).remove(task)
                 room -= 1
                 task.attempt = attempt = Attempt(task, self._engine)
                 if attempt.run_in == "loop":

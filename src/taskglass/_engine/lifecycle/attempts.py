@@ -96,7 +96,7 @@ class Attempts(AttemptHost):
                 EventKind.ATTEMPT_STARTED, task, attempt=attempt.number, trace=attempt.trace,
                 waited=max(now - task.due, 0.0), streak=task.streak, timeout=policy.timeout,
             )  # fmt: skip
-        if policy.timeout is not None or policy.heartbeat_timeout is not None or task.streak:
+        if policy.timeout is not None or policy.heartbeat_timeout is not None or policy.worker:
             self.stopper.watch(attempt)
         if not policy.worker:
             self._slow.watch(attempt)

@@ -114,14 +114,15 @@ class Conclusions:
             self._progress.flush(attempt)
         if attempt.trace is not None or task.details is not None:
             task.need_details().last_trace = attempt.trace
-        late = result == "succeeded" and _timed_out(attempt)
+        stop = attempt.stop
+        late = result == "succeeded" and stop is not None and stop.timeout_message is not None
         if late or result in self._events.bus.wanted:
             self._events.emit(
                 _EVENT_KINDS[result], task, attempt=attempt.number, trace=attempt.trace,
                 duration=now - attempt.started, waited=max(attempt.started - task.due, 0.0),
                 streak=task.streak, error=error, exit_code=failure.exit_code if failure else None,
                 delay=decision.delay if decision and decision.step == "retry" else None,
-                timeout=attempt.policy.timeout, stack=attempt.stop.stack if attempt.stop else None,
+                timeout=attempt.policy.timeout, stack=stop.stack if stop else None,
                 detail="late" if late else None, attachments=attempt.attachments,
                 route=ROUTINE_SUCCESS if result == "succeeded" and not late else None,
             )  # fmt: skip
@@ -152,10 +153,6 @@ class Conclusions:
                     delay=0.0 if attempt.run_again else decision.delay,
                 )  # fmt: skip
         self._go_on(task, announce=not retry)
-
-
-def _timed_out(attempt: Attempt) -> bool:
-    return attempt.stop is not None and attempt.stop.timeout_message is not None
 
 
 def _lost_its_need(stop: Stop, result: Result) -> bool:

@@ -100,7 +100,8 @@ class NameFigures:
 class NameState:
     """What the active tasks of one name share. Its counts are exact past the cap on names too."""
 
-    def __init__(self, figures: NameFigures, past_cap: bool) -> None:
+    def __init__(self, figures: NameFigures, past_cap: bool, engine: Any) -> None:
         self.figures, self.past_cap = figures, past_cap
+        self.engine = engine  # For the handles, which would otherwise each have to hold it.
         self.new_jobs, self.new_workers = figures.counts["new"], figures.worker_counts["new"]
         self.active_tasks = self.permits_held = 0

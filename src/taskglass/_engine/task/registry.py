@@ -16,9 +16,9 @@ RECENT_TASKS: Final = 1_000
 class Registry:
     """A task is here from its admission until it has its outcome and its code has ended."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.not_admitted = NameState(NameFigures(), False)
+    def __init__(self, runtime: Runtime, engine: object) -> None:
+        self._runtime, self._engine = runtime, engine
+        self.not_admitted = NameState(NameFigures(), False, engine)
         self.tasks: dict[int, Task] = {}
         self.critical: dict[Task, None] = {}  # The long-lived ones.
         self.singletons: dict[Task, None] = {}
@@ -54,7 +54,7 @@ class Registry:
         key = self._cap.key(policy.name, policy.long_lived)
         if key not in self.figures:
             self.figures[key] = NameFigures()
-        self.names[policy.name] = NameState(self.figures[key], key != policy.name)
+        self.names[policy.name] = NameState(self.figures[key], key != policy.name, self._engine)
         return self.names[policy.name]
 
     def count_outcome(self, task: Task) -> None:

@@ -35,7 +35,7 @@ class TaskDetails:
 
     def __init__(self) -> None:
         self.request: Literal["pause", "cancel"] | None = None
-        self.retries = 0
+        self.streak = self.retries = 0
         self.labels: Any = None  # In place of its spec's.
         self.last_error: ErrorInfo | None = None
         self.last_trace: Trace | None = None
@@ -58,7 +58,7 @@ class Task:
     __slots__ = (
         "added", "args", "attempt", "attempts", "context", "deadline", "details", "due", "fn",
         "from_block", "handle", "name_state", "number", "outcome", "policy", "run_at", "slot",
-        "state_count", "streak", "succeeded", "tick", "timer",
+        "state_count", "succeeded", "tick", "timer",
     )  # fmt: skip
 
     def __init__(
@@ -71,7 +71,7 @@ class Task:
         self.state_count: StateCount = name_state.new_jobs
         self.outcome: OutcomeKind | None = None
         self.attempt: Any = None  # From its launch until its code has ended. See `attempt_of`.
-        self.attempts = self.streak = 0
+        self.attempts = 0
         self.from_block = False  # A job that the supervisor's own `with` block added.
         self.added = self.due = now
         self.timer: Timer | None = None
@@ -92,6 +92,16 @@ class Task:
     def request(self) -> Literal["pause", "cancel"] | None:
         """What a handle has asked for."""
         return None if self.details is None else self.details.request
+
+    @property
+    def streak(self) -> int:
+        """How many attempts have failed in a row."""
+        return 0 if self.details is None else self.details.streak
+
+    @streak.setter
+    def streak(self, failures: int) -> None:
+        if failures != self.streak:
+            self.need_details().streak = failures
 
     @property
     def retries(self) -> int:
@@ -165,7 +175,7 @@ class Task:
         figures.record_success(now, duration)
         if self.policy.long_lived:
             self.succeeded = figures.successes.replace(self.succeeded, floor(now))
-        if self.streak:
+        if self.details is not None and self.details.streak:
             self.end_streak()
 
     def note_error(self, error: ErrorInfo | None, now: float, *, counts: bool) -> None:
