@@ -32,7 +32,8 @@ class Address(NamedTuple):
     @property
     def short(self) -> str:
         """As a user would type it."""
-        return self.url.removeprefix("http://").removeprefix("127.0.0.1:")
+        port = self.url.removeprefix("http://127.0.0.1:")
+        return port if port.isdecimal() else self.url.removeprefix("http://")
 
 
 def addresses_in(texts: Iterable[str]) -> list[Address]:

@@ -30,7 +30,7 @@ def cancel_it(page):
     page.once("dialog", lambda dialog: dialog.accept())
     press(page, "Cancel task")
     expect(page.get_by_role("status")).to_contain_text("Told to stop")
-    expect(page.locator("#facts .chip")).to_have_text("canceled")
+    expect(page.locator("#facts .chip")).to_have_text(["canceled"])
 
 
 def test_from_the_demos_first_screen_to_a_hung_jobs_line_and_its_cancel(page):

@@ -23,7 +23,11 @@ _OFF = Reply(
     f"Control is off. To turn it on, start the service with {TOKEN_VARIABLE} set, or with"
     " StatusServer(control_token=...).\n",
 )
-_FOREIGN = Reply(HTTPStatus.FORBIDDEN, "A request from another site cannot act.\n")
+_FOREIGN = Reply(
+    HTTPStatus.FORBIDDEN,
+    "A request from another site cannot act. If it came through your own proxy, give that TLS, or"
+    " list its name in StatusServer(allowed_hosts=[...]).\n",
+)
 _UNAUTHORIZED = Reply(
     HTTPStatus.UNAUTHORIZED,
     "The control token is missing or wrong.\n",
