@@ -67,6 +67,8 @@ def _why(info: TaskInfo, stats: Stats) -> str:
             return "Ended, and will start again"
         case State.PAUSED:
             return "Paused until it is resumed"
+        case State.STANDBY if stats.leader:
+            return "Waits for its record, or for its run in the last leader to end"
         case State.STANDBY:
             return "Runs only in the leader, which this process is not"
     if info.schedule is None:
