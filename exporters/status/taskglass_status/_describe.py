@@ -15,7 +15,7 @@ _HOLDS = {
     "processes": "Waits for a child process: max_processes are busy",
     "abandoned": "Waits for abandoned code of its name to end",
     "fan-out": "Waits while too many tasks of its name wait for others",
-    "leader": "Waits for this process to lead",
+    "leader": "Waits for the leader's claim on this run",
     "need": "Waits for {}, which it needs, to be ready",
     "rate": "Waits for the rate of limit {}",
     "limit": "Waits for a place in limit {}",
