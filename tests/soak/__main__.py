@@ -1,6 +1,7 @@
 """Runs six rounds of faults, samples the process throughout, and checks the books at the end."""
 
 import asyncio
+import faulthandler
 import logging
 import os
 import re
@@ -49,7 +50,13 @@ def sample(url, path):
     return Sample(kilobytes // 1000, threading.active_count(), descriptors, series, size // 10**6)
 
 
-def disturb(seconds, url, path, receiver, history):
+def explain(sup, receiver):
+    """A stall may not come again, so print all that could tell its cause."""
+    faulthandler.dump_traceback()
+    return f"{sup.health()}\n{sup.stats().subscribers}\nThe receiver: {receiver.state()}"
+
+
+def disturb(seconds, sup, url, path, receiver, history):
     """Returns each round's peaks. In a round, both targets fail and must then recover."""
     peaks = []
     for number in range(ROUNDS):
@@ -70,8 +77,8 @@ def disturb(seconds, url, path, receiver, history):
         watch(seconds / ROUNDS * 0.6)
         before = receiver.spans, history.rows.written
         watch(seconds / ROUNDS * 0.2)
-        assert receiver.spans > before[0], "spans did not resume"
-        assert history.rows.written > before[1], "history did not resume"
+        assert receiver.spans > before[0], f"Spans did not resume. {explain(sup, receiver)}"
+        assert history.rows.written > before[1], f"Rows did not resume. {explain(sup, receiver)}"
         peaks.append(Sample(*map(max, zip(*samples, strict=True))))
         print(f"round {number + 1}: {peaks[-1]}", flush=True)
     return peaks
@@ -93,8 +100,8 @@ async def soak(seconds, rate, folder, receiver, log):
         specs=work.long_lived(), subscribers=[*exporters, history, status]
     ) as sup:
         feeding = asyncio.create_task(work.feed(sup))
-        peaks = await asyncio.to_thread(disturb, seconds, status.url, path, receiver, history)
-        feeding.cancel()
+        peaks = await asyncio.to_thread(disturb, seconds, sup, status.url, path, receiver, history)
+        assert feeding.cancel(), feeding.exception()
         await sup.join()
     provider.shutdown()
 

@@ -1,10 +1,12 @@
 """Breaks the exporters' targets for a while, and mends them."""
 
+import re
 import resource
 import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from support import free_port
 
@@ -29,6 +31,13 @@ class Receiver:
     @property
     def spans(self):
         return self._tally.stat().st_size
+
+    def state(self):
+        """How it ended, or else whether it runs, sleeps or is stopped."""
+        if (code := self._process.poll()) is not None:
+            return f"exit status {code}"
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return re.findall(r"(?:State|Threads):.*", status)
 
     def stop(self):
         self._process.kill()
