@@ -149,7 +149,9 @@ def _labels(event: Event) -> str:
 
 def _error_text(event: Event) -> str:
     error = event.error
-    text = one_line(f": {error.type}: {error.message}") if error else ""
+    text = f": {error.type}: {error.message}" if error else ""
+    if not text.isprintable():
+        text = one_line(text)
     if event.stack:
         text += "\nIt was at (most recent call last):\n" + event.stack
     # A timeout's own traceback adds nothing to the stack; that of a failed clean-up does.

@@ -1,6 +1,7 @@
 """What every log of events shares: a logger that stays enabled, and an event's fields."""
 
 import logging
+import sys
 from collections.abc import Mapping, MutableMapping
 from datetime import UTC, datetime
 from typing import Any
@@ -9,6 +10,8 @@ from taskglass._report.events import Event
 
 _LEFT_OUT = frozenset({"kind", "time_ns", "error", "progress", "labels", "sampled", "attachment"})
 _POSITIONS = tuple((at, key) for at, key in enumerate(Event._fields) if key not in _LEFT_OUT)
+_WORDS = ("mode", "outcome", "rejection")
+_SECONDS = ("duration", "waited", "delay", "timeout")
 _REPEAT_AN_ERROR = ("retries_exhausted", "task_finished")
 _RECORD_ATTRIBUTES = frozenset(
     {*vars(logging.LogRecord("", 0, "", 0, "", None, None)), "message", "asctime"}
@@ -39,20 +42,26 @@ class EnabledLogger(logging.LoggerAdapter[logging.Logger]):
         """Log a record that has the fields as attributes, and the kind as `taskglass_event`."""
         if not self.isEnabledFor(level):
             return
-        logger = self.logger
-        file, line, function, _ = logger.findCaller(stacklevel=2)
+        logger, caller = self.logger, sys._getframe(1)
+        file, line, function = caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name
         record = logger.makeRecord(logger.name, level, file, line, template, args, None, function)
+        if not _RECORD_ATTRIBUTES.isdisjoint(fields):
+            fields = {key: fields[key] for key in fields if key not in _RECORD_ATTRIBUTES}
         # Not `extra=`, which raises if the application's record factory has set the same key.
-        for key, value in fields.items():
-            if key not in _RECORD_ATTRIBUTES:
-                setattr(record, key, value)
-        record.taskglass_event = kind
+        vars(record).update(fields, taskglass_event=kind)
         logger.handle(record)
 
 
 def event_fields(event: Event) -> dict[str, Any]:
     """The fields that apply to the event, as plain values under the keys that logs give them."""
-    fields = {key: _plain(event[at]) for at, key in _POSITIONS if event[at] is not None}
+    fields: dict[str, Any] = {key: event[at] for at, key in _POSITIONS if event[at] is not None}
+    # Renderers show an enum by its repr, and a float with all its digits.
+    for key in _WORDS:
+        if key in fields:
+            fields[key] = str(fields[key])
+    for key in _SECONDS:
+        if key in fields:
+            fields[key] = round(fields[key], 6)
     # Not `timestamp`, which structlog's TimeStamper overwrites with the time of logging.
     fields["event_time"] = datetime.fromtimestamp(event.time_ns / 1e9, UTC).isoformat()
     if (error := event.error) is not None:
@@ -67,10 +76,3 @@ def event_fields(event: Event) -> dict[str, Any]:
     if event.labels:  # Under one key, so that none can replace a field.
         fields["labels"] = dict(event.labels)
     return fields
-
-
-def _plain(value: object) -> object:
-    """Renderers show an enum by its repr, and a float with all its digits."""
-    if isinstance(value, str):
-        return str(value)
-    return round(value, 6) if isinstance(value, float) else value

@@ -5,8 +5,9 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable
+from typing import Any
 
-from taskglass._report.events import Event
+from taskglass._report.events import ErrorInfo, Event
 from taskglass._words import ATTEMPT_ENDINGS
 
 IN_FULL = 10  # So many like failures within the window are logged as they are.
@@ -14,6 +15,7 @@ WINDOW_NS = 60 * 10**9
 SUM_EVERY_NS = 10 * 10**9
 MAX_GROUPS = 1_000
 
+_ERROR, _STACK, _ATTACHMENT = map(Event._fields.index, ("error", "stack", "attachment"))
 _TOOK_LONG = ("attempt_slow", "attempt_succeeded")
 _FRAME = r'\n(?:  \| )*(  File ".*)'  # Also in a member of an exception group.
 
@@ -82,8 +84,7 @@ class FailureSummer(threading.local):
             due += self._take(forgotten)
         if group.add(event.time_ns, final=final):
             return [*due, event]
-        error = event.error and event.error._replace(traceback="")
-        short = event._replace(error=error, stack=None, attachment=None)
+        short = _shortened(event)
         if final:
             return [*due, short]
         total = self._sums.get(key) or self._sums.setdefault(key, _Sum(short))
@@ -110,6 +111,15 @@ class FailureSummer(threading.local):
 
     def _take(self, *keys: Hashable) -> list[Event]:
         return [self._sums.pop(key).as_event() for key in keys if key in self._sums]
+
+
+def _shortened(event: Event) -> Event:
+    """`_replace` is far slower, and this runs for every failure of a flood."""
+    fields: list[Any] = list(event)
+    if (error := event.error) is not None:
+        fields[_ERROR] = ErrorInfo(error.type, error.message, "", error.qualified_type)
+    fields[_STACK] = fields[_ATTACHMENT] = None
+    return Event._make(fields)
 
 
 def _has_passed(span: int, since: int, now: int) -> bool:
