@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from opentelemetry import trace
 from opentelemetry.context import Context
-from opentelemetry.metrics import Histogram, MeterProvider
+from opentelemetry.metrics import MeterProvider
 
 from taskglass import ATTEMPT_ENDINGS, ConfigError, DropKey, Event, Subscriber, Supervisor
 from taskglass.exporting import whole, wrong
@@ -18,6 +18,7 @@ from taskglass_metrics.counting import KINDS
 from taskglass_metrics.labels import checked_labels
 from taskglass_metrics.series import Options, SupervisorMetrics
 from taskglass_otel._instruments import Instruments, instruments_of
+from taskglass_otel._recording import Recorder, recorder_of
 
 MOST_NAMES = 10_000  # The instruments for all of them are created at the start.
 
@@ -30,9 +31,8 @@ _SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
 class _Timings(NamedTuple):
     """Where the attempts of one name and label set are recorded."""
 
-    duration: Histogram
-    wait: Histogram
-    attributes: dict[str, str]
+    duration: Recorder
+    wait: Recorder
 
 
 class _Run(NamedTuple):
@@ -116,10 +116,10 @@ class OtelMetricsExporter(Subscriber):
         for event in events:
             seconds, name = event.duration, event.task
             if event.kind in ATTEMPT_ENDINGS and seconds is not None and name is not None:
-                duration, wait, attributes = by_name.get(name) or _timings_of(run, name, event)
+                duration, wait = by_name.get(name) or _timings_of(run, name, event)
                 context = _span_of(event) if event.sampled else _NO_SPAN
-                duration.record(seconds, attributes, context)
-                wait.record(event.waited or 0.0, attributes, context)
+                duration(seconds, event.time_ns, context)
+                wait(event.waited or 0.0, event.time_ns, context)
 
     def on_dropped(self, tallies: Mapping[DropKey, int]) -> None:
         """Count the events that the queue dropped, so that the totals stay exact."""
@@ -138,11 +138,13 @@ class OtelMetricsExporter(Subscriber):
 def _timings_of(run: _Run, name: str, event: Event) -> _Timings:
     labels = run.metrics.labels_of(name, event.mode is None or event.mode.long_lived, event.labels)
     if (timings := run.timings.get(labels)) is None:
-        histograms = run.instruments.histograms_of(labels)
-        duration, wait = histograms[catalog.DURATION], histograms[catalog.WAIT]
-        timings = run.timings[labels] = _Timings(duration, wait, dict(labels))
+        histograms, attributes = run.instruments.histograms_of(labels), dict(labels)
+        timings = run.timings[labels] = _Timings(
+            recorder_of(histograms[catalog.DURATION], attributes),
+            recorder_of(histograms[catalog.WAIT], attributes),
+        )
         if run.metrics.options.labels is None:
-            run.timings_by_name[timings.attributes["task"]] = timings
+            run.timings_by_name[attributes["task"]] = timings
     return timings
 
 
