@@ -61,6 +61,7 @@ def _check_snapshots_agree(world, stats):
             assert handle.slot in slots and slots[handle.slot].owner == handle.id
         assert not (handle.id in world.paused and state in ("ready", "backoff", "scheduled"))
         mode, _, _, options = world.specs[handle.id]
+        assert (handle.stack() is not None) == (state in (*BUSY, "abandoned"))
         if state in BUSY and mode != "worker":
             limits[handle.name].append(options.get("max_concurrent", 1000))
             with_permits += (handle.id, world.log.calls[handle.id]) not in world.log.overdrawn
@@ -130,9 +131,9 @@ def _is_rightly_held(world, info, infos):
     if why == "fan-out":
         return any(i.name == info.name and i.id in world.log.waiting for i in infos)
     if why == "need":
-        return name in info.needs and not any(
-            i.name == name and i.state == "running" and i.id in world.log.serving for i in infos
-        )
+        active = [i for i in infos if i.name == name and i.outcome is None]
+        serving = any(i.state == "running" and i.id in world.log.serving for i in active)
+        return name in info.needs and active and not serving
     limit = LIMITS[name]
     sharing = [
         handle
@@ -235,6 +236,7 @@ def _check_events(world, last_events):
     for task_id, story in stories.items():
         assert story[-1]._replace(time_ns=0) == last_events[task_id]._replace(time_ns=0)  # 1
         _check_story(world, task_id, story)
+        _check_slowness(world, task_id, story)
     _check_limits(world, events)
     _check_needs(world, events)
     _check_shared_limits(world, events)
@@ -252,6 +254,22 @@ def _check_story(world, task_id, story):  # 1
         assert not (held and event.kind == "attempt_started"), story
         if event.kind in ATTEMPT_ENDINGS and event.attempt in world.log.interrupted[task_id]:
             assert event.kind in ("attempt_timed_out", "attempt_aborted"), story
+
+
+def _check_slowness(world, task_id, story):
+    """`attempt_slow` comes inside its attempt, at most once, and neither early nor never."""
+    mode, _, _, options = world.specs[task_id]
+    limit, running, reported = options.get("slow_after"), None, False
+    for event in story:
+        if event.kind == "attempt_started":
+            running, reported = event.attempt, False
+        elif event.kind == "attempt_slow":
+            assert (event.attempt, reported) == (running, False) and mode != "worker", story
+            assert event.duration >= (limit or 60) - 0.001, story
+            reported = True
+        elif event.kind in ATTEMPT_ENDINGS:
+            assert reported or limit is None or event.duration < limit + 0.1, story
+            running = None
 
 
 def _check_limits(world, events):  # 3

@@ -59,7 +59,7 @@ def _spec(mode, threaded, **more):
 
 
 def _specs(threaded):
-    permits = {"max_concurrent": st.sampled_from([1, 2])}
+    permits = {"max_concurrent": st.sampled_from([1, 2]), "slow_after": LIMIT}  # Not for workers.
     retries = {
         "max_retries": st.sampled_from([None, 0, 2]),
         "backoff": BACKOFF,
