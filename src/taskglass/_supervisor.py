@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import atexit
 import os
 import weakref
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
@@ -43,7 +45,7 @@ from taskglass._lending import await_tasks, block_for_tasks
 from taskglass._lock import Lock
 from taskglass._masking import Masker, Patterns
 from taskglass._report.events import Event
-from taskglass._report.outcomes import Outcome, ShutdownReport
+from taskglass._report.outcomes import CriticalTaskError, Outcome, ShutdownReport
 from taskglass._report.snapshots import Health, SlotInfo, Stats, TaskInfo
 from taskglass._waiting import until
 from taskglass._words import SlotPolicy, State
@@ -215,13 +217,28 @@ class Supervisor:
             await self.shutdown()
 
     def start_in_thread(self) -> None:
-        """Start on a loop and a daemon thread of its own, for a program that has no loop."""
+        """Start on a loop and a daemon thread of its own, for a program that has no loop.
+
+        If the program exits without a shutdown, that happens then.
+        """
 
         async def stopped() -> None:
             assert self._run is not None
             await self._run.stopped()
+            atexit.unregister(at_exit)
 
-        host_in_thread(self.start, stopped)
+        def at_exit() -> None:
+            # Not if one was begun: whoever gave up waiting for it wants to be gone.
+            if self._is_live() and not self._running_engine().runtime.closing:
+                with suppress(CriticalTaskError):  # Its task's failure has been logged.
+                    self.shutdown_blocking()
+
+        atexit.register(at_exit)
+        try:
+            host_in_thread(self.start, stopped)
+        except BaseException:
+            atexit.unregister(at_exit)
+            raise
 
     def shutdown_blocking(self) -> ShutdownReport:
         """`shutdown`, for code on another thread. It returns in time even if the loop is stuck."""

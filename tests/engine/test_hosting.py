@@ -9,6 +9,7 @@ import pytest
 import uvloop
 
 from support import eventually
+from support.bodies import output_of
 from support.processes import python
 from taskglass import Supervisor
 
@@ -157,3 +158,18 @@ def test_gunicorns_gevent_worker_fails_to_boot_with_the_reason(tmp_path):
     with python("-m", "gunicorn", *arguments, cwd=tmp_path, HOME=tmp_path) as server:
         assert server.wait(30) != 0
         assert "use `-k gthread` in place of `-k gevent`" in server.output
+
+
+def test_a_program_that_exits_without_a_shutdown_loses_no_job_silently():
+    source = """
+        import logging, sys, time
+        from taskglass import Supervisor
+        logging.basicConfig(stream=sys.stdout)
+        sup = Supervisor(max_concurrent=2)
+        sup.start_in_thread()
+        for number in range(6):
+            sup.add(lambda: time.sleep(0.05) or print("sent"))
+        sup.add(print, delay=3600)
+    """
+    output = output_of(source)
+    assert (output.count("sent"), "1 job(s) were left undone" in output) == (6, True)

@@ -123,6 +123,7 @@ OPERATION = st.one_of(
     _op("update", TASK, CHANGES),
     _op("wait", TASK, st.sampled_from(["outcome", "next_attempt", "events", "join"]), LIMIT),
     _op("add_several", GUARDED, st.integers(2, 5)),
+    _op("queue_up", st.sampled_from("xy")),
     _op("turn"),
     _op("advance", SECONDS),
     _op("advance", st.sampled_from([0.1, 0.5, 1])),

@@ -163,6 +163,10 @@ class World:
         for _ in range(count):
             self.add(drawn)
 
+    def queue_up(self, slot):
+        for _ in range(3):
+            self.submit(("once", False, ["ok"], {}), slot, "queue")
+
     def add_child(self, group, parent, drawn):
         """From a thread, the loop adds it, so that the loop sees it in `handles` at once."""
 
