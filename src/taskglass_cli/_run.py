@@ -28,7 +28,7 @@ def run_target(target: str, settings: dict[str, Any], options: Options) -> int:
     logs.configure_standard_logging()
     install_provider(module)
     try:
-        supervisor = _supervisor_for(target, found, settings)
+        supervisor = _supervisor_for(target, module, found, settings)
         masker.include(supervisor.masker)
         server = add_exporters(supervisor, options)
         send_metrics(supervisor, module, options)
@@ -55,11 +55,13 @@ def _log_to_standard_error() -> None:
 
 
 def _supervisor_for(
-    target: str, found: Supervisor | list[Any], settings: dict[str, Any]
+    target: str, module: str, found: Supervisor | list[Any], settings: dict[str, Any]
 ) -> Supervisor:
     if not isinstance(found, Supervisor):
         if "leader" in settings:
-            settings = settings | {"leader": _leader(settings["leader"], settings, target)}
+            # Not the supervisor's default name, which all services in a database would share.
+            name = settings.get("name", f"{module}:{target.rpartition(':')[2]}")
+            settings = settings | {"leader": _leader(settings["leader"], name)}
         return Supervisor(specs=found, **settings)
     for keyword in settings:
         raise StartError(
@@ -69,12 +71,11 @@ def _supervisor_for(
     return found
 
 
-def _leader(place: str, settings: dict[str, Any], target: str) -> Leader:
+def _leader(place: str, name: str) -> Leader:
     """A DSN is a URL or `key=value` pairs, and anything else is a path."""
     if not re.match(r"\s*([\w+]+://|[a-z_]+\s*=)", place):
         return FileLeader(place)
-    # Not the supervisor's default name, which two services in one database would share.
-    return PostgresLeader(place, settings.get("name", target))
+    return PostgresLeader(place, name)
 
 
 def _failures(ending: Ending) -> Iterator[str]:

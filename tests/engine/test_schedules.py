@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from support.bodies import Script, now, ok, recorded, settle
+from support.bodies import Script, now, ok, recorded
 from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current, testing
 
 HOUR, DAY = 3600, 86_400
@@ -258,7 +258,7 @@ async def test_sleeping_tasks_hold_no_asyncio_task_and_share_one_loop_timer():
         before = len(asyncio.all_tasks())
         for index in range(500):
             sup.add(TaskSpec.periodic(ok, every=HOUR + index))
-        await settle()
+        await asyncio.sleep(HOUR / 2)  # By then the first runs' check for slowness has come.
         timers = [timer for timer in asyncio.get_running_loop()._scheduled if not timer.cancelled()]
         assert len(asyncio.all_tasks()) == before
         assert [round(timer.when()) for timer in timers] == [HOUR]

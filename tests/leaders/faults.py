@@ -22,8 +22,7 @@ from support.postgres import running_cluster
 from support.processes import python
 
 LEASE = 1.5
-PERIODS = {"second": 1, "second_once": 1, "ten": 10, "ten_once": 10}
-MAX_RETRIES = {"second": 3, "second_once": 0, "ten": 3, "ten_once": 0}
+MAX_RETRIES = {"second": 3, "second_once": 0, "slow": 3, "slow_once": 0}
 
 
 class LongJournal(Journal):
@@ -45,10 +44,10 @@ class LongJournal(Journal):
 
 
 class Fleet(ExitStack):
-    def __init__(self, journal, postgres, seed, lease=LEASE):
+    def __init__(self, journal, postgres, seed, lease=LEASE, slow=10):
         super().__init__()
         self.journal, self.postgres, self.random = journal, postgres, random.Random(seed)
-        self.env = {"JOURNAL": journal.path, "LOCK": journal.path.with_name("lock")}
+        self.env = {"JOURNAL": journal.path, "LOCK": journal.path.with_name("lock"), "SLOW": slow}
         if postgres:
             self.env |= {"DSN": postgres.dsn, "LOCK": "faults", "LEASE": lease}
         self.processes, self.freezes = [], []
@@ -103,11 +102,12 @@ class Fleet(ExitStack):
         self.postgres.start()
 
 
-def run(journal, postgres, count, seed):
-    """Returns the figures of a run in which every promise held."""
+def run(journal, postgres, count, seed, slow=10):
+    """Returns the figures of a run in which every promise held. `slow` is a period in seconds."""
+    periods = {"second": 1, "second_once": 1, "slow": slow, "slow_once": slow}
     kinds = ["sigterm", "kill_9", "sigstop", "all_down"]
     kinds += ["killed_backend", "restarted_server"] if postgres else []
-    with Fleet(journal, postgres, seed) as fleet:
+    with Fleet(journal, postgres, seed, slow=slow) as fleet:
         faults = (kinds * count)[:count]
         fleet.random.shuffle(faults)
         fleet.fill()
@@ -119,10 +119,10 @@ def run(journal, postgres, count, seed):
                 journal.await_entry("start", after=time.time())
             time.sleep(fleet.random.uniform(0, 1.5))
         # A later run of each shows that all earlier ticks have been dealt with.
-        last = {name: began // period * period for name, period in PERIODS.items()}
+        last = {name: began // period * period for name, period in periods.items()}
         eventually(lambda: all_past(journal, last), timeout=90, every=0.3)
         fleet.end(list(fleet.processes), signal.SIGKILL)
-    return judge(journal, last, fleet.freezes) | Counter(faults)
+    return judge(journal, periods, last, fleet.freezes) | Counter(faults)
 
 
 def time_handovers(journal, postgres, count, seed):
@@ -149,22 +149,21 @@ def all_past(journal, last):
     return {name for _, _, name, tick, _ in starts if tick > last[name]} == set(last)
 
 
-def judge(journal, last, freezes):
+def judge(journal, periods, last, freezes):
     assert not [row for row in rows(journal, "trouble") if "damaged" in row[2]]
     figures = Counter()
-    for name in PERIODS:
+    for name, period in periods.items():
         mine = {
             kind: [(pid, at, *rest) for pid, at, task, *rest in rows(journal, kind) if task == name]
             for kind in ("start", "step", "end", "fail", "missed", "cut_short", "saved")
         }
-        figures += every_tick_is_accounted_for(name, mine, last[name])
+        figures += every_tick_is_accounted_for(name, period, mine, last[name])
         figures += none_starts_too_often(name, mine)
         figures += no_two_runs_overlap(name, mine, freezes)
     return figures
 
 
-def every_tick_is_accounted_for(name, mine, last):
-    period = PERIODS[name]
+def every_tick_is_accounted_for(name, period, mine, last):
     started, succeeded = ({row[2] for row in mine[kind]} for kind in ("start", "end"))
     failed = {row[2] for row in mine["fail"] + mine["cut_short"]}
     missed = [first + n * period for _, _, first, count in mine["missed"] for n in range(count)]

@@ -79,12 +79,13 @@ async def main():
     else:
         leader = FileLeader(os.environ["LOCK"])
     options = {"singleton": True, "backoff": Backoff.constant(0.3)}
-    once, ten = options | {"max_retries": 0}, "*/10 * * * * *"
+    once, period = options | {"max_retries": 0}, int(os.environ["SLOW"])
+    cron, takes = f"*/{period} * * * * *", 0.4 * period
     specs = [
         TaskSpec.periodic(partial(on_loop, 0.3), every=1, name="second", **options),
         TaskSpec.periodic(partial(on_thread, 0.3), every=1, name="second_once", **once),
-        TaskSpec.cron(partial(on_thread, 4), ten, name="ten", **options),
-        TaskSpec.cron(partial(on_loop, 4), ten, name="ten_once", **once),
+        TaskSpec.cron(partial(on_thread, takes), cron, name="slow", **options),
+        TaskSpec.cron(partial(on_loop, takes), cron, name="slow_once", **once),
     ]
     await Supervisor(
         specs=specs, leader=leader, subscribers=on_event, grace=2, log_failures=False

@@ -36,7 +36,7 @@ def test_a_dsn_may_come_from_the_environment_and_the_lock_is_named_for_the_targe
     tmp_path, postgres
 ):
     (tmp_path / "jobs.py").write_text(RECIPE)
-    with taskglass("run", "jobs:specs", cwd=tmp_path, TASKGLASS_LEADER=postgres.dsn) as run:
+    with taskglass("run", "jobs.py:specs", cwd=tmp_path, TASKGLASS_LEADER=postgres.dsn) as run:
         eventually(lambda: postgres.lock_holders("jobs:specs"), every=0.1)
         assert run.stop() == 0
         assert PASSWORD not in run.out + run.err

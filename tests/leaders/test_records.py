@@ -215,3 +215,43 @@ async def test_a_claim_waits_for_trouble_that_may_pass_but_not_for_ever(app, mon
 async def test_a_supervisor_with_no_singletons_keeps_no_records(app):
     await app.run_until(at(2))
     assert not app.folder.exists()
+
+
+async def test_a_pause_outlasts_the_loss_of_its_record(app, monkeypatch):
+    monkeypatch.setattr(record_keeper, "READ_EVERY", 0.01)
+    async with app.process(app.nightly()) as sup:
+        sup.tasks()[0].pause()
+        await asyncio.sleep(1)
+        app.files[0].unlink()
+        await eventually_async(lambda: app.files and json.loads(app.files[0].read_text())["paused"])
+    await app.run_until(at(3), app.nightly())
+    assert not app.starts
+
+
+async def test_a_tick_that_ran_without_its_record_is_not_repeated_after_a_lost_lock(
+    app, monkeypatch, tmp_path
+):
+    await app.run_until(at(1, "02:00"), app.nightly())
+    app.leader.poll_interval = 0.01
+    broken = failing_writes(monkeypatch, errno.ENOSPC)
+    async with app.process(app.nightly()) as sup:
+        await sleep_until(at(1, "03:00"))
+        (tmp_path / "lock").unlink()
+        await eventually_async(lambda: (tmp_path / "lock").exists() and sup.stats().leader)
+        await eventually_async(lambda: sup.tasks()[0].state == "scheduled")
+        broken.clear()
+        await eventually_async(lambda: sup.health().status == "ok")
+        await sleep_until(at(3))
+    assert [e.detail for e in app.find("leadership_changed")][1:] == ["leader", "standby", "leader"]
+    assert app.starts == [at(1, "02:30"), at(2, "02:30")]
+
+
+async def test_a_singleton_that_the_leader_does_not_have_degrades_health(app):
+    async with app.process(app.nightly()) as leader:
+        async with app.process(app.nightly(), app.nightly(name="other")) as standby:
+            await asyncio.sleep(9 * MINUTE)
+            assert standby.health().status == "ok"
+            await asyncio.sleep(2 * MINUTE)
+            [reason] = standby.health().reasons
+        assert reason.startswith("Task other runs nowhere")
+        assert leader.health().status == "ok"

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
-from taskglass._leaders.record import Position, Record
+from taskglass._leaders.position import Position
+from taskglass._leaders.record import Record
 
 MAX_COUNTED_TICKS = 50_000  # Of cron, which must list them: a month of minutes.
 _CLOCK_TOLERANCE = 5.0

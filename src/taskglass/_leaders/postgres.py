@@ -10,9 +10,6 @@ from taskglass._declare import checks
 from taskglass._declare.checks import Duration
 from taskglass._errors import ConfigError
 from taskglass._leaders.base import STOP_MARGIN, Leader
-from taskglass._leaders.postgres_session import Session
-from taskglass._leaders.postgres_store import PostgresStore
-from taskglass._leaders.record import safe_name
 from taskglass._leaders.store import Store
 
 _SHORTEST_LEASE, _LONGEST_LEASE = 1, 3_600
@@ -48,6 +45,8 @@ class PostgresLeader(Leader):
 
     def campaign(self) -> Generator[bool, None, None]:
         """Connect, try for the lock, and keep checking that the session which took it answers."""
+        from taskglass._leaders.postgres_session import Session
+
         # By then a silent leader has stopped, so the server may end its session and free the lock.
         patience = self.lease + STOP_MARGIN
         # If a pooler that passed the check swaps sessions after all, the new one lacks our mark.
@@ -69,6 +68,9 @@ class PostgresLeader(Leader):
         )
 
     def _new_store(self, *, durable: bool) -> Store:
+        from taskglass._leaders.postgres_store import PostgresStore
+        from taskglass._leaders.record import safe_name
+
         # A table for each name, so that services with different roles can share a database.
         table = f"taskglass_{safe_name(self._name, 40)}_{self._key >> 31:08x}"
         return PostgresStore(self._options, table, self.lease + STOP_MARGIN)

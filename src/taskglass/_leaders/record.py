@@ -4,29 +4,12 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from taskglass._leaders.position import Position
+
 VERSION = 1
 
 _LATEST_TIME = 250e9  # Near the year 9999, past which there is no datetime.
 _LARGEST_COUNT = 2**53
-
-
-class Position(NamedTuple):
-    """How far a schedule has got. A worker's is empty."""
-
-    schedule: str | None = None
-    last_tick: float | None = None
-    """The latest tick that was claimed."""
-    next_tick: float | None = None
-    """The first tick that was neither claimed nor counted as missed."""
-    run_at: float | None = None
-    """The tick of a run that has not ended."""
-    retries: int = 0
-    retry_at: float | None = None
-    cut_short: bool = False
-    """That run's last attempt was cut short, and nobody has counted it as failed yet."""
-    streak: int = 0
-    last_success: float | None = None
-    deadline: float | None = None
 
 
 class Record(NamedTuple):

@@ -29,6 +29,8 @@ class Answer(NamedTuple):
     inheritance: Inheritance | None = None
     notice: str | None = None
     warning: str | None = None
+    was_missing: bool = False
+    """Or it was damaged."""
 
 
 def key_of(name: str, identity: str) -> str:
@@ -88,15 +90,16 @@ class Records:
         if request.take and claimed_by is None:
             inheritance = inherit(new, request, now)
             notice = inheritance.notice
-            if text is None:
+            if text is None and request.policy.schedule is not None:
                 notice = f"Task {name} has no record yet, so no earlier tick is made up."
             answer = Answer(new, None, inheritance, notice, clock_warning(old, request.policy, now))
+        answer = answer._replace(was_missing=stored is None)
         if new == old:
             return answer, None
         if text is not None and stored is None:
             warning = (
-                f"The record of {name} was damaged, and a new one began. No earlier tick is made"
-                " up, and a pause is forgotten."
+                f"The record of {name} was damaged, and a new one began. What no live process knows"
+                " is lost: no earlier tick is made up, and a pause is forgotten."
             )
             answer = answer._replace(warning=warning)
         return answer, encode(new)

@@ -15,8 +15,8 @@ class RecordError(TaskglassError):
 class Store(ABC):
     """Texts under keys, and which processes live. One thread at a time calls it.
 
-    Keys and names are safe as they are in a file's name. No call may leave anything locked that
-    another process needs, since its caller may be frozen at any point.
+    Keys and names are safe as they are in a file's name. Another process may be frozen in the
+    middle of a call, so none may wait for it without a limit.
     """
 
     @abstractmethod

@@ -23,6 +23,21 @@ class Claims:
         """Whether it was failing or overdue when it came here, and no attempt has ended since."""
         return False
 
+    def cover_running_code(self) -> bool:
+        """Whether every singleton's code that runs has a claim, so that another may lead."""
+        return False
+
+    def troubles(self, *, of_the_store: bool) -> list[str]:
+        """The reasons for degraded health."""
+        return []
+
+    def begin_lead(self, takeover: bool) -> bool:
+        """Have every singleton start from its record. False if there are no records."""
+        return False
+
+    def end_lead(self) -> None:
+        """From now on a singleton only saves how its attempt ends."""
+
     def note_position(self, task: Task) -> None:
         """The task's schedule has moved on."""
 

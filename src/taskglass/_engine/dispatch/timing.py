@@ -10,18 +10,17 @@ from taskglass._declare.checks import MAX_SECONDS, UnixTime
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
 from taskglass._engine.attempt import running_attempt
-from taskglass._engine.base import EARLY, Runtime, Timer, compact
+from taskglass._engine.base import EARLY, Runtime, compact
 from taskglass._engine.dispatch.gates import LeaderGate
+from taskglass._engine.dispatch.long_runs import LongRuns
 from taskglass._engine.task import Events, Task
-from taskglass._leaders.record import Position
+from taskglass._leaders.position import Position
 from taskglass._words import EventKind
 
 OVERDUE_SLACK: Final = 10.0
 _CLOCK_NOISE: Final = 0.05
 _WALL_CHECK_EVERY: Final = 45.0
 _WALL_STEP: Final = 0.5
-_COUNT_MISSED_EVERY: Final = 1.0  # At most, while a run goes on.
-_ROUNDING: Final = 1.5  # Of a time that a task keeps in whole seconds.
 MAX_QUEUED_RUNS: Final = 1_000
 
 
@@ -36,7 +35,7 @@ class Timing:
         self._wall_due: dict[Task, float] = {}  # Tasks that wait for a time on the wall clock.
         self._wall_offset: float | None = None  # At the last check, while there are checks.
         self._last_added = -math.inf
-        self._missed_timers: dict[Task, Timer] = {}  # Of schedules whose run or code goes on.
+        self._long_runs = LongRuns(runtime, self._count_missed)
         self._queued_runs: dict[Task, deque[float]] = {}  # The ticks that `run_now` asked for.
         self._delayed_until: dict[Task, float] = {}  # Of singletons, whatever their records say.
 
@@ -105,7 +104,7 @@ class Timing:
         """Bring `due` up to date with the wall clock, `queue_run` and `delay_next_start`."""
         task.timer = None
         if task.policy.schedule is not None and task.run_at is None and task.attempt is None:
-            self._timers.cancel(self._missed_timers.pop(task, None))
+            self._long_runs.forget(task)
             if self._queued_runs:
                 self._take_queued_run(task)
         if self._wall_due and task in self._wall_due:
@@ -137,7 +136,7 @@ class Timing:
         """The task has its outcome."""
         self.forget_wall_time(task)
         if task.policy.schedule is not None:
-            self._timers.cancel(self._missed_timers.pop(task, None))
+            self._long_runs.forget(task)
             self._delayed_until.pop(task, None)
             self.drop_queued_runs(task)
 
@@ -151,7 +150,7 @@ class Timing:
         if (schedule := task.policy.schedule) is not None:
             if task.run_at is None:
                 self._begin_run(task, schedule, now)
-            if task not in self._missed_timers:
+            if task not in self._long_runs.times:
                 self._watch_for_missed(task, schedule, task.tick, now)
         if self._wall_due:
             self.forget_wall_time(task)
@@ -169,11 +168,11 @@ class Timing:
         tick, missed = schedule.catch_up(task.tick, now - task.due)
         offset = self._clock.wall_ns() / 1e9 - now
         if missed:
-            self.report_missed(task, _in_unix_time(task, task.tick, offset), missed)
+            self.report_missed(task, in_unix_time(task, task.tick, offset), missed)
         task.tick = schedule.after(tick)
         if isinstance(schedule, Interval) and task.policy.singleton and schedule.fixed_rate:
             task.tick = schedule.shared(task.tick, offset)
-        task.run_at = _in_unix_time(task, tick, offset)
+        task.run_at = in_unix_time(task, tick, offset)
 
     def report_missed(self, task: Task, first: float, count: int) -> None:
         """`first` is in Unix time."""
@@ -185,12 +184,10 @@ class Timing:
             tick -= self._clock.wall_offset()
         elif not schedule.fixed_rate:
             return
-        when = max(tick + task.policy.jitter, now + _COUNT_MISSED_EVERY)
-        self._missed_timers[task] = self._timers.set(when, self._count_missed, task)
+        self._long_runs.watch(task, tick + task.policy.jitter, now)
 
     def _count_missed(self, task: Task) -> None:
         """A run that hangs must not hide what it costs. A tick is missed once the next is due."""
-        del self._missed_timers[task]
         policy, now, offset = task.policy, self._clock.now(), self._clock.wall_offset()
         held = task.request == "pause" or (policy.singleton and not self._leader.admits(task))
         if (schedule := policy.schedule) is None or held:
@@ -198,33 +195,13 @@ class Timing:
         late = now + (offset if isinstance(schedule, Cron) else 0.0) - task.tick - policy.jitter
         tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)
         if missed:
-            self.report_missed(task, _in_unix_time(task, task.tick, offset), missed)
+            self.report_missed(task, in_unix_time(task, task.tick, offset), missed)
             task.tick = tick
             if task.run_at is None:  # It waits for abandoned code.
                 self._aim_at_tick(task, schedule)
             if policy.singleton:
                 self._leader.claims.note_position(task)
         self._watch_for_missed(task, schedule, schedule.after(tick), now)
-
-    def position(self, task: Task, last: Position, claimed_tick: float | None) -> Position:
-        """The task's position as plain data. What has not changed since `last` stays equal."""
-        if (schedule := task.policy.schedule) is None:
-            return last
-        offset = self._clock.wall_offset()
-        run_at = None if task.request == "cancel" else task.run_at
-        retrying = run_at is not None and task.retries > 0
-        deadline = _steady(task.deadline, offset, last.deadline, _ROUNDING)
-        return Position(
-            schedule=schedule.identity(),
-            last_tick=last.last_tick if claimed_tick is None else claimed_tick,
-            next_tick=_steady(_in_unix_time(task, task.tick, offset), 0.0, last.next_tick, 0.001),
-            run_at=run_at,
-            retries=task.retries if retrying else 0,
-            retry_at=_steady(task.due, offset, last.retry_at, 0.001) if retrying else None,
-            streak=task.streak,
-            last_success=_steady(task.succeeded, offset, last.last_success, _ROUNDING),
-            deadline=None if task.request == "pause" else deadline,
-        )
 
     def restore(self, task: Task, position: Position) -> None:
         """Put a schedule that is held where `position` says."""
@@ -323,8 +300,7 @@ class Timing:
                 task.tick = new.shared(task.tick, self._clock.wall_offset())
         if task.run_at is None and (task.attempts or isinstance(new, Cron)):
             self._aim_at_tick(task, new)
-        if (timer := self._missed_timers.pop(task, None)) is not None:
-            self._timers.cancel(timer)
+        if task in self._long_runs.times:
             self._watch_for_missed(task, new, task.tick, now)
         self.renew_deadline(task)
 
@@ -375,10 +351,11 @@ class Timing:
             self.renew_deadline(task)
 
     def compact(self) -> None:
-        compact(self._wall_due, self._missed_timers, self._queued_runs, self._delayed_until)
+        compact(self._wall_due, self._queued_runs, self._delayed_until)
+        self._long_runs.compact()
 
 
-def _in_unix_time(task: Task, tick: float, offset: float) -> float:
+def in_unix_time(task: Task, tick: float, offset: float) -> float:
     """A tick of the task's schedule. A singleton's is the same number in every process."""
     if not isinstance(schedule := task.policy.schedule, Interval):
         return tick
@@ -386,13 +363,6 @@ def _in_unix_time(task: Task, tick: float, offset: float) -> float:
     on_grid = round(tick / schedule.every) * schedule.every
     shared = task.policy.singleton and schedule.fixed_rate
     return on_grid if shared and abs(tick - on_grid) < _CLOCK_NOISE else tick
-
-
-def _steady(moment: float | None, offset: float, last: float | None, noise: float) -> float | None:
-    """`moment` in Unix time, or else `last`: each conversion would move a stored time a little."""
-    if moment is None or (last is not None and abs(moment + offset - last) < noise):
-        return last
-    return moment + offset
 
 
 def _running_time(task: Task, policy: Policy) -> float:

@@ -6,7 +6,7 @@ from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.singleton import Singleton
 from taskglass._engine.task import Events, Task
 from taskglass._leaders.claims import Inheritance, cut_short_message
-from taskglass._leaders.record import Position
+from taskglass._leaders.position import Position
 from taskglass._report.events import ErrorInfo
 from taskglass._words import EventKind
 

@@ -9,10 +9,10 @@ from typing import Final
 from taskglass._engine.attempt import running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
+from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.dispatch.gates import LeaderGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.steering import Steering
-from taskglass._engine.lifecycle.stored_claims import StoredClaims
 from taskglass._engine.task import PLANNED, Events, Registry, Task
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
@@ -35,12 +35,11 @@ class Leadership:
         self._runtime, self._events, self._registry, self.gate = runtime, events, registry, gate
         self._lifecycle, self._stopper, self._steering = lifecycle, stopper, steering
         self.lock_trouble: str | None = None
-        self._claims: StoredClaims | None = None
-        self._claims_end = math.inf  # On time.monotonic, like the lease.
+        self._claims_end = -math.inf  # On time.monotonic, like the lease. This value means none.
 
-    def keep_records(self, claims: StoredClaims) -> None:
+    def keep_records(self, claims: Claims) -> None:
         """From now on a singleton runs only under a claim in its record."""
-        self.gate.claims = self._claims = claims
+        self.gate.claims = claims
         for task in self._registry.singletons:
             claims.note_wait(task)
 
@@ -51,10 +50,8 @@ class Leadership:
         """
         self.gate.leading = True
         self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="leader")
-        if self._claims is not None:
-            self._claims.begin_lead(takeover)
-            return
-        self._for_each(partial(self._start, takeover))
+        if not self.gate.claims.begin_lead(takeover):
+            self._for_each(partial(self._start, takeover))
 
     def _start(self, takeover: bool, task: Task) -> None:
         self._lifecycle.timing.drop_run(task)  # A run from an earlier lead is not taken up again.
@@ -78,8 +75,7 @@ class Leadership:
 
     def _close_gate(self) -> None:
         self.gate.leading = False
-        if self._claims is not None:
-            self._claims.end_lead()
+        self.gate.claims.end_lead()
 
     def _for_each(self, step: Callable[[Task], None]) -> None:
         for task in list(self._registry.singletons):
@@ -118,12 +114,14 @@ class Leadership:
 
     def next_expiry(self) -> float:
         """When `check_lease` next has something to do, as things stand."""
-        return self.gate.lease_ends if self.gate.leading else self._claims_end
+        if self.gate.leading:
+            return self.gate.lease_ends
+        return self._claims_end if self._claims_end > -math.inf else math.inf
 
     def check_lease(self) -> None:
         """Stop what a lease no longer covers. After a freeze, any thread may be first to see."""
-        if not self.gate.leading and time.monotonic() >= self._claims_end:
-            self._claims_end = math.inf
+        if not self.gate.leading and time.monotonic() >= self._claims_end > -math.inf:
+            self._claims_end = -math.inf
             if not self._runtime.ended:
                 self._for_each(self._stop)
         if self.gate.leading and time.monotonic() >= self.gate.lease_ends:
@@ -139,14 +137,12 @@ class Leadership:
 
     def troubles(self) -> Iterator[str]:
         """The reasons for degraded health."""
-        claims = self._claims
-        if (reason := self.lock_trouble or (claims.failure if claims else None)) is not None:
-            yield reason
-        if claims is not None:
-            yield from claims.troubles()
+        if self.lock_trouble is not None:
+            yield self.lock_trouble
+        yield from self.gate.claims.troubles(of_the_store=self.lock_trouble is None)
 
     def needs_lock(self) -> bool:
         """Whether only the lock keeps others from overlapping some code, abandoned code too."""
-        if self._claims is not None:
-            return not self._claims.cover_running_code()
+        if time.monotonic() < self._claims_end and self.gate.claims.cover_running_code():
+            return False
         return any(task.attempt is not None for task in self._registry.singletons)

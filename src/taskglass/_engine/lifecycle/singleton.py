@@ -6,7 +6,7 @@ from uuid import UUID
 
 from taskglass._engine.task import Task
 from taskglass._leaders.claims import Request
-from taskglass._leaders.record import Position
+from taskglass._leaders.position import Position
 
 _PLAIN: Final = (str, int, float, bool, bytes, UUID, type(None))
 
@@ -27,6 +27,7 @@ class Singleton:
         self.skip_to: float | None = None  # To be saved.
         self.held_by: str | None = None  # The process whose code keeps it from starting,
         self.held_since = self.held_seen = 0.0  # on the engine's clock and in real time.
+        self.unled_since: float | None = None  # While it stands by, and no leader takes the record.
         self.newer_version: int | None = None
         self._saved: tuple[Position, bool] | None = None
         self._open_attempt = 0  # The number of the attempt that is claimed and has no result.
@@ -50,12 +51,27 @@ class Singleton:
     def own(self, position: Position | None, troubled: bool = False) -> None:
         """Go on from the record's `position`, or with `None`, without the record."""
         self.owns, self.lost, self.held_by, self._saved = True, False, None, None
+        self._drop_position()
         self.unrecorded, self.inherited_trouble = position is None, troubled
-        self.position, self._ran_unrecorded = position, False
+        self.position = position
 
     def disown(self) -> None:
         """Another has the record, so nothing more is ours to save."""
-        self.owns, self.position = False, None
+        self.owns = self.unrecorded = False
+        self._drop_position()
+
+    def _drop_position(self) -> None:
+        if self._ran_unrecorded and self.position is not None:
+            self.skip_to = self.position.next_tick  # Or the record would have them run again.
+        self.position, self._ran_unrecorded = None, False
+
+    def note_missing(self) -> None:
+        """The record was gone or damaged, so what this process knows must be saved again."""
+        self.paused, self._saved = False, None
+
+    def note_unled(self, now: float | None) -> None:
+        if now is None or self.unled_since is None:
+            self.unled_since = now
 
     def claim(self) -> None:
         self.claimed, self._open_attempt = True, self.task.attempts + 1
@@ -102,10 +118,10 @@ class Singleton:
         if position is not None:
             self._saved = None  # Until the answer, the record may hold either.
         pause = self.pause_to_save
+        skip_to = max(not_before, now) if pause is False else self.skip_to
         return Request(
             self.key, self.owner, self.task.policy, leading, take, position, self.claimed,
-            self._ran_unrecorded, pause, max(not_before, now) if pause is False else self.skip_to,
-            not_before,
+            self._ran_unrecorded and self.leads, pause, skip_to, not_before,
         )  # fmt: skip
 
     def note_saved(self, position: Position, claimed: bool) -> None:

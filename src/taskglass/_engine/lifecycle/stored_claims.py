@@ -1,6 +1,5 @@
 """Keeps each singleton in step with its stored record. Another thread does the I/O."""
 
-import math
 import time
 from collections.abc import Iterator
 from typing import Final
@@ -8,6 +7,7 @@ from typing import Final
 from taskglass._engine.base import Runtime
 from taskglass._engine.dispatch import Dispatcher
 from taskglass._engine.dispatch.claims import Claims
+from taskglass._engine.dispatch.positions import position_of
 from taskglass._engine.lifecycle.inheriting import Inheritor
 from taskglass._engine.lifecycle.last_runs import was_cut_short
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
@@ -17,13 +17,15 @@ from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import PLANNED, Events, Failure, Task
 from taskglass._engine.task.decide import Result
 from taskglass._leaders.claims import Request, missed_meanwhile
-from taskglass._leaders.record import VERSION, Position, Record
+from taskglass._leaders.position import Position
+from taskglass._leaders.record import VERSION, Record
 from taskglass._leaders.records import Answer, key_of, new_process_name
 from taskglass._report.events import ErrorInfo
 from taskglass._waiting import Waiters, wake_all
 from taskglass._words import EventKind
 
 _LONG_WAIT: Final = 60.0
+_LONG_ROLLOUT: Final = 600.0  # During which an older release may lead.
 _WARNINGS_LAST: Final = 300.0
 
 
@@ -73,8 +75,8 @@ class StoredClaims(Claims):
 
     def _note_position(self, entry: Singleton, claimed_tick: float | None) -> None:
         if entry.owns:
-            last = entry.position or Position()
-            entry.position = self._timing.position(entry.task, last, claimed_tick)
+            last, offset = entry.position or Position(), self._runtime.clock.wall_offset()
+            entry.position = position_of(entry.task, last, claimed_tick, offset)
         self._touch(entry)
 
     def note_return(self, task: Task) -> None:
@@ -117,19 +119,17 @@ class StoredClaims(Claims):
     def _now(self) -> float:
         return self._runtime.clock.wall_ns() / 1e9
 
-    def begin_lead(self, takeover: bool) -> None:
-        """Have every singleton take its record."""
+    def begin_lead(self, takeover: bool) -> bool:
         for entry in self.entries.values():
             entry.takeover = takeover
             self._touch(entry)
+        return True
 
     def end_lead(self) -> None:
-        """From now on a singleton only saves how its attempt ends."""
         for entry in self.entries.values():
             entry.lost, entry.held_by = entry.owns, None
 
     def cover_running_code(self) -> bool:
-        """Whether every singleton's code that runs has a claim, so that another may lead."""
         at_work = [entry for entry in self.entries.values() if entry.task.attempt is not None]
         return all(entry.position is not None and not entry.unrecorded for entry in at_work)
 
@@ -170,11 +170,13 @@ class StoredClaims(Claims):
             self.warn(answer.warning, task)
         self._note_version(entry, record)
         if entry.newer_version is None:
-            self._note_writes(entry, request, record)
+            self._note_writes(entry, request, answer)
         if task.outcome is None and not self._runtime.closing:
             self._follow_pause(entry, record)
             if self._gate.is_open():
                 self._lead(entry, answer)
+            unled = not self._gate.leading and (record.owner is None or record.unused_since)
+            entry.note_unled(self._runtime.clock.now() if unled else None)
         if task not in self.entries:
             return
         take_next = self._gate.is_open() and not request.take and entry.may_take()
@@ -192,7 +194,10 @@ class StoredClaims(Claims):
             if newer is not None:
                 self.warn(_newer_format(entry), entry.task)
 
-    def _note_writes(self, entry: Singleton, request: Request, record: Record) -> None:
+    def _note_writes(self, entry: Singleton, request: Request, answer: Answer) -> None:
+        record = answer.record
+        if answer.was_missing:
+            entry.note_missing()
         if request.pause is not None:
             entry.paused = request.pause
         if request.skip_to == entry.skip_to or request.pause is False:
@@ -293,18 +298,28 @@ class StoredClaims(Claims):
             detail = "A record needs attention"
             self._events.emit(EventKind.RECORD_NOTICE, task, detail=detail, error=error)
 
-    def troubles(self) -> Iterator[str]:
-        """The reasons for degraded health that concern single records."""
+    def troubles(self, *, of_the_store: bool) -> list[str]:
+        failure = [self.failure] if of_the_store and self.failure is not None else []
+        return [*failure, *self._troubles_of_records()]
+
+    def _troubles_of_records(self) -> Iterator[str]:
         now, warning = self._runtime.clock.now(), self._warning
         if warning is not None and now < warning[0] + _WARNINGS_LAST:
             yield warning[1]
         for task, entry in self.entries.items():
             if entry.newer_version is not None:
                 yield _newer_format(entry)
-            late = entry.held_since + _LONG_WAIT if task.policy.worker else task.deadline
-            if entry.held_by is not None and now > (math.inf if late is None else late):
-                name = task.policy.name
+            if task.state in ("paused", "queued"):
+                continue
+            name, unled_since = task.policy.name, entry.unled_since
+            late = entry.held_since + _LONG_WAIT if task.deadline is None else task.deadline
+            if entry.held_by is not None and now > late:
                 yield f"Task {name} cannot start: its code still runs in {entry.held_by}."
+            elif unled_since is not None and now > unled_since + _LONG_ROLLOUT:
+                yield (
+                    f"Task {name} runs nowhere: the process that leads does not have it. Give all"
+                    " that share a lock the same singletons, and each service a lock of its own."
+                )
 
 
 def _newer_format(entry: Singleton) -> str:

@@ -4,19 +4,24 @@ One makes the leader's calls, which may block. The other ends the lead when the 
 whatever the first is doing. Both keep real time, as the other processes do.
 """
 
+from __future__ import annotations
+
 import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
-from taskglass._engine.run.record_keeper import RecordKeeper
 from taskglass._leaders.base import STOP_MARGIN, Leader
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
 from taskglass._waiting import block_until, wake_all
+
+if TYPE_CHECKING:
+    from taskglass._engine.run.record_keeper import RecordKeeper
 
 REPORT_EVERY = 60.0  # While the lock stays out of reach.
 LONGEST_RETRY_WAIT = 4.0
@@ -41,8 +46,11 @@ class Election:
         self._next_report = -math.inf
         clock = engine.runtime.clock
         self._clock_holds = clock.holds if isinstance(clock, VirtualClock) else []
-        store = leader._new_store(durable=not isinstance(clock, VirtualClock))
-        self._keeper = None if store is None else RecordKeeper(engine, leader, store, is_down)
+        self._keeper: RecordKeeper | None = None
+        if (store := leader._new_store(durable=not isinstance(clock, VirtualClock))) is not None:
+            from taskglass._engine.run import record_keeper  # To keep `import taskglass` quick.
+
+            self._keeper = record_keeper.RecordKeeper(engine, leader, store, is_down)
         self._clock_holds.append(self._needs_real_time)
 
     def start(self) -> None:
@@ -144,9 +152,9 @@ class Election:
         if gate.leading or self._closing():
             return
         if starts_at <= now < gate.lease_ends and not leadership.needs_lock():
+            leadership.gain(takeover=self._takeover)
             if self._keeper is not None:
                 self._keeper.note_lead()
-            leadership.gain(takeover=self._takeover)
             self._standby_unreported, self._undecided, self._takeover = False, False, True
             wake_all(self._runtime.changes)
         elif not held and self._standby_unreported:

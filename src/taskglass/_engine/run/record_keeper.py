@@ -46,7 +46,7 @@ class RecordKeeper:
         )  # fmt: skip
         self._leadership.keep_records(self.claims)
         self.has_successor = False
-        self.active = self._working = self._used = False
+        self.active = self._working = self._used = self._lasting = False
         self._failing_since: float | None = None  # Or waiting for its answer.
         self._failures = 0
         self._next_read = self._next_renewal = self._rested_at = -math.inf
@@ -56,7 +56,11 @@ class RecordKeeper:
         """Start the thread, unless that was done. Hold no lock."""
         if not self.active and not self._runtime.closing:
             self.active = True
-            threading.Thread(target=self._run, name="taskglass-records", daemon=True).start()
+            try:
+                threading.Thread(target=self._run, name="taskglass-records", daemon=True).start()
+            except RuntimeError:  # No thread is to be had. The next campaign tries again.
+                self.active = False
+                raise
 
     def is_busy(self) -> bool:
         """Whether a singleton may be waiting for it."""
@@ -75,7 +79,10 @@ class RecordKeeper:
         self.has_successor = False
         self._failing_since = self._failing_since and time.monotonic()
         self._next_prune = self._runtime.clock.now() + _FIRST_PRUNE
-        self.claims.try_again()
+        if self._failures and self._lasting:
+            self.claims.give_up(PATIENCE)
+        else:
+            self.claims.try_again()
 
     def note_step_down(self) -> None:
         self.has_successor, self._rested_at = False, time.monotonic() + _STEP_DOWN_REST
@@ -143,7 +150,7 @@ class RecordKeeper:
                 self._exchange()
         except Exception as error:
             self._failures += 1
-            lasting = isinstance(error, RecordError)
+            self._lasting = lasting = isinstance(error, RecordError)
             self._lock.run(self._note_failure, describe(error, self._runtime.masker), lasting)
             if lasting:
                 return _RETRY_LASTING_AFTER
