@@ -80,7 +80,8 @@ class Resolver:
         if policy.singleton and self._settings.leader is None:
             raise ConfigError(
                 f"{policy.name} has singleton=True, but the supervisor has no leader. Pass"
-                " Supervisor(leader=FileLeader(path)) or leader=PostgresLeader(dsn, name)."
+                " Supervisor(leader=FileLeader(path)) or leader=PostgresLeader(dsn, name), or give"
+                " `taskglass run` the option --leader PATH|DSN."
             )
         defaults, around = self._settings.defaults, self._settings.around
         if policy.run_in == "process":
