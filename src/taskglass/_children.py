@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
 from taskglass._declare.checks import Delay, Duration, stray_keywords
 from taskglass._declare.specs import TaskSpec
@@ -69,11 +70,19 @@ class Children:
             )
         if group.canceled:
             self._engine.change(None, group.note_cancel)
-            if (error := self._error_to_raise(group, None)) is not None:
-                self._raised_by_add = error
-                raise error
-        handle: TaskHandle[Any] = self._engine.add(spec, args, delay, labels, priority, group=group)
-        return handle
+            self._raise_from_add(group)
+        try:
+            handle = self._engine.add(spec, args, delay, labels, priority, group=group)
+        except NotRunningError:
+            self._engine.change(None, group.note_undone)
+            self._raise_from_add(group)
+            raise
+        return cast(TaskHandle[Any], handle)
+
+    def _raise_from_add(self, group: ChildGroup) -> None:
+        if (error := self._error_to_raise(group, None)) is not None:
+            self._raised_by_add = error
+            raise error
 
     def __enter__(self) -> Self:
         self._engine.deadlocks.refuse_blocking(
@@ -106,7 +115,8 @@ class Children:
             return
         while group.active:
             try:
-                await await_tasks(self._engine, group.waiters, _ended(group), _awaited(group))
+                with nullcontext() if error is None else _shield_from_anyio():
+                    await await_tasks(self._engine, group.waiters, _ended(group), _awaited(group))
             except (asyncio.CancelledError, DeadlockError) as raised:
                 self._begin_leaving(error := raised)
         self._leave(group, error)
@@ -128,7 +138,7 @@ class Children:
 
     def _cancel_body(self) -> None:
         body = self._body
-        if body is not None and not body.cancelling() and not self._attempt.protected:
+        if body and not (self._canceled_body or body.cancelling() or self._attempt.protected):
             self._canceled_body = body.cancel()
 
     def _begin_leaving(self, error: BaseException | None) -> ChildGroup:
@@ -166,6 +176,12 @@ class Children:
     def __repr__(self) -> str:
         active = len(self._group.active) if self._group else 0
         return f"<Children of {self._attempt.policy.name}: {active} active>"
+
+
+def _shield_from_anyio() -> AbstractContextManager[object]:
+    """A canceled scope of anyio cancels again in every turn of the loop, so a wait would spin."""
+    anyio = sys.modules.get("anyio")
+    return nullcontext() if anyio is None else anyio.CancelScope(shield=True)
 
 
 def _ended(group: ChildGroup) -> Callable[[], bool]:

@@ -150,7 +150,7 @@ class TaskHandle(Generic[_R_co]):
         """The event that ends the running or next attempt; `task_finished` if none comes."""
         if self._ending is None:
             self._engine.deadlocks.refuse_own_outcome(self._task)
-        return _first(self._engine, self._engine.lock.run(self._stream, 1, _ENDINGS))
+        return _first(self._engine, self._task, self._engine.lock.run(self._stream, 1, _ENDINGS))
 
     def info(self) -> TaskInfo:
         """Its state, progress, last error and next start."""
@@ -179,6 +179,6 @@ def _who(by: object) -> str | None:
     return None if by is None else checks.label("by", by)
 
 
-async def _first(engine: Engine, stream: EventStream) -> Event:
-    async with lending(engine):
+async def _first(engine: Engine, task: Task, stream: EventStream) -> Event:
+    async with lending(engine, [task], may_end_sooner=True):
         return await anext(stream)

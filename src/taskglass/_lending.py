@@ -19,14 +19,16 @@ def _lender() -> Attempt | None:
 
 
 @asynccontextmanager
-async def lending(engine: Engine, targets: Collection[Task] = ()) -> AsyncIterator[None]:
+async def lending(
+    engine: Engine, targets: Collection[Task] = (), *, may_end_sooner: bool = False
+) -> AsyncIterator[None]:
     """Around a wait for `engine`. If that takes the end of `targets`, it may be a deadlock."""
     if (attempt := _lender()) is None:
         yield
         return
     own: Engine = attempt.engine
     targets = targets if own is engine else ()
-    wait = own.lock.run(own.waits.begin, attempt, targets, asyncio.current_task(), False)
+    wait = own.lock.run(own.waits.begin, attempt, targets, asyncio.current_task(), may_end_sooner)
     try:
         yield
         if (repaid := own.lock.run(own.waits.finish, wait)) is not None:

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from collections import Counter
 
+import anyio
 import pytest
 
 from support import eventually_async
@@ -145,6 +146,44 @@ async def test_a_failure_interrupts_the_body_but_not_a_protected_step():
         for body, ends in (forever, 0), (protected, 5):
             outcome = await sup.add(Parent(False, boom, then=body).fn)
             assert (type(outcome.error), now()) == (ExceptionGroup, ends)
+
+
+async def test_a_failure_during_a_protected_step_interrupts_the_body_after_it():
+    async def body():
+        with current().protect():
+            await asyncio.sleep(5)
+        await forever()
+
+    async with Supervisor(log_failures=False) as sup:
+        outcome = await sup.add(Parent(False, boom, then=body).fn)
+        assert (type(outcome.error), now()) == (ExceptionGroup, 5)
+
+
+async def test_a_cancel_scope_of_anyio_waits_for_the_children_without_spinning():
+    parent = Parent(False, slow_to_stop)
+
+    async def impatient():
+        with anyio.move_on_after(1) as scope:
+            await parent.fn()
+        return scope.cancelled_caught, now()
+
+    async with Supervisor() as sup:
+        assert (await sup.add(impatient)).unwrap() == (True, 3)
+
+
+@pytest.mark.parametrize(("after", "delay"), [(15, None), (1, 5)])
+async def test_a_parent_whose_child_the_shutdown_refuses_is_reported_as_undone(after, delay):
+    async def parent():
+        await asyncio.sleep(after)
+        async with current().children() as group:
+            group.add(ok, delay=delay)
+
+    sup = Supervisor()
+    await sup.start()
+    handle = sup.add(parent)
+    await settle()
+    report = await sup.shutdown()
+    assert (handle.outcome.kind, [job.name for job in report.undone]) == ("canceled", ["parent"])
 
 
 async def test_a_parent_may_catch_the_group_and_go_on():

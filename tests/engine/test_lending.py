@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
+import anyio
 import pytest
 
 from support.bodies import Script, forever, now, ok, settle
@@ -88,7 +89,21 @@ async def test_a_parent_that_is_held_for_its_waiting_siblings_says_so():
         assert [handle.info().held_by for handle in handles] == [None, "fan-out", "fan-out"]
         assert (await sup.add(ok), now())[1] == 0
         await sup.join()
-        assert now() == 15
+        assert now() == 8  # The others were let in after one second, and after two more.
+
+
+@pytest.mark.parametrize("wait", ["add_when_ready", "next_attempt", "slot"])
+async def test_a_waiter_does_not_keep_its_own_name_from_starting_for_good(wait):
+    async def crawl(top=False):
+        if top and wait == "add_when_ready":
+            for _ in range(20):
+                await sup.add_when_ready(crawl)
+        elif top:
+            handles = [sup.submit(crawl, slot="s") for _ in range(2)]
+            await (handles[1] if wait == "slot" else handles[0].next_attempt())
+
+    async with Supervisor(max_concurrent=1, max_tasks=10) as sup, asyncio.timeout(2):
+        (await sup.add(crawl, True)).unwrap()
 
 
 @pytest.mark.parametrize("wait", ["join", "next_attempt", "add_when_ready", "ready"])
@@ -159,7 +174,9 @@ ONE = Limit("one", concurrent=1)
 
 
 @pytest.mark.parametrize("options", [{"max_concurrent": 1}, {"limits": ONE}])
-@pytest.mark.parametrize("through", ["await", "gather", "children", "wait", "thread_children"])
+@pytest.mark.parametrize(
+    "through", ["await", "gather", "children", "wait", "thread_children", "anyio"]
+)
 async def test_a_wait_for_a_task_that_the_waiter_keeps_from_starting_raises(options, through):
     child = TaskSpec.once(ok, name="shared", **options)
 
@@ -167,6 +184,9 @@ async def test_a_wait_for_a_task_that_the_waiter_keeps_from_starting_raises(opti
         if through == "children":
             async with current().children() as group:
                 group.add(child)
+        elif through == "anyio":
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(asyncio.wait_for, sup.add(child), None)
         else:
             await (sup.add(child) if through == "await" else asyncio.gather(sup.add(child)))
 
@@ -179,8 +199,25 @@ async def test_a_wait_for_a_task_that_the_waiter_keeps_from_starting_raises(opti
     parent = on_thread if through in ("wait", "thread_children") else on_loop
     async with Supervisor(log_failures=False) as sup:
         outcome = await sup.add(TaskSpec.once(parent, name="shared", **options))
-    assert type(outcome.error) is DeadlockError
-    assert "waits for shared, which can never start" in str(outcome.error)
+    (error,) = outcome.error.exceptions if through == "anyio" else [outcome.error]
+    assert type(error) is DeadlockError
+    assert "waits for shared, which can never start" in str(error)
+
+
+async def test_a_circle_that_cannot_be_proved_degrades_health():
+    async def parent():
+        done = asyncio.Event()
+        watcher = asyncio.ensure_future(sup.add(TaskSpec.once(ok, limits=ONE)))
+        watcher.add_done_callback(lambda _: done.set())
+        await done.wait()
+
+    async with Supervisor() as sup:
+        handle = sup.add(TaskSpec.once(parent, limits=ONE))
+        await asyncio.sleep(61)
+        assert "Task parent waits for ok, which can never start" in sup.health().reasons[0]
+        handle.cancel()
+        await sup.join()
+        assert sup.health().status == "ok"
 
 
 async def test_only_the_wait_that_closes_the_circle_raises():
@@ -199,7 +236,7 @@ async def test_only_the_wait_that_closes_the_circle_raises():
 
 async def test_tasks_that_wait_for_each_other_hear_of_it():
     async def wait_for(index):
-        await asyncio.sleep(1)
+        await asyncio.sleep(index or 3)
         await handles[index]
 
     async with Supervisor(log_failures=False) as sup:

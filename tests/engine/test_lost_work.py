@@ -9,6 +9,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from datetime import timedelta
 from email.utils import format_datetime
 
+import anyio
 import pytest
 
 from support import eventually_async
@@ -89,6 +90,10 @@ class Writer:
             group.create_task(self.gather())
             await forever()
 
+    async def anyio_group(self):
+        async with anyio.create_task_group() as group:
+            group.start_soon(self.plain)
+
     async def exit_stack(self):
         async with AsyncExitStack() as stack:
             (await stack.enter_async_context(asyncio.TaskGroup())).create_task(self.plain())
@@ -105,7 +110,7 @@ class Writer:
 
 
 WAYS = ["plain", "own_executor", "gather", "group", "busy_group", "wait_for", "wait", "shield"]
-WAYS += ["exit_stack"]
+WAYS += ["exit_stack", "anyio_group"]
 
 
 @pytest.mark.real_time

@@ -68,7 +68,7 @@ async def test_a_graph_starts_in_order_and_stops_in_reverse():
 
 @pytest.mark.parametrize(
     ("hung", "ends"),
-    [("api", [25.5, 26.5, 27.5]), ("cache", [11, 28, 29]), ("db", [11, 12, 30.5])],
+    [("api", [25, 26, 27]), ("cache", [11, 27.5, 28.5]), ("db", [11, 12, 30.5])],
 )
 async def test_a_member_that_hangs_leaves_those_below_it_time_to_stop(hung, ends):
     services, spec = Services(), ()
@@ -78,6 +78,24 @@ async def test_a_member_that_hangs_leaves_those_below_it_time_to_stop(hung, ends
         await asyncio.sleep(10)
     assert services.times("end") == list(zip(("api", "cache", "db"), ends, strict=True))
     assert [task.name for task in (await sup.shutdown()).aborted] == [hung]
+
+
+@pytest.mark.parametrize("grace", [0.1, 1, 2, 5])
+async def test_with_a_short_grace_too_only_the_hung_member_is_aborted(grace):
+    async def serve():
+        current().ready()
+        await forever()
+
+    spec = ()
+    for name in "db", "cache", "api":
+        spec = TaskSpec.worker(stubborn if name == "api" else serve, name=name, needs=spec)
+    async with recorded(specs=spec, grace=grace, log_failures=False) as (_, events):
+        await settle()
+    assert [(event.task, event.outcome) for event in events.find("task_finished")] == [
+        ("api", "force_aborted"),
+        ("cache", "canceled"),
+        ("db", "canceled"),
+    ]
 
 
 async def test_a_crash_restarts_the_dependents_and_nobody_else():

@@ -168,6 +168,42 @@ async def test_jobs_that_always_fail_cannot_keep_it_open(priority, poisons):
         assert partner.calls[probed][1] == "good"
 
 
+@pytest.mark.parametrize("scarce", ["permits", "rate"])
+async def test_a_job_that_always_fails_does_not_probe_first_when_others_must_wait(scarce):
+    partner = Dependency(up_at=0)
+    limit = Limit("partner", trip_after=1, **({"rate": 1, "per": 40} if scarce == "rate" else {}))
+    spec = TaskSpec.restartable(partner.call, limits=limit, backoff=AT_ONCE)
+    async with Supervisor(log_failures=False, grace=0, max_concurrent=1) as sup:
+        sup.add(spec, "poison", priority=3_600)
+        await asyncio.sleep(1)
+        sup.add(Script(40 * (scarce == "permits")))
+        await sup.add(spec, "good")
+    assert [what for _, what in partner.calls[:2]] == ["poison", "good"]
+
+
+async def test_a_worker_that_fails_once_a_day_does_not_trip_it():
+    async def daily():
+        await asyncio.sleep(86_400)
+        raise OSError
+
+    spec = TaskSpec.worker(daily, limits=Limit("broker", trip_after=3))
+    async with recorded(specs=spec, log_failures=False) as (_, events):
+        await asyncio.sleep(5.5 * 86_400)
+    assert (len(events.find("attempt_failed")), events.find("breaker_changed")) == (5, [])
+
+
+async def test_a_held_tenants_backlog_gives_no_other_tenant_a_head_start():
+    spec = TaskSpec.once(Script(1), limits=Limit("api", rate=100, per=9_999, by="tenant"))
+    async with Supervisor(max_concurrent=1, grace=0) as sup:
+        for tenant in "ab":
+            for _ in range(500):
+                sup.add(spec, labels={"tenant": tenant})
+            await asyncio.sleep(200.5 if tenant == "a" else 1)
+        began = now()
+        await sup.add(ok, priority=30)
+        assert now() - began <= 1
+
+
 async def test_a_probe_that_is_canceled_or_hangs_makes_way_for_another():
     limit = Limit("partner", trip_after=1)
     async with Supervisor(log_failures=False, grace=0) as sup:
@@ -237,7 +273,7 @@ async def test_a_tenant_with_a_backlog_delays_another_by_one_turn(bottleneck):
     assert "".join(order) == "aa" + "abcababa"
 
 
-async def test_turns_take_no_place_from_tasks_that_came_first():
+async def test_values_take_turns_only_while_one_of_them_is_first_in_line():
     order, limit = [], Limit("fair", concurrent=9, by="tenant")
 
     async def work(name):
@@ -249,7 +285,7 @@ async def test_turns_take_no_place_from_tasks_that_came_first():
             spec = work if name == "-" else TaskSpec.once(work, limits=limit)
             sup.add(spec, name, labels={"tenant": name})
         await sup.join()
-    assert "".join(order) == "-ab--ab-"
+    assert "".join(order) == "-aba--b-"
 
 
 async def test_held_tasks_cost_no_polling():

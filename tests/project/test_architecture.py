@@ -9,7 +9,7 @@ from taskglass._engine.task.states import TRANSITIONS
 
 PAGE = (ROOT / "docs/architecture.md").read_text()
 ENGINE = ROOT / "src/taskglass/_engine"
-OWNED_WHOLE = ("stop", "usage", "line", "need")
+OWNED_WHOLE = ("stop", "usage", "line", "need", "lenders")
 ROWS = [
     (re.findall(r"`(.+?)`", files), re.findall(r"`(.+?)`", writes))
     for files, _, writes in re.findall(r"^\| (`[\w/]+\.py`.*?) \|(.*?)\|(.*?)\|$", PAGE, re.M)

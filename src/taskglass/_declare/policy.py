@@ -48,9 +48,8 @@ class Policy:
         self.need_depth: int = max([spec._policy.need_depth + 1 for spec in self.needs], default=0)
         self.limits: tuple[Any, ...] = fields["limits"]
         self.priority: float = fields["priority"]
-        # The name of the limit within which the values of a label take turns.
-        self.turns: str | None = next((each.name for each in self.limits if each.by), None)
-        self.first_come = not (self.worker or self.priority or self.turns)  # It takes the queue.
+        self.takes_turns = any(limit.by for limit in self.limits)
+        self.first_come = not (self.worker or self.priority or self.takes_turns)
         self._emptied: Policy | None = None
 
     def __reduce__(self) -> tuple[object, ...]:  # A compiled class does not pickle by itself.

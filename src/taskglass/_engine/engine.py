@@ -65,7 +65,7 @@ class Engine:
         self.steering = steering = Steering(runtime, events, lifecycle, stopper)
         self.needs = needs = Needs(runtime, events, registry, dispatcher, lifecycle, stopper)
         self.children = ChildGroups(runtime, steering, stopper)
-        self.waits = Waits(dispatcher, slots)
+        self.waits = Waits(dispatcher, slots, runtime.clock)
         self.admission: Admission = Admission(
             runtime, events, registry, slots, lifecycle, dispatcher, steering, needs,
             self._missing_needs,

@@ -38,6 +38,9 @@ class OpenBlock(Watcher):
     def interrupt(self) -> None:
         """The attempt is interrupted."""
 
+    def note_unprotected(self) -> None:
+        """The attempt has left `protect()`, which may have held back a child's failure."""
+
     def outlast(self) -> Any:
         """The attempt's function has ended. Returns a future for the children's end, if any run."""
 

@@ -45,5 +45,13 @@ def _in_own_groups(task: Any, frame: FrameType) -> list[Any]:
     held: list[Any] = list(frame.f_locals.values())
     for stack in [each for each in held if type(each) is AsyncExitStack]:
         held += [getattr(call, "__self__", None) for _, call in cast(Any, stack)._exit_callbacks]
-    groups = [each for each in held if issubclass(type(each), asyncio.TaskGroup)]
-    return [child for group in groups if group._parent_task is task for child in group._tasks]
+    return [child for each in held if _host_of(each) is task for child in each._tasks]
+
+
+def _host_of(group: Any) -> object:
+    """The task that entered a task group, asyncio's or anyio's."""
+    kind = type(group)
+    if issubclass(kind, asyncio.TaskGroup):
+        return group._parent_task
+    of_anyio = kind.__name__ == "TaskGroup" and kind.__module__.startswith("anyio.")
+    return group.cancel_scope._host_task if of_anyio else None

@@ -152,6 +152,8 @@ class Stopper:
         if not attempt.protected and attempt.stop and attempt.stop.cancel_held:
             self._runtime.loop.post(self._send_cancel, attempt)
         self.interrupt_blocks(attempt)
+        for block in attempt.blocks or ():
+            block.note_unprotected()
 
     def send_pending_cancel(self, attempt: Attempt) -> None:
         """Raise the cancel that is pending, if the attempt's executor can."""
@@ -175,7 +177,9 @@ class Stopper:
             stop.cancel_sent = stop.seen = True
         self._executors[attempt.run_in].interrupt(attempt)
 
-    def force_abort(self, attempt: Attempt, abandon: bool = False) -> None:
+    def force_abort(
+        self, attempt: Attempt, abandon: bool = False, kill_after: float = KILL_AFTER
+    ) -> None:
         """Cancel it whatever protects it and kill it soon, or else `abandon` it now."""
         stop, executor = self.flag(attempt), self._executors[attempt.run_in]
         if stop.forced and not abandon:
@@ -191,7 +195,7 @@ class Stopper:
         stop.cancel_sent = stop.seen = True
         self._runtime.loop.call_unlocked(partial(executor.interrupt, attempt))
         self._timers.cancel(attempt.stop_timer)
-        kill_at = self._runtime.clock.now() + KILL_AFTER
+        kill_at = self._runtime.clock.now() + kill_after
         attempt.stop_timer = self._timers.set(kill_at, self._kill, attempt)
 
     def request_stack(self, attempt: Attempt, receiver: Callable[[str], object]) -> None:

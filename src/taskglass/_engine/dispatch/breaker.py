@@ -1,8 +1,9 @@
 """One circuit breaker. It has no clock and no timer: its limit tells it the time."""
 
 from math import inf
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
+from taskglass._engine.attempt.stopping import STABLE_WORKER
 from taskglass._engine.task import Task
 
 LONGEST_COOL_OFF: Final = 300.0
@@ -12,11 +13,12 @@ FORGET_AFTER: Final = 300.0  # Failures that are followed by no attempt for this
 class Breaker:
     """Closed, it lets tasks through. Open, it lets none. Probing, it lets one."""
 
-    def __init__(self, trip_after: int, cool_off: float) -> None:
-        self._trip_after, self._first_cool_off = trip_after, cool_off
+    def __init__(self, limit: Any) -> None:
+        self._trip_after: int = limit.trip_after
+        self._first_cool_off: float = limit.cool_off
         self.state: Literal["closed", "open", "probing"] = "closed"
         self.failures = 0
-        self.cool_off = cool_off
+        self.cool_off = self._first_cool_off
         self.open_since = 0.0
         self.changes_at = inf  # When to call `advance`.
         self.last_to_fail: dict[Task, None] = {}  # Those that opened it, oldest first.
@@ -24,7 +26,8 @@ class Breaker:
         self._probes: set[Task] = set()
         # Until the first success, no more run at once than it takes to trip. A burst would
         # otherwise be on its way, whole, before its first failure came back.
-        self._allowance = float(trip_after)
+        self._first_allowance = inf if limit.concurrent else float(limit.trip_after)
+        self._allowance = self._first_allowance
         self._running = 0  # But for workers, which never succeed.
 
     def admits(self, task: Task, now: float) -> bool:
@@ -35,9 +38,10 @@ class Breaker:
         self.changes_at = min(self.changes_at, now + self.cool_off)
         return False
 
-    def trust(self) -> None:
-        """Let any number run at once."""
-        self._allowance = inf
+    def note_uptime(self, seconds: float) -> None:
+        """A worker never succeeds, but one that has run for long ends the failures in a row."""
+        if seconds >= STABLE_WORKER and self.state == "closed":
+            self.failures = 0
 
     def enter(self, task: Task, now: float) -> None:
         self._running += not task.policy.worker
@@ -55,7 +59,7 @@ class Breaker:
                 self._ask_for_probe(now)
         elif succeeded and (probed or self.state == "closed"):
             self._close()
-            self.trust()
+            self._allowance = inf
         elif probed and self.state == "probing":
             self.failures += 1
             longest = max(LONGEST_COOL_OFF, self._first_cool_off)
@@ -64,7 +68,7 @@ class Breaker:
         elif not succeeded and self.state == "closed":
             self.failures += 1
             if self.failures >= self._trip_after:
-                self.open_since = now
+                self.open_since, self._allowance = now, self._first_allowance
                 self._open(task, now)
 
     def advance(self, now: float) -> None:

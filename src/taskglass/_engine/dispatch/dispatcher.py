@@ -7,7 +7,7 @@ from typing import Final
 from taskglass._engine.attempt import Attempt, Executor, attempt_of
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.dispatch.gate_set import Gates
-from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.dispatch.gates import Gate, ReadyQueue
 from taskglass._engine.dispatch.lines import Lines, rank_of
 from taskglass._engine.task import Events, Task
 
@@ -15,7 +15,7 @@ from taskglass._engine.task import Events, Task
 _STARTS_PER_TURN: Final = 40
 
 
-class Dispatcher:
+class Dispatcher(ReadyQueue):
     """First come, first served, but for priorities and turns. A held task blocks nobody else."""
 
     def __init__(self, runtime: Runtime, events: Events, engine: object) -> None:
@@ -27,7 +27,7 @@ class Dispatcher:
         self._void = 0
         self._lines = Lines()
         self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
-        self.gates: Gates = Gates(runtime, events, self._reopen, self.launch_ready)
+        self.gates: Gates = Gates(runtime, events, self)
         self._loans, self._permits = self.gates.loans, self.gates.concurrency
 
     def open(self, executors: dict[str, Executor]) -> None:
@@ -96,41 +96,40 @@ class Dispatcher:
         task = attempt.task
         inside, attempt.ended = not attempt.ended, True
         if self._loans.lent:
-            self.repay(task)
+            self._loans.repay(task)
         try:
             for gate in self.gates.of(attempt.policy):
                 if inside:
                     gate.leave(task)
                 if self._lines.barriers or self._workers.barriers:
-                    self._reopen(gate.line(task))
+                    self.unblock(gate.line(task))
         finally:
             if not attempt.code_running:
                 task.attempt = None
 
     def leave_thread_gate(self, task: Task) -> None:
         """The task's attempt goes on without its thread."""
-        self.repay(task)
+        self._loans.repay(task)
         self.gates.threads.leave(task)
         self.reopen(self.gates.threads.line(task))
 
-    def lend(self, task: Task) -> None:
+    def lend(self, task: Task, fans_out: bool) -> None:
         """Let others use the running task's permit and thread."""
-        self._loans.lend(task)
+        self._loans.lend(task, fans_out)
         self.reopen(self.gates.threads.line(task))
-
-    def repay(self, task: Task) -> None:
-        """Give the task what it has lent, now."""
-        if task in self._loans.lent:
-            self._reopen(self._loans.repay(task))
 
     def reopen(self, line: object) -> None:
         """A gate may have room again for the tasks in this line of its."""
-        self._reopen(line)
+        self.unblock(line)
         self.refill(at_once=True)
 
-    def _reopen(self, line: object) -> None:
+    def unblock(self, line: object) -> None:
         self._lines.reopen(line)
         self._workers.reopen(line)
+
+    def may_be_waiting(self, line: object) -> bool:
+        lined_up = line in self._lines.barriers or line in self._workers.barriers
+        return lined_up or bool(self._queue or self._lines.open.entries)
 
     def refill(self, at_once: bool = False) -> None:
         """Launch more: `at_once`, or when the last batch has begun, since a batch is cheaper."""
@@ -143,7 +142,7 @@ class Dispatcher:
         if (executors := self._executors) is None:
             return
         while self._loans.asked_back and (lender := self._loans.next_to_repay()) is not None:
-            self.repay(lender)
+            self._loans.repay(lender)
         room = _STARTS_PER_TURN - self.starting
         while room > 0 and (task := self._next()) is not None:
             gates = self.gates.of(task.policy)

@@ -1,6 +1,6 @@
 """All the gates of a run, and which of them a task must pass."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, Final
 
 from taskglass._declare.policy import Policy
@@ -12,6 +12,7 @@ from taskglass._engine.dispatch.gates import (
     LeaderGate,
     NeedGate,
     PoolGate,
+    ReadyQueue,
 )
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.dispatch.loans import Loans
@@ -22,18 +23,15 @@ MAX_LIMITS: Final = 1_000
 
 
 class Gates:
-    """`reopen` and `launch` are the dispatcher's, for the gates that open by themselves."""
+    """Needs and limits have gates that come and go. The others are fixed."""
 
-    def __init__(
-        self, runtime: Runtime, events: Events, reopen: Callable[[object], None],
-        launch: Callable[[], None],
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._reopen, self._launch = runtime, events, reopen, launch
+    def __init__(self, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
+        self._runtime, self._events, self._queue = runtime, events, queue
         settings = runtime.settings
-        self.concurrency = ConcurrencyGate(settings.max_concurrent, reopen)
+        self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
         self.threads = PoolGate("thread", settings.max_threads)
         self.leader = LeaderGate()
-        self.loans = Loans(settings, self.concurrency, self.threads)
+        self.loans = Loans(runtime, self.concurrency, self.threads, queue)
         self.limits: dict[str, LimitGate] = {}
         self._needs: dict[object, NeedGate] = {}
         # In the order in which they are tried, after a task's needs and limits.
@@ -71,7 +69,7 @@ class Gates:
             check_limits([limit] if gate is None else [gate.limit, limit])
             if gate is None:
                 _check_count(len(self.limits) + 1)
-                gate = LimitGate(limit, self._runtime, self._events, self._reopen, self._launch)
+                gate = LimitGate(limit, self._runtime, self._events, self._queue)
                 self.limits[limit.name] = gate
 
     def set_need(self, identity: object, gate: NeedGate | None) -> None:

@@ -3,12 +3,27 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 from taskglass._declare.policy import Policy
 from taskglass._engine.base import Clock
 from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.task import Task
+
+
+class ReadyQueue(ABC):
+    """What a gate that opens by itself needs from the dispatcher."""
+
+    @abstractmethod
+    def unblock(self, line: object) -> None:
+        """Try the tasks in this line again, at the next launch."""
+
+    @abstractmethod
+    def launch_ready(self) -> None:
+        """Launch the tasks that may start now. Not while an attempt is being ended."""
+
+    @abstractmethod
+    def may_be_waiting(self, line: object) -> bool:
+        """Whether a task is lined up there, or could be among those that were not tried yet."""
 
 
 class Gate(ABC):
@@ -51,8 +66,8 @@ class Gate(ABC):
 class ConcurrencyGate(Gate):
     """The permits: `max_concurrent`, of the supervisor and of each name. Workers need none."""
 
-    def __init__(self, limit: int | None, reopen: Callable[[object], None]) -> None:
-        self._reopen = reopen
+    def __init__(self, limit: int | None, queue: ReadyQueue) -> None:
+        self._queue = queue
         self._reached: dict[object, set[int]] = {}  # Specs of one name may differ in their limit.
         self.free_permits = limit or 2**29  # The dispatcher offers no task while there are none.
 
@@ -73,7 +88,7 @@ class ConcurrencyGate(Gate):
         task.name_state.permits_held -= 1
         if self._reached:
             for limit in self._reached.pop(task.name_state, ()):
-                self._reopen((task.name_state, limit))
+                self._queue.unblock((task.name_state, limit))
 
     def held_by(self, task: Task) -> str:
         return "concurrency"

@@ -1,6 +1,5 @@
 """The gate of a `Limit`: its rate, its number at once and its breaker, for each label value."""
 
-from collections.abc import Callable
 from math import inf
 from typing import Any, Final
 
@@ -9,7 +8,7 @@ from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import EARLY, Runtime, Timer, compact
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
-from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.dispatch.gates import Gate, ReadyQueue
 from taskglass._engine.dispatch.rate import RateWindow
 from taskglass._engine.task import Events, Task
 from taskglass._words import EventKind
@@ -24,24 +23,19 @@ class Usage:
         self.value = value
         self.running: dict[Task, None] = {}
         self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
-        self.breaker = Breaker(limit.trip_after, limit.cool_off) if limit.trip_after else None
-        if self.breaker is not None and limit.concurrent:
-            self.breaker.trust()
+        self.breaker = Breaker(limit) if limit.trip_after else None
         self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
         self.last_used = 0.0
         self.timer: Timer | None = None
 
 
 class LimitGate(Gate):
-    """It calls `reopen` with a line that may have room, and `launch` where no attempt has ended."""
+    """One timer for each value opens it, and forgets the value once that is idle."""
 
-    def __init__(
-        self, limit: Any, runtime: Runtime, events: Events, reopen: Callable[[object], None],
-        launch: Callable[[], None],
-    ) -> None:  # fmt: skip
+    def __init__(self, limit: Any, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
         self.limit, self.by_value = limit, limit.by is not None
         self._clock, self._timers, self._events = runtime.clock, runtime.timers, events
-        self._reopen, self._launch = reopen, launch
+        self._queue = queue
         self._by: str | None = limit.by
         self._concurrent: int | None = limit.concurrent
         self._usage: dict[str, Usage] = {}
@@ -114,10 +108,12 @@ class LimitGate(Gate):
             usage.window.leave(task, attempt.started if attempt and attempt.begun else None, now)
         if (breaker := usage.breaker) is not None:
             before = breaker.state
+            if attempt and task.policy.worker and attempt.begun:
+                breaker.note_uptime(now - attempt.started)
             breaker.leave(task, attempt.succeeded if attempt else None, now)
             self._report(usage, breaker, before)
             if attempt is not None and breaker.last_to_fail:
-                self._reopen((self, usage.value))  # This task may have a line of its own.
+                self._queue.unblock((self, usage.value))  # This task may have a line of its own.
                 self._wake_at(usage, now if breaker.state != "open" else breaker.changes_at)
         if not usage.running:
             self._wake_at(usage, now + _KEPT_IDLE)
@@ -128,7 +124,7 @@ class LimitGate(Gate):
         if breaker.state == "closed":
             del self.tripped[usage.value]
             while breaker.last_to_fail:
-                self._reopen((self, breaker.forgive_oldest()))
+                self._queue.unblock((self, breaker.forgive_oldest()))
         else:
             self.tripped[usage.value] = breaker
         self._events.emit(
@@ -150,13 +146,16 @@ class LimitGate(Gate):
             before = breaker.state
             breaker.advance(now)
             self._report(usage, breaker, before)
-        self._reopen((self, usage.value))
-        self._launch()
+        self._queue.unblock((self, usage.value))
+        self._queue.launch_ready()
         if breaker is not None:
             # Only if no other task probes may one that has failed before.
             while breaker.wants_probe and breaker.last_to_fail:
-                self._reopen((self, breaker.forgive_oldest()))
-                self._launch()
+                if self._queue.may_be_waiting((self, usage.value)):
+                    self._wake_at(usage, now + self.limit.cool_off)
+                    break
+                self._queue.unblock((self, breaker.forgive_oldest()))
+                self._queue.launch_ready()
             self._wake_at(usage, breaker.changes_at)
         if not usage.running and usage.value not in self.tripped:
             self._forget_if_idle(usage, now)

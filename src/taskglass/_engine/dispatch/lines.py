@@ -7,7 +7,7 @@ other lines, which is how one step closes or opens the way for any number of tas
 """
 
 from collections.abc import Iterator
-from heapq import heapify, heappop, heappush, heapreplace
+from heapq import heapify, heappop, heappush
 from typing import Any
 
 from taskglass._engine.base import compact
@@ -28,7 +28,7 @@ class Line:
         self.entries: dict[Any, Any] = {}  # Each member's live entry in the heap.
         self.held_by: str | None = None  # Of a barrier.
         self.value_lines = 0  # How many call this one home, wherever they wait.
-        # Of a line for one label value. It goes by its `turn`, not by the rank of its first task.
+        # Of a line for one label value. If it has a `turn`, that is its rank.
         self.home: Line | None = None
         self.turn: Any = None
         self._heap: list[Any] = []
@@ -62,40 +62,45 @@ class Line:
 class Lines:
     """`open` has the lines whose first task may be able to start."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, in_turn: bool = False) -> None:
         self.open = Line(None, None)
         self.barriers: dict[object, Line] = {}  # By `Gate.line`. A closed one has no parent.
         self.line_of: dict[Task, Line] = {}
         self._lines: dict[object, Line] = {}
-        # For each limit, the ranks of its waiting tasks, less one for each value. A value that has
-        # had its turn takes the lowest, so values alternate, and the limit as a whole gets no more
-        # and no less than its tasks' places in line.
-        self._turns: dict[object, list[Any]] = {}
+        self._in_turn, self._turns = in_turn, 0
+        # The lines of label values again, in the order of their turns.
+        self._by_turn: Lines | None = None if in_turn else Lines(in_turn=True)
 
     def first(self) -> Task:
+        """If the first place is a label value's, it goes to the value whose turn it is."""
         member = self.open.first()
         while isinstance(member, Line):
             member = member.first()
         task: Task = member
+        if task.policy.takes_turns and self._by_turn is not None:
+            in_turn = self._by_turn.first()
+            return task if task.priority > in_turn.priority else in_turn
         return task
 
     def add(self, task: Task, gates: list[Gate]) -> Line:
         shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
-        line, rank = self._line((shared, task.policy.turns), self.open), rank_of(task)
-        if task.policy.turns is not None:
+        line = self._line((shared, task.policy.takes_turns), self.open)
+        if task.policy.takes_turns:
             own = tuple([gate.line(task) for gate in gates if gate.by_value])
             home, line = line, self._line((line, own), line)
-            turns = self._turns.setdefault(task.policy.turns, [])
-            heappush(turns, rank)
             if line.home is None:
-                line.home, line.turn = home, heappop(turns)
+                line.home, line.turn = home, self._next_turn()
                 home.value_lines += 1
-            elif turns[0] < line.turn:
-                line.turn = heapreplace(turns, line.turn)
+            if self._by_turn is not None:
+                self._by_turn.add(task, gates)
         self.line_of[task] = line
-        line.put(task, rank)
+        line.put(task, rank_of(task))
         self._update(line)
         return line
+
+    def _next_turn(self) -> int | None:
+        self._turns += 1
+        return self._turns if self._in_turn else None
 
     def _line(self, key: object, parent: Line) -> Line:
         if (line := self._lines.get(key)) is None:
@@ -104,19 +109,18 @@ class Lines:
 
     def remove(self, task: Task) -> None:
         line = self.line_of.pop(task)
-        was_first = line.first() is task
+        if line.home is not None and line.first() is task:
+            line.turn = self._next_turn()
+        if line.home is not None and self._by_turn is not None:
+            self._by_turn.remove(task)
         line.remove(task)
-        if line.home is not None and line.entries:
-            turns = self._turns[task.policy.turns]
-            if was_first:
-                line.turn = heappop(turns)
-            else:
-                turns.pop()
         self._update(line)
 
     def hold(self, task: Task, gate: Gate, gates: list[Gate]) -> None:
         """Put the task's line behind the gate that has refused it, until `reopen`."""
         line, key = self.line_of.get(task) or self.add(task, gates), gate.line(task)
+        if line.home is not None and self._by_turn is not None:
+            self._by_turn.hold(task, gate, gates)
         if line.home is not None and not gate.by_value:
             self._move(line, line.home)
             line = line.home
@@ -129,6 +133,8 @@ class Lines:
     def reopen(self, key: object) -> None:
         if (barrier := self.barriers.get(key)) is not None:
             self._move(barrier, self.open)
+            if self._by_turn is not None:
+                self._by_turn.reopen(key)
 
     def _move(self, line: Line, parent: Line | None) -> None:
         if (old := line.parent) is not parent:
@@ -179,3 +185,5 @@ class Lines:
 
     def compact(self) -> None:
         compact(self.barriers, self.line_of, self._lines)
+        if self._by_turn is not None:
+            self._by_turn.compact()

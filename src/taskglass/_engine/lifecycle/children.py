@@ -74,12 +74,20 @@ class ChildGroup(OpenBlock):
             self.note_cancel()
             return
         if self._runtime.closing and (is_lost(task, ending) or ending.kind == "force_aborted"):
-            self.cut_short = True
+            self.note_undone()
         elif self._on_failure is not None:
             self.failures.append((task.policy.name, ending.outcome(task.attempts)))
             if not self.canceled:
                 self._runtime.lock.after_release(self._on_failure)
                 self.cancel()
+
+    def note_undone(self) -> None:
+        """The shutdown has kept a child from being added, or from completing."""
+        self.cut_short = True
+
+    def note_unprotected(self) -> None:
+        if self.failures and self._on_failure is not None:
+            self._runtime.lock.after_release(self._on_failure)
 
     def note_cancel(self) -> None:
         """A child was canceled, or refused."""

@@ -62,7 +62,7 @@ class Needs(Watcher):
     def note_added(self, task: Task) -> None:
         """Call this for a task that is long-lived or has needs, before it is planned."""
         if self.failed:
-            self.failed.pop(task.policy.name, None)
+            self._runtime.lock.drop_later(self.failed.pop(task.policy.name, None))
         need = self.all.get(task.policy.identity) if self.all else None
         if need is not None and need.gate.task is None:
             self._bind(need, task)
@@ -158,6 +158,7 @@ class Needs(Watcher):
 
     def _provider_ended(self, need: Need, task: Task, ending: Ending) -> None:
         closing = self._runtime.closing
+        self._runtime.lock.drop_later((need.ending, self.failed.get(need.name)))
         need.ending, need.when_unused = ending, None
         if task.policy.worker or not closing:  # A schedule's last value serves a shutdown.
             self._set_ready(need, False)

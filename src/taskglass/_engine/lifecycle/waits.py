@@ -2,22 +2,29 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import Any
+from itertools import islice
+from typing import Any, Final
 
 from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.attempt import OpenWaits, Wait
 from taskglass._engine.attempt.executor_calls import awaited_by
+from taskglass._engine.base import Clock
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.task import Task
 from taskglass._errors import DeadlockError
 from taskglass._waiting import Waiters
 
+PATIENCE: Final = 60.0  # With a circle of waits that may yet be broken, before health says so.
+_LONGEST_CIRCLE: Final = 32
+
 
 class Waits:
     """An attempt lends its permit and its thread while any of its code waits."""
 
-    def __init__(self, dispatcher: Dispatcher, slots: Slots) -> None:
+    def __init__(self, dispatcher: Dispatcher, slots: Slots, clock: Clock) -> None:
         self._dispatcher, self._slots, self._loans = dispatcher, slots, dispatcher.gates.loans
+        self._clock = clock
+        self._suspected: dict[Wait, float] = {}
 
     def begin(self, attempt: Attempt, targets: Collection[Task], waiter: Any, timed: bool) -> Wait:
         """`waiter` is the asyncio task or the thread's id. Raises `DeadlockError`."""
@@ -29,11 +36,22 @@ class Waits:
                 self._dispatcher.change_line(target)
         attempt.waits = waits = attempt.waits or OpenWaits()
         waits.open[wait] = None
-        self._dispatcher.lend(task)
-        if self._is_endless(task, wait):
-            self.end(wait)
-            raise DeadlockError(self._explain(task, wait))
+        self._dispatcher.lend(task, fans_out=bool(targets))
+        if self._is_stuck(wait, verified=False):
+            # Finding out whether each attempt really hangs on its wait is slow, so it comes last.
+            if _blocks_attempt(wait) and self._is_stuck(wait, verified=True):
+                self.end(wait)
+                raise DeadlockError(self._explain(wait))
+            self._suspected[wait] = self._clock.now()
         return wait
+
+    def trouble(self) -> str | None:
+        """A circle of waits that has lasted, although we could not tell that it would."""
+        for wait, since in islice(self._suspected.items(), 20):
+            lasted = self._clock.now() - since > PATIENCE
+            if lasted and wait.attempt.under_way and self._is_stuck(wait, verified=False):
+                return self._explain(wait)
+        return None
 
     def finish(self, wait: Wait) -> Waiters | None:
         """What it waited for has come. If this returns waiters, wait there for `may_go_on`."""
@@ -50,32 +68,30 @@ class Waits:
     def end(self, wait: Wait) -> None:
         """The waiter goes on. If it was cut short, it takes its loan back, room or not."""
         if self._close(wait):
-            self._dispatcher.repay(wait.attempt.task)
+            self._loans.repay(wait.attempt.task)
             self._dispatcher.refill()
 
     def _close(self, wait: Wait) -> bool:
         """Whether the attempt runs on, and waits for nothing else."""
+        self._suspected.pop(wait, None)
         if (waits := wait.attempt.waits) is not None:
             waits.open.pop(wait, None)
         return waits is not None and not waits.open and wait.attempt.under_way
 
-    def _is_endless(self, task: Task, wait: Wait) -> bool:
-        policy = task.policy
-        awaited = task.depth or policy.long_lived or task.slot or task in self._loans.lent
-        if not (awaited or policy.max_concurrent or policy.limits):
+    def _is_stuck(self, wait: Wait, verified: bool) -> bool:
+        start = wait.attempt.task
+        policy = start.policy
+        holds_something = start.slot or policy.limits or policy.max_concurrent
+        if not (start.depth or holds_something or policy.long_lived):
             return False  # Nobody can be waiting for it.
-        if not any(self._obstacles(target, False) for target in wait.targets):
-            return False
-        # Finding out whether an attempt really hangs on its waits is slow, so it comes last.
-        return self._is_stuck(task, False) and self._is_stuck(task, True)
-
-    def _is_stuck(self, start: Task, verified: bool) -> bool:
-        obstacles: dict[Task, list[list[Task]]] = {}
-        pending = [start]
-        while pending:
-            if (task := pending.pop()) not in obstacles:
-                obstacles[task] = groups = self._obstacles(task, verified)
-                pending += [each for group in groups for each in group]
+        obstacles = {start: [[target] for target in wait.targets]}
+        level = list(wait.targets)
+        for _ in range(_LONGEST_CIRCLE):
+            found = {t: self._obstacles(t, verified) for t in level if t not in obstacles}
+            obstacles.update(found)
+            level = [each for groups in found.values() for group in groups for each in group]
+            if not level:
+                break
         stuck, freed = {task for task, groups in obstacles.items() if groups}, True
         while freed and start in stuck:
             freed = False
@@ -98,9 +114,10 @@ class Waits:
         groups = [gate.holders(task) for gate in self._dispatcher.gates.of(task.policy)]
         if task.state == "queued" and (owner := self._slots.owners.get(task.slot or "")):
             groups.append([owner])
-        return [group for group in groups if group]
+        return [group for group in groups if group and all(map(_is_waiting, group))]
 
-    def _explain(self, task: Task, wait: Wait) -> str:
+    def _explain(self, wait: Wait) -> str:
+        task = wait.attempt.task
         target = next((t for t in wait.targets if self._obstacles(t, False)), None)
         target = target or next(iter(wait.targets))
         waits_for = f"Task {task.policy.name} waits for {target.policy.name}, which"
@@ -110,6 +127,11 @@ class Waits:
             f"{waits_for} can never start: its max_concurrent, limit, slot or need is taken up by"
             " tasks that all wait too. Give those that wait a name, limit and slot of their own."
         )
+
+
+def _is_waiting(task: Task) -> bool:
+    attempt = running_attempt(task)
+    return attempt is None or (attempt.waits is not None and bool(attempt.waits.open))
 
 
 def _blocks_attempt(wait: Wait) -> bool:

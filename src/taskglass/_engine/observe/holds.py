@@ -77,6 +77,7 @@ def hold_troubles(engine: Engine) -> Iterator[str]:
     if engine.runtime.ended:
         return
     now = engine.runtime.clock.now()
+    yield from filter(None, [engine.waits.trouble()])
     for need in engine.needs.all.values():
         since = need.gate.holding_since
         if since is None or now - since <= NEED_PATIENCE:

@@ -45,12 +45,14 @@ class Shutdown:
         needs = self._engine.needs.all.values()
         depths = (task.policy.need_depth for need in needs for task in need.dependents)
         for depth in range(1, (deepest := max(depths, default=0)) + 1):
-            deadline = began + grace - grace / 4 * depth / deepest
-            self._runtime.timers.set(deadline, self._force_dependents, depth)
+            share = grace / 4 / deepest
+            kill_after = min(KILL_AFTER, share / 4)
+            force_at = began + grace - depth * share - kill_after
+            self._runtime.timers.set(force_at, partial(self._force_dependents, kill_after), depth)
 
-    def _force_dependents(self, depth: int) -> None:
-        tasks = self._engine.needs.delaying_a_stop()
-        self._for_each([task for task in tasks if task.policy.need_depth >= depth], self._force)
+    def _force_dependents(self, kill_after: float, depth: int) -> None:
+        tasks = [t for t in self._engine.needs.delaying_a_stop() if t.policy.need_depth >= depth]
+        self._for_each(tasks, partial(self._force, kill_after=kill_after))
 
     async def _wait_for_tasks(self, next_phase: Phase, deadline: float) -> None:
         runtime, registry = self._runtime, self._engine.registry
@@ -143,11 +145,11 @@ class Shutdown:
     def _wind_down_later(self, task: Task) -> None:
         self._lock.run(self._for_each, [task], self._wind_down)
 
-    def _force(self, task: Task) -> None:
+    def _force(self, task: Task, kill_after: float = KILL_AFTER) -> None:
         if (attempt := running_attempt(task)) is None:
             self._wind_down(task)
         else:
-            self._engine.stopper.force_abort(attempt)
+            self._engine.stopper.force_abort(attempt, kill_after=kill_after)
 
     def _abandon(self, task: Task) -> None:
         if (attempt := running_attempt(task)) is None:
