@@ -41,7 +41,9 @@ class DependencyError(TaskglassError):
 class ProcessDied(TaskglassError):
     """The child process of an attempt ended without a result.
 
-    `exit_code` is its exit status, or the negative number of the signal that killed it.
+    Args:
+        reason: The message.
+        exit_code: Its exit status, or the negative number of the signal that killed it.
     """
 
     def __init__(self, reason: str = "", *, exit_code: int | None = None) -> None:
@@ -52,8 +54,11 @@ class ProcessDied(TaskglassError):
 class TaskError(Exception):
     """Raise this in a task to fail the attempt with more detail.
 
-    `exit_code` reaches the outcome and the events. `retry_after` replaces the backoff once:
-    a duration, an aware datetime, or the text of a `Retry-After` header.
+    Args:
+        reason: The message.
+        exit_code: A code of your own, which reaches the outcome and the events.
+        retry_after: Replaces the backoff once: a duration, an aware datetime, or the text of a
+            `Retry-After` header.
     """
 
     def __init__(
@@ -70,7 +75,12 @@ class TaskError(Exception):
 
 
 class FatalError(Exception):
-    """Raise this in a task to end it as `fatal`, with no retry."""
+    """Raise this in a task to end it as `fatal`, with no retry.
+
+    Args:
+        reason: The message.
+        exit_code: A code of your own, which reaches the outcome and the events.
+    """
 
     def __init__(self, reason: str = "", *, exit_code: int | None = None) -> None:
         super().__init__(reason)

@@ -4,7 +4,15 @@ from enum import StrEnum
 
 
 class Mode(StrEnum):
-    """The `TaskSpec` constructor that made a task."""
+    """The `TaskSpec` constructor that made a task.
+
+    Attributes:
+        ONCE: A job that makes one attempt.
+        RESTARTABLE: A job that retries.
+        WORKER: A task that starts again whenever it ends.
+        PERIODIC: A schedule with an interval.
+        CRON: A schedule with a crontab expression.
+    """
 
     ONCE = "once"
     RESTARTABLE = "restartable"
@@ -22,7 +30,20 @@ _LONG_LIVED = frozenset({Mode.WORKER, Mode.PERIODIC, Mode.CRON})
 
 
 class State(StrEnum):
-    """What a task is doing now."""
+    """What a task is doing now.
+
+    Attributes:
+        QUEUED: It waits behind the owner of its slot.
+        READY: It is due, and waits for what `TaskInfo.held_by` names.
+        RUNNING: It is in an attempt.
+        STOPPING: It is in an attempt that was told to stop.
+        BACKOFF: It waits to retry, or as a worker, to start again.
+        SCHEDULED: It waits for its `delay` or its next tick.
+        PAUSED: It waits for `resume()`.
+        STANDBY: It is a singleton, and another process leads or still runs it.
+        ABANDONED: It was force-aborted, but its code still runs.
+        FINISHED: It has its outcome.
+    """
 
     QUEUED = "queued"
     READY = "ready"
@@ -37,7 +58,16 @@ class State(StrEnum):
 
 
 class OutcomeKind(StrEnum):
-    """How a task ended."""
+    """How a task ended.
+
+    Attributes:
+        COMPLETED: A job's attempt succeeded.
+        FAILED: An attempt failed and no retry was left, or a task that it needs ended for good.
+        FATAL: It raised `FatalError`, `SystemExit` or a type in `fatal_on`.
+        CANCELED: A cancel, a replacement or a shutdown ended it.
+        FORCE_ABORTED: It was told to stop, and did not within the grace.
+        REJECTED: It never ran, for the reason in its `Rejection`.
+    """
 
     COMPLETED = "completed"
     FAILED = "failed"
@@ -48,7 +78,15 @@ class OutcomeKind(StrEnum):
 
 
 class AttemptResult(StrEnum):
-    """How one attempt ended."""
+    """How one attempt ended.
+
+    Attributes:
+        SUCCEEDED: The function returned.
+        FAILED: It raised.
+        TIMED_OUT: It passed its `timeout` or `heartbeat_timeout`.
+        CANCELED: It was told to stop for another reason, and did.
+        ABORTED: It did not stop within the grace.
+    """
 
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -58,7 +96,15 @@ class AttemptResult(StrEnum):
 
 
 class Rejection(StrEnum):
-    """Why a submission never ran."""
+    """Why a submission never ran.
+
+    Attributes:
+        SLOT_BUSY: The slot had an owner, and the policy was "drop".
+        QUEUE_FULL: The slot's queue was at `max_slot_queue`.
+        SUPERSEDED: A later "replace" took its place.
+        REMOVED: It was canceled while queued.
+        SHUTTING_DOWN: The supervisor stopped before its turn.
+    """
 
     SLOT_BUSY = "slot_busy"
     QUEUE_FULL = "queue_full"
@@ -68,7 +114,13 @@ class Rejection(StrEnum):
 
 
 class SlotPolicy(StrEnum):
-    """What `submit` does when the slot has an owner."""
+    """What `submit` does when the slot has an owner.
+
+    Attributes:
+        QUEUE: Wait, first in, first out.
+        REPLACE: Cancel the owner and take the head of the queue. The old head is rejected.
+        DROP: Be rejected.
+    """
 
     QUEUE = "queue"
     REPLACE = "replace"
@@ -76,14 +128,26 @@ class SlotPolicy(StrEnum):
 
 
 class OnShutdown(StrEnum):
-    """Whether a shutdown lets a running attempt finish or interrupts it."""
+    """Whether a shutdown lets a running attempt finish or interrupts it.
+
+    Attributes:
+        FINISH: It sees `current().stopping`, and has the grace to end by itself.
+        INTERRUPT: A coroutine is also canceled at once.
+    """
 
     FINISH = "finish"
     INTERRUPT = "interrupt"
 
 
 class Jitter(StrEnum):
-    """How a backoff delay is spread, so that many tasks do not retry in step."""
+    """How a backoff delay is spread, so that many tasks do not retry in step.
+
+    Attributes:
+        NONE: The base delay itself.
+        EQUAL: From half the base to the base.
+        FULL: From 0 to the base.
+        BAND: From `first` to three times the base, within `max`.
+    """
 
     NONE = "none"
     EQUAL = "equal"
@@ -92,7 +156,15 @@ class Jitter(StrEnum):
 
 
 class HealthStatus(StrEnum):
-    """The supervisor's verdict on itself."""
+    """The supervisor's verdict on itself.
+
+    Attributes:
+        OK: Nothing is wrong.
+        DEGRADED: Something needs attention, such as a crash loop or an overdue schedule. A restart
+            is unlikely to mend it.
+        DOWN: It is not running, its loop is stuck, or a `critical` task is in trouble. Fail probes
+            on this one.
+    """
 
     OK = "ok"
     DEGRADED = "degraded"
@@ -100,7 +172,40 @@ class HealthStatus(StrEnum):
 
 
 class EventKind(StrEnum):
-    """What an event reports."""
+    """What an event reports.
+
+    Attributes:
+        SUPERVISOR_STARTED: The supervisor has started.
+        SHUTDOWN_REQUESTED: A shutdown has begun.
+        SUPERVISOR_STOPPED: It has ended. This is a run's last event.
+        TASK_ADDED: A task's first event.
+        TASK_QUEUED: It waits behind the owner of its slot.
+        TASK_PAUSED: It was paused.
+        TASK_RESUMED: It was resumed.
+        TASK_UPDATED: `update()` changed its options.
+        CANCEL_REQUESTED: It, or its attempt, was asked to end.
+        RUN_REQUESTED: `run_now(by=...)` was called.
+        TASK_FINISHED: A task's last event, with its outcome.
+        ATTEMPT_STARTED: An attempt has begun. One of the next five ends it.
+        ATTEMPT_SUCCEEDED: It returned.
+        ATTEMPT_FAILED: It raised.
+        ATTEMPT_TIMED_OUT: It passed its `timeout` or `heartbeat_timeout`.
+        ATTEMPT_CANCELED: It stopped when told to.
+        ATTEMPT_ABORTED: It did not stop within the grace.
+        ATTEMPT_SLOW: It has run past `slow_after`, and goes on.
+        RETRY_SCHEDULED: A retry follows after `delay`.
+        RETRIES_EXHAUSTED: No retry is left for the task, or for this run of a schedule.
+        RUN_SCHEDULED: The next run of a long-lived task follows after `delay`.
+        RUNS_MISSED: A schedule skipped `count` ticks.
+        PROGRESS: An attempt reported its progress.
+        READINESS_CHANGED: A needed task became ready, or stopped being so.
+        BREAKER_CHANGED: A limit's breaker opened, began to probe, or closed.
+        LOOP_BLOCKED: The event loop did not answer for `duration`.
+        LEADERSHIP_CHANGED: This process became the leader, or a standby.
+        RECORD_NOTICE: Something became of a singleton's stored record.
+        SUBSCRIBER_OVERFLOW: A subscriber's queue dropped `count` events.
+        SUBSCRIBER_FAILED: A subscriber raised.
+    """
 
     SUPERVISOR_STARTED = "supervisor_started"
     SHUTDOWN_REQUESTED = "shutdown_requested"

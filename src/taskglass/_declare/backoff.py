@@ -15,7 +15,15 @@ def draw() -> float:
 
 
 class Backoff(NamedTuple):
-    """The delays between retries. Build one with `constant` or `exponential`."""
+    """The delays between retries. Build one with `constant` or `exponential`.
+
+    Attributes:
+        first: The base of the first delay, in seconds.
+        factor: What each retry multiplies the base by.
+        max: The longest delay.
+        floor: The shortest delay.
+        jitter: How a delay is drawn from its base.
+    """
 
     first: float
     factor: float
@@ -41,6 +49,7 @@ class Backoff(NamedTuple):
         """Wait `first`, then `factor` times longer each retry, within `floor` and `max`.
 
         `max` defaults to 30 seconds, or to `first` or `floor` if one of them is longer.
+        `jitter` spreads the delays; by default each is between half its base and all of it.
         """
         first = seconds("first", first, positive=True)
         floor = seconds("floor", floor)

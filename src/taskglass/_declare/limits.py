@@ -12,14 +12,18 @@ MAX_LIMITS_OF_A_SPEC = 8
 class Limit:
     """A rate, a number at once and a circuit breaker, shared by all specs that list it.
 
-    - `rate`: no more attempts than that start in any `per` seconds, retries included.
-    - `concurrent`: no more attempts than that run at once.
-    - `trip_after`: after that many failures in a row, nothing starts for `cool_off`. Then one task
-      probes. A success lets the rest through; a failure doubles the wait, up to five minutes.
-    - `by`: the key of a label. Each of its values has the limit to itself, and they take turns.
+    A task that it holds uses no permit, retry or timeout. It is immutable and holds no state: each
+    supervisor counts for itself.
 
-    A task that it holds uses no permit, retry or timeout. It is immutable and holds no state:
-    each supervisor counts for itself, under the limit's name.
+    Args:
+        name: What it is counted under, and its name in metrics and in `TaskInfo.held_by`.
+        rate: No more attempts than this start in any `per` seconds, retries included.
+        per: The period of the rate.
+        concurrent: No more attempts than this run at once.
+        trip_after: After this many failures in a row, nothing starts for `cool_off`. Then one task
+            probes, and a success lets the rest through.
+        cool_off: The breaker's first wait. Each failed probe doubles it, up to five minutes.
+        by: The key of a label. Each of its values has the limit to itself, and they take turns.
     """
 
     __slots__ = ("by", "concurrent", "cool_off", "name", "per", "rate", "trip_after")

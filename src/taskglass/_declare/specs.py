@@ -65,9 +65,54 @@ class _ScheduleOptions(_RestartableOptions, _WorkerOptions, total=False):
 
 
 class TaskSpec(Generic[_Fn_co]):
-    """How a function is supervised. Immutable and reusable; build one with a constructor below.
+    """How a function is supervised. It is immutable and reusable.
 
-    Coroutine functions run on the event loop, plain functions on threads.
+    Build one with `once`, `restartable`, `worker`, `periodic` or `cron`, and give it to
+    `Supervisor.add`. Coroutine functions run on the event loop, plain functions on threads.
+    Durations are seconds or a `timedelta`. The constructors share the keywords below; a wrong
+    value, or a keyword that does not apply, raises `ConfigError`.
+
+    Keyword Args:
+        name: The metric label and span name. By default the function's, or `Class.method`.
+        unique: Refuse to add it while a task of this name is active. By default true only for a
+            long-lived task that was given a `name`.
+        timeout: The time that each attempt gets, not counting its wait to start. Past it the
+            attempt is told to stop and fails with `AttemptTimeout`. No limit by default.
+        heartbeat_timeout: The attempt times out when it has not called `current().heartbeat()` for
+            this long. No limit by default.
+        slow_after: When a running attempt is reported as `attempt_slow`. By default after ten times
+            its name's usual duration and at least a minute, or five minutes with nothing to go by.
+            Not for workers.
+        max_retries: Retries after the first failure of a streak: 3 allows four attempts, and `None`
+            any number. By default 3 for each run of a schedule, and otherwise `None`. Not for
+            `once`.
+        backoff: The delays between retries, by default `Backoff.exponential(0.2)`. Not for `once`.
+        retry_on_timeout: False makes a timeout the last attempt of a job, a worker or a schedule's
+            run. Not for `once`.
+        fatal_on: Exception types that end the task at once, as `fatal`.
+        delay: A duration to wait, or an aware datetime to wait for, before the first attempt.
+        max_concurrent: The most attempts of this name that run at once. No limit by default. Not
+            for workers.
+        limits: The `Limit` objects that its attempts count towards, up to 8.
+        priority: A head start, in seconds, over other tasks that wait to start. It may be negative.
+        needs: Up to 32 long-lived specs that must be ready while it runs. One that has no active
+            task is added.
+        run_in: "process" runs each attempt in a child process, which a timeout can kill. The
+            function must be importable, and its arguments and result picklable.
+        around: Functions with no arguments that each return a context manager, such as Flask's
+            `app.app_context`. They are entered in order inside each attempt.
+        labels: Up to 8 short values for telemetry, such as `{"team": "billing"}`.
+        on_shutdown: Whether a shutdown lets a running attempt "finish" within the grace, or is to
+            "interrupt" it, which is the default for workers.
+        critical: If the task ends failed, fatal or force-aborted, the supervisor shuts down and
+            raises `CriticalTaskError`.
+        singleton: Run only in the process that leads, which takes a `Supervisor(leader=...)`. Such
+            a schedule also outlives its process. For workers and schedules.
+        catch_up: How late a singleton schedule may still run a tick that passed with no leader. By
+            default any time; 0 is never.
+        jitter: Delay each run of a schedule by a random time up to this long.
+        stop_when_exhausted: End a schedule as `failed` when a run's retries run out. By default it
+            waits for the next run.
     """
 
     __slots__ = ("__weakref__", "_fn", "_policy")
@@ -82,17 +127,26 @@ class TaskSpec(Generic[_Fn_co]):
 
     @staticmethod
     def once(fn: _Fn, **options: Unpack[_OnceOptions]) -> "TaskSpec[_Fn]":
-        """A job that makes one attempt."""
+        """A job that makes one attempt.
+
+        `help(TaskSpec)` explains the `options`.
+        """
         return _spec(Mode.ONCE, fn, options)
 
     @staticmethod
     def restartable(fn: _Fn, **options: Unpack[_RestartableOptions]) -> "TaskSpec[_Fn]":
-        """A job that retries with backoff until it succeeds, or until `max_retries` run out."""
+        """A job that retries with backoff until it succeeds, or until `max_retries` run out.
+
+        By default they never do. `help(TaskSpec)` explains the `options`.
+        """
         return _spec(Mode.RESTARTABLE, fn, options)
 
     @staticmethod
     def worker(fn: _Fn, **options: Unpack[_WorkerOptions]) -> "TaskSpec[_Fn]":
-        """A long-lived task that starts again, after a backoff, whenever it returns or fails."""
+        """A long-lived task that starts again, after a backoff, whenever it returns or fails.
+
+        `help(TaskSpec)` explains the `options`.
+        """
         return _spec(Mode.WORKER, fn, options)
 
     @staticmethod
@@ -101,7 +155,8 @@ class TaskSpec(Generic[_Fn_co]):
     ) -> "TaskSpec[_Fn]":
         """A long-lived task that runs at once and then `every` so often.
 
-        With `fixed_rate=False` the interval counts from the end of a run.
+        With `fixed_rate=False` the interval counts from the end of a run. Runs never overlap.
+        `help(TaskSpec)` explains the `options`.
         """
         return _spec(Mode.PERIODIC, fn, options, interval(every, fixed_rate))
 
@@ -109,7 +164,11 @@ class TaskSpec(Generic[_Fn_co]):
     def cron(
         fn: _Fn, expression: str, *, tz: str | tzinfo = "UTC", **options: Unpack[_ScheduleOptions]
     ) -> "TaskSpec[_Fn]":
-        """A long-lived task that runs at the times of a crontab `expression` in the zone `tz`."""
+        """A long-lived task that runs at the times of a crontab `expression` in the zone `tz`.
+
+        The expression has five fields, or six with the seconds first, or is a word such as
+        "@daily". The zone is an IANA name or a `tzinfo`. `help(TaskSpec)` explains the `options`.
+        """
         return _spec(Mode.CRON, fn, options, parse_cron(expression, tz))
 
     @property

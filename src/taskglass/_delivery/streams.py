@@ -46,10 +46,10 @@ class StreamBuffer:
 
 
 class EventStream:
-    """The events from the moment of the call that made it, in `seq` order.
+    """An async iterator over events, in `seq` order, from `sup.events()` or `handle.events()`.
 
-    A reader that falls behind loses the newest events, never the last one. Letting go of the
-    stream closes it.
+    It begins at that call. A reader that falls behind loses the newest events, never the last one.
+    Letting go of the stream closes it.
     """
 
     def __init__(self, buffer: StreamBuffer, detach: Callable[[], None]) -> None:

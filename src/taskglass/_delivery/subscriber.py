@@ -15,7 +15,13 @@ DEFAULT_CAPACITY = 65_536
 
 
 class Trace(NamedTuple):
-    """The span of an attempt, as lower-case hexadecimal ids."""
+    """The span of an attempt, as lower-case hexadecimal ids.
+
+    Attributes:
+        trace_id: 32 digits.
+        span_id: 16 digits.
+        sampled: Whether the span is sampled.
+    """
 
     trace_id: str
     span_id: str
@@ -23,10 +29,13 @@ class Trace(NamedTuple):
 
 
 class AttemptScope(Protocol):
-    """The attempt that is about to run, as `Subscriber.on_attempt` sees it."""
+    """The attempt that is about to run, as `Subscriber.on_attempt` sees it.
+
+    Attributes:
+        trace: Set this to put the ids on the attempt's events, and before the hooks that run later.
+    """
 
     trace: Trace | None
-    """Set this to put the ids on the attempt's events, and before the hooks that run later."""
 
     @property
     def supervisor(self) -> str:
@@ -66,7 +75,16 @@ class AttemptScope(Protocol):
 
 
 class DropKey(NamedTuple):
-    """What a queue remembers of the events that it dropped."""
+    """What a queue remembers of the events that it dropped.
+
+    Attributes:
+        kind: Their kind.
+        task: Their task's name, or past a cap, `OTHER_NAME`.
+        mode: Their task's mode.
+        outcome: The outcome on a `task_finished`.
+        rejection: The rejection on one.
+        labels: Those of the task's labels that are in the subscriber's `label_keys`, in that order.
+    """
 
     kind: EventKind
     task: str | None
@@ -74,7 +92,6 @@ class DropKey(NamedTuple):
     outcome: OutcomeKind | None
     rejection: Rejection | None
     labels: tuple[tuple[str, str], ...] = ()
-    """Those of the task's labels that are in the subscriber's `label_keys`, in that order."""
 
 
 class Subscriber:
@@ -82,28 +99,32 @@ class Subscriber:
 
     Override `on_event` or `on_batch`, and any of the rest. Every method but `on_attempt` and
     `trouble` runs on that thread. What one raises is reported, and changes nothing for tasks.
+
+    Attributes:
+        name: Its key in `stats().subscribers`. Defaults to the name of the class.
+        capacity: The most events that wait for it. The last tenth is reserved for failures.
+        kinds: The kinds that it wants, or `None` for all. Events that nobody wants are never built.
+        routine_finishes: False leaves out `task_finished` for a job that completed at its first
+            attempt.
+        routine_successes: False leaves out `attempt_succeeded`, unless the attempt returned after
+            its timeout.
+        label_keys: The labels by which `on_dropped` tells events apart.
+        batch_size: The most events in one call of `on_batch`.
+        tick_interval: Seconds between calls of `on_tick`.
+        logs_failures: True if it logs failures itself, so that the `taskglass` logger need not.
+        starts_trace: True if its `on_attempt` sets `attempt.trace`; such hooks run first.
     """
 
     name: str = ""
-    """Its key in `stats().subscribers`. Defaults to the name of the class."""
     capacity: int = DEFAULT_CAPACITY
-    """The most events that wait for it. The last tenth is reserved for failures."""
     kinds: Collection[EventKind | str] | None = None
-    """The kinds that it wants, or `None` for all. Events that nobody wants are never built."""
     routine_finishes: bool = True
-    """False leaves out `task_finished` for a job that completed at its first attempt."""
     routine_successes: bool = True
-    """False leaves out `attempt_succeeded`, unless the attempt returned after its timeout."""
     label_keys: Sequence[str] = ()
-    """The labels by which `on_dropped` tells events apart."""
     batch_size: int = 256
-    """The most events in one call of `on_batch`."""
     tick_interval: float | None = None
-    """Seconds between calls of `on_tick`."""
     logs_failures: bool = False
-    """True if it logs failures itself, so that the `taskglass` logger need not."""
     starts_trace: bool = False
-    """True if its `on_attempt` sets `attempt.trace`; such hooks run first."""
 
     def start(self, supervisor: Supervisor) -> None:
         """Open resources. If this raises, the supervisor does not start."""

@@ -19,17 +19,29 @@ _LOST_WORK = frozenset({Rejection.QUEUE_FULL, Rejection.SHUTTING_DOWN})
 
 
 class ErrorInfo(NamedTuple):
-    """An exception as bounded text, with no live frames and no variables."""
+    """An exception as bounded text, with no live frames and no variables.
+
+    Attributes:
+        type: The name of its class.
+        message: Its message, with secrets masked.
+        traceback: Its traceback and causes, masked too.
+        qualified_type: The class with its module, such as `httpx.ConnectError`. A builtin has none.
+    """
 
     type: str
     message: str
     traceback: str
     qualified_type: str = ""
-    """The class with its module, such as `httpx.ConnectError`. A builtin has none."""
 
 
 class Progress(NamedTuple):
-    """What an attempt last passed to `current().progress()`."""
+    """What an attempt last passed to `current().progress()`.
+
+    Attributes:
+        done: How much is done.
+        total: Out of how much, if that is known.
+        fields: The call's other keywords.
+    """
 
     done: float
     total: float | None
@@ -40,6 +52,38 @@ class Event(NamedTuple):
     """One thing that happened. A field that does not apply to its kind is `None`.
 
     Read fields by name: their order may change.
+
+    Attributes:
+        seq: Its place among the supervisor's events, from 1.
+        time_ns: When it happened, in Unix nanoseconds.
+        kind: What happened.
+        supervisor: The supervisor's name.
+        task_id: The task's id.
+        task: The task's name.
+        mode: The constructor of the task's spec.
+        slot: The task's slot.
+        attempt: The attempt's number. On `task_finished`, how many there were.
+        duration: The seconds that the attempt ran, the task existed or the loop was blocked.
+        waited: The seconds between the attempt's being due and its start.
+        delay: The seconds until the next attempt, or a breaker's cool-off.
+        timeout: The attempt's `timeout`, or a shutdown's grace.
+        streak: Failures in a row.
+        outcome: How the task ended.
+        rejection: Why it never ran.
+        exit_code: The code that its exception carried.
+        error: The exception, as text.
+        stack: Where the code was, laid out like a traceback.
+        trace_id: The trace of the attempt's span, in hexadecimal.
+        span_id: The attempt's span, in hexadecimal.
+        sampled: Whether that span is sampled.
+        count: How many, of what the kind is about: missed ticks, dropped events, undone jobs.
+        detail: A word or a sentence more, such as `late` for a success after the timeout.
+        progress: What the attempt reported.
+        labels: The task's labels, or the label value whose breaker changed.
+        parent_id: The id of the task whose `children()` block added this one.
+        limit: The name of the `Limit` whose breaker changed.
+        requested_by: The `by` of the call that steered the task.
+        attachment: On an attempt's ending, what this subscriber's own `on_attempt` returned.
     """
 
     seq: int
@@ -72,7 +116,6 @@ class Event(NamedTuple):
     limit: str | None = None
     requested_by: str | None = None
     attachment: Any = None
-    """On an attempt's ending event: what this subscriber's own `on_attempt` returned."""
 
     @property
     def is_failure(self) -> bool:

@@ -10,7 +10,16 @@ _R_co = TypeVar("_R_co", covariant=True)
 
 
 class Outcome(NamedTuple, Generic[_R_co]):
-    """A task's one final result. It does not travel as an event, so it is never dropped."""
+    """A task's one final result. It does not travel as an event, so it is never dropped.
+
+    Attributes:
+        kind: How it ended.
+        value: What the last attempt returned.
+        error: The original exception of the last attempt, unmasked.
+        attempts: How many attempts it made.
+        rejection: Why it never ran, if it was rejected.
+        exit_code: The code that its exception carried.
+    """
 
     kind: OutcomeKind
     value: _R_co | None
@@ -38,7 +47,11 @@ class Outcome(NamedTuple, Generic[_R_co]):
 
 
 class OutcomeError(TaskglassError):
-    """`Outcome.unwrap()` found no value, and no ordinary exception to raise in its place."""
+    """`Outcome.unwrap()` found no value, and no ordinary exception to raise in its place.
+
+    Attributes:
+        outcome: The task's `Outcome`.
+    """
 
     def __init__(self, message: str, outcome: Outcome[Any]) -> None:
         super().__init__(message, outcome)
@@ -53,7 +66,14 @@ class CriticalTaskError(OutcomeError):
 
 
 class AbortedTask(NamedTuple):
-    """A task that did not stop within the grace, and where it was."""
+    """A task that did not stop within the grace, and where it was.
+
+    Attributes:
+        id: The task's id.
+        name: Its name.
+        slot: The slot that it owned.
+        stack: Where its code was, laid out like a traceback.
+    """
 
     id: str
     name: str
@@ -62,32 +82,44 @@ class AbortedTask(NamedTuple):
 
 
 class UndoneJob(NamedTuple):
-    """A job that a shutdown kept from completing, with what it takes to add it again."""
+    """A job that a shutdown kept from completing, with what it takes to add it again.
+
+    Attributes:
+        name: The job's name.
+        slot: The slot that it was submitted to.
+        args: The arguments that it was added with.
+        labels: Its labels.
+        attempts: How many attempts began. Any of them may have done part of the work.
+        fn: Its function. If that is a `partial`, it has the job's other arguments.
+        due_at: The Unix time that it was still waiting for, if any.
+    """
 
     name: str
     slot: str | None
     args: tuple[Any, ...]
     labels: Mapping[str, str]
     attempts: int
-    """How many attempts began. Any of them may have done part of the work."""
     fn: Callable[..., Any]
-    """If it is a `partial`, it has the job's other arguments."""
     due_at: float | None
-    """The Unix time that it was still waiting for, if any."""
 
     def __repr__(self) -> str:
         return f"<UndoneJob {self.name}>"  # A report is often logged, and arguments never are.
 
 
 class ShutdownReport(NamedTuple):
-    """What a shutdown could not finish."""
+    """What a shutdown could not finish.
+
+    Attributes:
+        aborted: The tasks that were force-aborted, or are still abandoned.
+        unfinished: How many other jobs it kept from starting, finishing or retrying.
+        events_dropped: The events that subscribers lost during this run.
+        undone: The jobs among `aborted` and `unfinished`, for the application to save.
+    """
 
     aborted: tuple[AbortedTask, ...]
     unfinished: int
-    """The jobs that the shutdown kept from starting, finishing or retrying, but for `aborted`."""
     events_dropped: int
     undone: tuple[UndoneJob, ...] = ()
-    """Those jobs and the aborted ones."""
 
     @property
     def clean(self) -> bool:

@@ -55,7 +55,7 @@ class Recorder(Subscriber):
             return list(islice(reversed(buffer.events), len(buffer.events) - start))[::-1]
 
     def find(self, kind: EventKind | str | None = None, **fields: object) -> list[Event]:
-        """The events of this kind whose fields have these values, such as `task="sync"`."""
+        """The events of this `kind` whose `fields` have these values, such as `task="sync"`."""
         return list(filter(_matcher(kind, fields), self.events))
 
     async def wait_for(

@@ -25,9 +25,22 @@ from taskglass._waiting import Waiters, block_until, until, wake_all
 class StandIn:
     """What `current()` returns inside its `with` block. It has the members of a `TaskContext`.
 
-    It keeps what the function reports: `heartbeats`, `reports` of progress, the `waits` that it
-    asked for, the values that it `provided` through `ready()`, and whether it `canceled` itself.
-    `needs` maps each spec to what `need()` gives for it.
+    Args:
+        name: The task's name.
+        task_id: Its id.
+        attempt: The attempt's number.
+        slot: The slot that it owns.
+        labels: Its labels.
+        scheduled_at: The tick that the run is for.
+        stopping: Whether it has been told to stop already.
+        needs: For each spec, what `need()` gives.
+
+    Attributes:
+        heartbeats: How many the function sent.
+        reports: Each `Progress` that it reported.
+        waits: The seconds of each `wait()` that it asked for.
+        provided: The values that it passed to `ready()`.
+        canceled: Whether it canceled itself.
     """
 
     def __init__(
@@ -91,11 +104,11 @@ class StandIn:
         self.heartbeats += 1
 
     def progress(self, done: float, total: float | None = None, **fields: object) -> None:
-        """Check the report as a supervisor would, and keep it."""
+        """Check `done`, `total` and `fields` as a supervisor would, and keep the report."""
         self.reports.append(checked_progress(done, total, fields, Masker()))
 
     def ready(self, value: object = None) -> None:
-        """Keep the value."""
+        """Keep the `value`."""
         self.provided.append(value)
 
     def need(self, spec: TaskSpec[Any]) -> Any:
@@ -105,7 +118,7 @@ class StandIn:
         return self._needs[spec]
 
     def children(self, *, fail_fast: bool = True) -> NoReturn:
-        """Children are real tasks, so this raises."""
+        """Children are real tasks, so this raises, whatever `fail_fast` says."""
         raise NotRunningError(
             "children() needs a supervisor. Test this function with `await sup.add(fn)`, under"
             " taskglass.testing.run(...) for virtual time."
