@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
 from taskglass._declare.checks import Delay, Duration, stray_keywords
@@ -178,10 +178,17 @@ class Children:
         return f"<Children of {self._attempt.policy.name}: {active} active>"
 
 
-def _shield_from_anyio() -> AbstractContextManager[object]:
+@contextmanager
+def _shield_from_anyio() -> Iterator[None]:
     """A canceled scope of anyio cancels again in every turn of the loop, so a wait would spin."""
-    anyio = sys.modules.get("anyio")
-    return nullcontext() if anyio is None else anyio.CancelScope(shield=True)
+    with ExitStack() as stack:
+        if (anyio := sys.modules.get("anyio")) is not None:
+            stack.enter_context(anyio.CancelScope(shield=True))
+        try:
+            yield
+        except GeneratorExit:  # A force-abort closes it from outside, where anyio refuses to exit.
+            stack.pop_all()
+            raise
 
 
 def _ended(group: ChildGroup) -> Callable[[], bool]:

@@ -1,6 +1,7 @@
 """The supervised function. It logs its own calls, so that no check has to trust the engine."""
 
 import asyncio
+import sys
 import threading
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
@@ -144,7 +145,9 @@ def family(world, context):
         raise
     finally:
         if not closed and any(child.state != "finished" for child in handles):
-            world.log.faults.append(f"a child of {context.task_id} has outlived its block")
+            world.log.faults.append(
+                f"a child of {context.task_id} has outlived its block: {sys.exc_info()[1]!r}"
+            )
 
 
 async def children(world, context):
