@@ -57,9 +57,10 @@ class Children:
         self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None,
         priority: Any = None, **stray: Any,
     ) -> TaskHandle[Any]:  # fmt: skip
-        """Add a job, as `sup.add` does. It takes its parent's labels and priority.
+        """Add a job, with the `delay`, `labels` and `priority` that `sup.add` takes.
 
-        Once the block has failed or was stopped, this raises what the block will.
+        It has its parent's labels, and its priority unless it has its own. Once the block has
+        failed or was stopped, this raises what the block will.
         """
         if stray:
             raise stray_keywords("add", stray)

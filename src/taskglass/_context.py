@@ -43,7 +43,7 @@ def current() -> TaskContext:
 
 
 class TaskContext:
-    """One attempt, seen from inside."""
+    """One attempt, seen from inside. `current()` returns it."""
 
     __slots__ = ("_attempt", "_engine")
 
@@ -134,15 +134,18 @@ class TaskContext:
         self._engine.change(self._attempt, self._engine.stopper.heartbeat, self._attempt)
 
     def progress(self, done: float, total: float | None = None, **fields: object) -> None:
-        """Report how far the attempt has got, for `info()` and as a `progress` event."""
+        """Report how far the attempt has got, for `info()` and as a `progress` event.
+
+        `done` and `total` are numbers in any unit. Up to 16 `fields` can say more.
+        """
         engine = self._engine
         report = checked_progress(done, total, fields, engine.runtime.masker)
         engine.change(self._attempt, engine.attempts.progress.report, self._attempt, report)
 
     def ready(self, value: object = None) -> None:
-        """In a worker: say that the tasks which need it may start, and what `need()` gives them.
+        """In a worker: say that the tasks which need it may start.
 
-        It is ready until this attempt ends.
+        It is ready until this attempt ends, and their `need()` gives them the `value`.
         """
         if not self._attempt.policy.worker:
             raise ConfigError(
@@ -160,7 +163,10 @@ class TaskContext:
         return self._engine.lock.run(self._engine.needs.value_of, spec._policy)
 
     def children(self, *, fail_fast: bool = True) -> Children:
-        """A block whose `add` makes child tasks, none of which outlives it. See `Children`."""
+        """A block whose `add` makes child tasks, none of which outlives it. See `Children`.
+
+        With `fail_fast=False`, a child that ends badly does not cancel the rest.
+        """
         return Children(self._attempt, checks.flag("fail_fast", fail_fast))
 
     def cancel(self) -> bool:

@@ -142,7 +142,11 @@ class TaskHandle(Generic[_R_co]):
         return self._engine.steer(self._engine.steering.run_now_for, self._task, _who(by), tick)
 
     def update(self, **changes: Unpack[_Changes]) -> bool:
-        """Change options for the attempts that have not begun. The spec is untouched."""
+        """Change options for the attempts that have not begun. The spec is untouched.
+
+        It takes `timeout`, `heartbeat_timeout`, `max_retries`, `backoff` and `jitter`, as the spec
+        does; for a periodic task `every`; and for cron `expression` and `tz`.
+        """
         fields, keywords = checked_changes(self._task.policy, dict(changes)), ", ".join(changes)
         return self._engine.steer(self._engine.steering.update, self._task, fields, keywords)
 
@@ -161,7 +165,10 @@ class TaskHandle(Generic[_R_co]):
         return stack(self._engine, self._task)
 
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
-        """Its events from now on. The last is `task_finished`, also if it has finished already."""
+        """Its events from now on. The last is `task_finished`, also if it has finished already.
+
+        Up to `capacity` events wait for the reader; more are dropped and counted.
+        """
         capacity = checks.whole("capacity", capacity, least=1)
         return self._engine.lock.run(self._stream, capacity, None)
 

@@ -64,8 +64,40 @@ _started: weakref.WeakSet[Supervisor] = weakref.WeakSet()
 class Supervisor:
     """Runs tasks, restarts them, stops them in time, and reports all that happens.
 
-    Building one needs no loop and starts no thread. Once stopped it can start again, on any loop.
-    Every plain method works from any thread.
+    Run it with `async with sup:` on your event loop, or with `with sup:` in a program that has
+    none, and give it work with `add`. Building one needs no loop and starts no thread. Once stopped
+    it can start again, on any loop. Every plain method works from any thread. Durations are seconds
+    or a `timedelta`.
+
+    Args:
+        name: Its name on every event and metric.
+        specs: Specs to add at each start, all or none. Bind their arguments with
+            `functools.partial`.
+        subscribers: Exporters, other `Subscriber` objects, or functions that take an `Event`.
+        defaults: A `TaskDefaults`, for the keywords that a spec leaves out.
+        grace: How long an attempt that was told to stop has before it is force-aborted, in a
+            shutdown too.
+        drain_timeout: How long subscribers get, at the end of a shutdown, for the events that wait.
+        max_concurrent: The most attempts that run at once, or `None` for no limit. Workers do not
+            count, nor does an attempt while it waits for another task.
+        max_threads: The most plain functions that run at once. Workers do not count.
+        max_processes: The most attempts with `run_in="process"` that run at once, by default one
+            for each usable core. Workers do not count.
+        max_tasks: The most active tasks. Past it, `add` raises `CapacityError`.
+        max_slot_queue: The most tasks that wait behind the owner of a slot.
+        log_failures: Whether failures go to the standard logger `taskglass`, unless a subscriber
+            logs them.
+        loop_block_threshold: How long the event loop may be blocked before a `loop_blocked` event
+            says by what. `None` turns those off.
+        leader: A `FileLeader` or a `PostgresLeader`, which picks the one process that runs the
+            specs with `singleton=True`.
+        around: Functions with no arguments that each return a context manager, such as Flask's
+            `app.app_context`. They are entered inside every attempt, before the spec's own.
+        carry: Context variables that a job takes from its submitter whatever they hold. Otherwise
+            it takes only plain values, the trace context and structlog's bindings.
+        integrations: False turns off what is done for Django and Sentry where the application has
+            imported them: connections and a scope for each attempt, and captured failures.
+        redact: Regular expressions for secrets to mask in events, besides the built-in ones.
     """
 
     def __init__(
@@ -184,7 +216,10 @@ class Supervisor:
             return self._run
 
     def request_shutdown(self, skip_grace: bool = False) -> None:
-        """Begin the shutdown and return at once. Safe in a signal handler."""
+        """Begin the shutdown and return at once. Safe in a signal handler.
+
+        With `skip_grace`, what still runs is force-aborted now.
+        """
         if self._engine is not None and self._is_live():
             self._engine.request_shutdown(skip_grace=bool(skip_grace))
 
@@ -296,10 +331,19 @@ class Supervisor:
         self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None,
         priority: Any = None, **stray: Any,
     ) -> TaskHandle[Any]:  # fmt: skip
-        """Make a task of a spec or a bare function, to be called with `args`. Returns at once.
+        """Make a task of a spec or a bare function, and return its handle at once.
 
-        `priority` is a head start, in seconds, over the other tasks that wait to start.
-        Raises `DuplicateTaskError`, `CapacityError` or `NotRunningError`.
+        Args:
+            spec: A `TaskSpec`, or a function, which stands for `TaskSpec.once(function)`.
+            *args: The function's arguments. Give it keywords with `functools.partial`.
+            delay: A duration to wait, or an aware datetime to wait for, in place of the spec's.
+            labels: Labels besides the spec's. These win, and `None` as a value removes one.
+            priority: A head start, in seconds, over the other tasks that wait to start.
+
+        Raises:
+            DuplicateTaskError: The spec is `unique`, and a task of its name is active.
+            CapacityError: The supervisor holds `max_tasks` tasks.
+            NotRunningError: It has not started, or is shutting down.
         """
         if stray:
             raise checks.stray_keywords("add", stray)
@@ -318,7 +362,7 @@ class Supervisor:
         labels: _Labels = None, priority: Duration | None = None,
     ) -> TaskHandle[_R]: ...  # fmt: skip
     async def add_when_ready(self, spec: Any, /, *args: Any, **options: Any) -> TaskHandle[Any]:  # type: ignore[misc]
-        """Like `add`, but at `max_tasks` it waits for room."""
+        """Like `add`, with its `delay`, `labels` and `priority`, but waits at `max_tasks`."""
         engine = self._engine_for(spec, args)  # A wrong call need not wait for its error.
 
         policy, registry = self._resolver.policy_for(spec, len(args)), engine.registry
@@ -364,9 +408,12 @@ class Supervisor:
         policy: SlotPolicy | str = "queue", delay: Any = None, labels: Any = None,
         priority: Any = None, **stray: Any,
     ) -> TaskHandle[Any]:  # fmt: skip
-        """Like `add`, but one task at a time owns the `slot`; `policy` says what a second does.
+        """Like `add`, but one task at a time owns the `slot`.
 
-        A task that the slot refuses gets the outcome `rejected`.
+        The slot is a string, an integer or a UUID, and by default the `name` that the spec was
+        given. If it is busy, `policy` says what the new task does: "queue" behind the owner,
+        "replace" it, or "drop" out. A task that the slot refuses gets the outcome `rejected`.
+        `delay`, `labels` and `priority` are as for `add`.
         """
         if stray:
             raise checks.stray_keywords("submit", stray)
@@ -447,7 +494,16 @@ class Supervisor:
         parent: TaskHandle[Any] | str | None = None,
         limit: int | None = None,
     ) -> list[TaskHandle[Any]]:
-        """The handles of the active tasks that match, oldest first, up to `limit`."""
+        """The handles of the active tasks that match every filter, oldest first.
+
+        Args:
+            name: Only tasks of this name.
+            slot: Only the owner of this slot, and the tasks behind it.
+            state: Only tasks in this `State`.
+            labels: Only tasks that have all these labels.
+            parent: Only the children of this task, given by its handle or id.
+            limit: The most to return.
+        """
         name = None if name is None else checks.label("name", name)
         slot = None if slot is None else checks.slot_label(slot)
         state = None if state is None else checks.word("state", state, State)
@@ -490,7 +546,10 @@ class Supervisor:
         return health(run.engine, run.watchdog.loop_stuck_for)
 
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
-        """Every event from now until `supervisor_stopped`. It is empty once that has passed."""
+        """Every event from now until `supervisor_stopped`. It is empty once that has passed.
+
+        Up to `capacity` events wait for the reader; more are dropped and counted.
+        """
         capacity = checks.whole("capacity", capacity, least=1)
         with self._lock().mutex:
             ended = self._engine is not None and self._engine.runtime.ended

@@ -58,7 +58,10 @@ def stray_keywords(call: str, stray: dict[str, Any]) -> ConfigError:
 
 
 def seconds(keyword: str, value: object, *, positive: bool = False) -> float:
-    """A duration in seconds, clamped to `MAX_SECONDS`."""
+    """A duration in seconds, clamped to `MAX_SECONDS`.
+
+    With `positive`, 0 is refused too.
+    """
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if isinstance(number, bool) or not hasattr(type(number), "__float__"):
         raise wrong(keyword, value, f"seconds or a timedelta, such as {keyword}=2.5")

@@ -230,10 +230,12 @@ def checked_changes(policy: Policy, changes: dict[str, object]) -> dict[str, obj
 
 
 class TaskDefaults:
-    """Values for the keywords that a spec leaves out.
+    """Values for the keywords that a spec leaves out. An explicit `None` in a spec wins.
 
-    `timeout` and `max_retries` never apply to workers, which they would kill, and a `once` job
-    takes only `timeout`.
+    Args:
+        timeout: The time that each attempt gets. Not for workers, which it would kill.
+        max_retries: Retries after a first failure. Not for workers, nor for `once` jobs.
+        backoff: The delays between retries.
     """
 
     __slots__ = ("_values",)

@@ -22,6 +22,12 @@ class PostgresLeader(Leader):
     It needs PostgreSQL 14 or later, and two connections for each process: direct, or through a
     pooler in session mode. It creates one table for `name`, which lets schedules outlive a process.
     Give every process the same `lease`.
+
+    Args:
+        dsn: A URL or `key=value` pairs. The `PG*` variables fill in the rest.
+        name: What the processes of one service share, and other services do not.
+        lease: How long a leader goes on with no answer from the server: 1 to 3,600 s. A takeover
+            after a crash takes about as long.
     """
 
     lease: float

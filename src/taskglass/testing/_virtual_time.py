@@ -100,7 +100,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
 
 
 def run(main: Coroutine[Any, Any, _R], *, start: datetime = _START) -> _R:
-    """Like `asyncio.run`, on a `VirtualLoop`."""
+    """Like `asyncio.run`, on a `VirtualLoop` whose wall clock begins at `start`."""
     with asyncio.Runner(loop_factory=lambda: VirtualLoop(start)) as runner:
         return runner.run(main)
 
