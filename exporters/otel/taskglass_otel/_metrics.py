@@ -18,7 +18,7 @@ from taskglass_metrics.counting import KINDS
 from taskglass_metrics.labels import checked_labels
 from taskglass_metrics.series import Options, SupervisorMetrics
 from taskglass_otel._instruments import Instruments, instruments_of
-from taskglass_otel._recording import Recorder, recorder_of
+from taskglass_otel._recording import Recorder
 
 MOST_NAMES = 10_000  # The instruments for all of them are created at the start.
 
@@ -62,7 +62,7 @@ class OtelMetricsExporter(Subscriber):
     name = "otel_metrics"
     kinds = KINDS
     routine_finishes = False
-    batch_size = 32  # Recording is slow, and the event loop gets its turn between batches.
+    batch_size = 64  # Recording is slow, and the event loop gets its turn between batches.
 
     def __init__(
         self,
@@ -118,8 +118,8 @@ class OtelMetricsExporter(Subscriber):
             if event.kind in ATTEMPT_ENDINGS and seconds is not None and name is not None:
                 duration, wait = by_name.get(name) or _timings_of(run, name, event)
                 context = _span_of(event) if event.sampled else _NO_SPAN
-                duration(seconds, event.time_ns, context)
-                wait(event.waited or 0.0, event.time_ns, context)
+                duration.record(seconds, event.time_ns, context)
+                wait.record(event.waited or 0.0, event.time_ns, context)
 
     def on_dropped(self, tallies: Mapping[DropKey, int]) -> None:
         """Count the events that the queue dropped, so that the totals stay exact."""
@@ -140,8 +140,8 @@ def _timings_of(run: _Run, name: str, event: Event) -> _Timings:
     if (timings := run.timings.get(labels)) is None:
         histograms, attributes = run.instruments.histograms_of(labels), dict(labels)
         timings = run.timings[labels] = _Timings(
-            recorder_of(histograms[catalog.DURATION], attributes),
-            recorder_of(histograms[catalog.WAIT], attributes),
+            Recorder(histograms[catalog.DURATION], attributes),
+            Recorder(histograms[catalog.WAIT], attributes),
         )
         if run.metrics.options.labels is None:
             run.timings_by_name[attributes["task"]] = timings

@@ -1,49 +1,74 @@
 """Records many values in one series of a histogram, at less than the cost of `record`.
 
-For each value, `record` makes a `Measurement`, which checks and copies the attributes. That is much
-of its time. So we keep one for each series, and hand it to the SDK as `record` would. The
-provider's views, readers and exemplar filter see no difference.
+For each value, `record` checks, copies and hashes the attributes, to find the series. That is most
+of its time. So we find the series once, by the SDK's private names, and hand values to its own
+aggregations. Whatever is not as we know it gets `record`.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram
 from opentelemetry.sdk.metrics import Histogram as SdkHistogram
 
-Recorder: TypeAlias = Callable[[float, int, Context], None]
-"""Takes the value, its time in nanoseconds, and its context. Only one thread may call it."""
+_MEASUREMENT_FIELDS = {"value", "time_unix_nano", "instrument", "context", "attributes"}
 
 
-def recorder_of(histogram: Histogram, attributes: dict[str, str]) -> Recorder:
-    """The quick way for the SDK's own histograms, and `record` for a proxy or a wrapper."""
+class Recorder:
+    """One series. Only one thread may use it."""
 
-    def record(value: float, _time_ns: int, context: Context) -> None:
-        histogram.record(value, attributes, context)
+    def __init__(self, histogram: Histogram, attributes: dict[str, str]) -> None:
+        self._histogram: Any = histogram
+        self._attributes = attributes
+        self.may_be_quick = type(histogram).record is SdkHistogram.record  # Not a proxy or wrapper.
+        self._consumer: Any = None
+        self._readers: object = None  # The SDK replaces this when a reader comes or goes.
+        self._aggregations: list[Any] = []  # One for each reader and view.
 
-    if type(histogram).record is not SdkHistogram.record:
-        return record
-    try:
-        from opentelemetry.sdk.metrics._internal.measurement import Measurement
+    def record(self, value: float, time_ns: int, context: Context) -> None:
+        """Record a value, with the context from which an exemplar is taken."""
+        known = self._aggregations and self._consumer._reader_storages is self._readers
+        if not (known and 0 <= value < math.inf and self._histogram._is_enabled()):
+            self._histogram.record(value, self._attributes, context)
+            if self.may_be_quick and not known:
+                self._find_aggregations()
+            return
+        fields = self._fields
+        fields["value"], fields["time_unix_nano"], fields["context"] = value, time_ns, context
+        is_exemplar = self._should_sample(value, time_ns, self._attributes, context)
+        for aggregation in self._aggregations:
+            aggregation.aggregate(self._measurement, is_exemplar)
 
-        sdk: Any = histogram
-        consume, is_enabled = sdk._measurement_consumer.consume_measurement, sdk._is_enabled
-        measurement = Measurement(0.0, 0, sdk, Context(), attributes)
-        fields = vars(measurement)  # It is frozen. The SDK reads it, and keeps no reference to it.
-    except (ImportError, AttributeError, TypeError):  # An SDK that we do not know.
-        return record
-    if fields.keys() != {"value", "time_unix_nano", "instrument", "context", "attributes"}:
-        return record
+    def _find_aggregations(self) -> None:
+        """Call this after a `record`, which has made them."""
+        try:
+            from opentelemetry.sdk.metrics._internal._view_instrument_match import _hash_attributes
+            from opentelemetry.sdk.metrics._internal.measurement import Measurement
 
-    def record_quickly(value: float, time_ns: int, context: Context) -> None:
-        if 0 <= value < math.inf and is_enabled():
-            fields["value"], fields["time_unix_nano"], fields["context"] = value, time_ns, context
-            consume(measurement)
-        else:
-            record(value, time_ns, context)
-
-    return record_quickly
+            histogram, key = self._histogram, _hash_attributes(self._attributes)
+            self._consumer = consumer = histogram._measurement_consumer
+            self._readers = readers = consumer._reader_storages
+            self._should_sample = consumer._sdk_config.exemplar_filter.should_sample
+            # It is frozen, but the SDK keeps no reference to it, so one serves every value.
+            self._measurement = Measurement(0.0, 0, histogram, Context(), self._attributes)
+            self._fields = vars(self._measurement)
+            streams = [
+                stream
+                for reader in readers.values()
+                for stream in reader._instrument_view_instrument_matches[histogram]
+            ]
+            self._aggregations = [stream._attributes_aggregation[key] for stream in streams]
+            self.may_be_quick = (
+                bool(streams)
+                and histogram._is_enabled()
+                and self._fields.keys() == _MEASUREMENT_FIELDS
+                # Under delta temporality, each collection discards the aggregations.
+                and not any(stream._reset_on_collect for stream in streams)
+            )
+        except (ImportError, AttributeError, TypeError, KeyError):
+            self.may_be_quick = False  # Another SDK, or a view that drops attributes.
+        if not self.may_be_quick:
+            self._aggregations = []
