@@ -23,6 +23,8 @@ from taskglass_metrics.catalog import FAMILIES
 each_dashboard = pytest.mark.parametrize("name", DASHBOARDS)
 
 RULE_TESTS = ROOT / "dashboards" / "alerts_test.yml"
+# Unquoted, promtool's `0x10`, a run of zeros, would be read as a hexadecimal number.
+RULE_CASES = yaml.safe_load(re.sub(r"values: (0x\d+)}", r"values: '\1'}", RULE_TESTS.read_text()))
 SELECTOR = re.compile(r"(\w+\()?(taskglass_\w+)(\{[^}]*\})?(\[[^\]]*\])?")
 SINCE = "taskglass_counting_since_timestamp_seconds"  # It has no task.
 UNITS = {unit for name, unit in vars(units).items() if not name.startswith("_")}
@@ -194,13 +196,22 @@ def test_each_alert_follows_the_conventions_and_has_a_runbook(name):
     page, anchor = rule["annotations"]["runbook_url"].split("#")
     assert anchor == name.lower()
     opening = f"## {name}\n\n{rule['labels']['severity'].capitalize()}, after {rule['for']}:"
-    assert opening in (ROOT / page).read_text()
+    runbook = (ROOT / page).read_text().partition(opening)[2].partition("\n## ")[0]
+    assert re.search(r"`taskglass (status|stack|cancel|pause|resume|run-now)\b", runbook)
+
+
+def test_each_alert_has_a_rule_test():
+    assert set(re.findall(r'alertname="(\w+)"', RULE_TESTS.read_text())) == set(RULES)
 
 
 @pytest.mark.service
-def test_each_alert_fires_when_it_should_and_is_otherwise_quiet():
-    assert set(re.findall(r'alertname="(\w+)"', RULE_TESTS.read_text())) == set(RULES)
-    promtool("test", "rules", RULE_TESTS)
+@pytest.mark.parametrize("case", RULE_CASES["tests"], ids=lambda case: case["name"])
+def test_each_alert_fires_when_it_should_and_is_otherwise_quiet(case, tmp_path):
+    """One at a time, since all together come near a test's time limit on a busy machine."""
+    files = [str(RULE_TESTS.parent / each) for each in RULE_CASES["rule_files"]]
+    alone = RULE_CASES | {"rule_files": files, "tests": [case]}
+    (tmp_path / "case.yml").write_text(json.dumps(alone))
+    promtool("test", "rules", tmp_path / "case.yml")
 
 
 @pytest.mark.service
