@@ -17,11 +17,16 @@ from taskglass_history._writer import ROWS_PER_WRITE, Writer
 
 
 class HistoryExporter(Subscriber):
-    """Writes a row for each attempt, outcome and notable event to the SQLite file at `path`.
+    """Writes a row for each attempt, outcome and notable event to an SQLite file.
 
-    Rows older than `retention` (seconds or a timedelta) are deleted. Past `max_rows`, or
-    `max_bytes` of file, the names with the most rows lose their oldest. `None` lifts a limit.
-    Several processes can share the file.
+    Several processes can share the file. `None` lifts any of its three limits.
+
+    Args:
+        path: The file, which is created if need be.
+        retention: Rows older than this, in seconds or as a `timedelta`, are deleted.
+        max_rows: Past it, the names with the most rows lose their oldest.
+        max_bytes: The same for the size of the file, at least 4 MiB.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "history"

@@ -36,10 +36,38 @@ class Record(NamedTuple):
     """An attempt, a task's outcome, or an event such as a missed tick.
 
     Times are in Unix seconds.
+
+    Attributes:
+        time: When it ended. If `running`, when it began; if `interrupted`, its process's last
+            write.
+        kind: "attempt", "outcome" or "event".
+        result: How it ended, or which event it is: one of `RESULTS`.
+        task_id: The task's id.
+        name: The task's name.
+        mode: The constructor of its spec.
+        slot: Its slot.
+        attempt: The attempt's number; on an outcome, how many attempts the task made.
+        started_at: When the attempt began; on an outcome, when the task was added.
+        duration: The seconds since then.
+        waited: The seconds between the attempt's being due and its start.
+        rejection: Why the task never ran.
+        exit_code: The code that its exception carried.
+        error_type: The exception's class.
+        error_message: Its message.
+        traceback: Its traceback.
+        stack: Where a timed-out or aborted attempt was waiting.
+        trace_id: The trace of the attempt's span.
+        span_id: That span.
+        supervisor: The name of the supervisor that ran it.
+        host: Its machine.
+        pid: Its process.
+        labels: The task's labels.
+        parent_id: The id of the task whose `children()` block added it.
+        count: How many ticks were `missed`.
+        detail: The `detail` of its event, such as `late` for a success after the timeout.
     """
 
     time: float
-    """When it ended. If `running`, when it began; if `interrupted`, its process's last write."""
     kind: Kind
     result: str
     task_id: str
@@ -47,9 +75,7 @@ class Record(NamedTuple):
     mode: str
     slot: str | None
     attempt: int
-    """The attempt's number; on an outcome, how many attempts the task made."""
     started_at: float
-    """When the attempt began; on an outcome, when the task was added."""
     duration: float | None
     waited: float | None
     rejection: str | None
@@ -66,12 +92,22 @@ class Record(NamedTuple):
     labels: Mapping[str, str] = MappingProxyType({})
     parent_id: str | None = None
     count: int | None = None  # type: ignore[assignment]
-    """How many ticks were `missed`."""
     detail: str | None = None
 
 
 class Recording(NamedTuple):
-    """One supervisor's use of the file, from its start to its stop, with its row counts."""
+    """One supervisor's use of the file, from its start to its stop, with its row counts.
+
+    Attributes:
+        supervisor: The supervisor's name.
+        host: Its machine.
+        pid: Its process.
+        state: "running", "stopped", or "died" if it ended with no shutdown.
+        started_at: When it started, in Unix seconds.
+        seen_at: Its last write. If it died, what happened after this is unknown.
+        written: The rows that it wrote.
+        lost: The rows that it could not.
+    """
 
     supervisor: str
     host: str
@@ -79,7 +115,6 @@ class Recording(NamedTuple):
     state: Literal["running", "stopped", "died"]
     started_at: float
     seen_at: float
-    """Its last write. If it `died`, what happened after this is unknown."""
     written: int
     lost: int
 
@@ -131,10 +166,19 @@ class History:
         until: Moment | None = None,
         limit: int | None = 100,
     ) -> list[Record]:
-        """The newest `limit` records that match every filter, newest first.
+        """The records that match every filter, newest first. It blocks.
 
-        A record must have all of the `labels`, and may have more.
-        `since` and `until` are aware datetimes, Unix seconds, or timedeltas back from now.
+        Args:
+            task_id: Only those of this task.
+            name: Only those of this name.
+            slot: Only those of this slot.
+            labels: Only those that have all these labels.
+            kind: "attempt", "outcome" or "event".
+            result: One of `RESULTS`, or several.
+            since: The earliest time: an aware datetime, Unix seconds, or a `timedelta` back from
+                now.
+            until: The latest, in the same forms.
+            limit: The most to return, or `None` for all.
         """
         if kind not in (None, *get_args(Kind)):
             raise wrong("kind", kind, "'attempt', 'outcome' or 'event'")

@@ -36,7 +36,14 @@ logger = EnabledLogger("taskglass.history")
 
 
 class RowCounts(NamedTuple):
-    """Rows for ended attempts, outcomes and events: `due == written + lost + waiting`, exactly."""
+    """Rows for ended attempts, outcomes and events: `due == written + lost + waiting`, exactly.
+
+    Attributes:
+        due: All that should be written.
+        written: Those that are in the file.
+        lost: Those that never will be.
+        waiting: Those that are still in memory.
+    """
 
     due: int = 0
     written: int = 0

@@ -56,9 +56,13 @@ _NO_PARENT = context.Context()
 class OtelExporter(Subscriber):
     """Makes one span for each attempt, which is the parent of the task's own spans.
 
-    It uses `tracer_provider`, or else the global one, and never shuts it down. An attempt starts a
-    new trace, linked to its submitter; with `parent=True` a job's span is the submitter's child.
-    That of a task from a `children()` block always is.
+    An attempt starts a new trace, linked to its submitter. The span of a task from a `children()`
+    block is its parent's child instead.
+
+    Args:
+        tracer_provider: By default the global one. It is flushed at shutdown, and never shut down.
+        parent: True makes a job's span the child of the span that was current at `add`.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "otel"

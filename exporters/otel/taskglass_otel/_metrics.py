@@ -49,14 +49,18 @@ class _Run(NamedTuple):
 
 
 class OtelMetricsExporter(Subscriber):
-    """Publishes a supervisor's metrics through `meter_provider`, by default the global one.
+    """Publishes a supervisor's metrics through OpenTelemetry.
 
     Prometheus' OTLP translation gives them the names that `PrometheusExporter` uses.
-    Jobs and long-lived tasks each get `max_names` names; the rest share `__other__`.
-    The provider is flushed at shutdown, and never shut down.
 
-    The task labels whose keys are in `labels` go on counters and histograms; a dict renames them.
-    Each gets `max_label_values` values, and there are `max_label_sets` combinations with names.
+    Args:
+        meter_provider: By default the global one. It is flushed at shutdown, and never shut down.
+        max_names: How many job names get a label of their own, and as many again of long-lived
+            tasks. The rest share `__other__`.
+        labels: The keys of the task labels to put on counters and histograms. A dict renames them.
+        max_label_values: The most values of each of those.
+        max_label_sets: The most combinations of a name and such values.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "otel_metrics"

@@ -28,14 +28,22 @@ MAX_BUCKETS = 100
 
 
 class PrometheusExporter(Subscriber):
-    """Publishes a supervisor's metrics in `registry`, and with a `port`, serves them.
+    """Publishes a supervisor's metrics in a prometheus-client registry, and can serve them.
 
     With a range of ports, each process takes the first free one and is a target of its own.
     Otherwise, if `PROMETHEUS_MULTIPROC_DIR` is set, the metrics go there, to be added up.
-    Jobs and long-lived tasks each get `max_names` names; the rest share `__other__`.
 
-    The task labels whose keys are in `labels` go on counters and histograms; a dict renames them.
-    Each gets `max_label_values` values, and there are `max_label_sets` combinations with names.
+    Args:
+        registry: The registry to publish in, by default the global one.
+        port: A port to serve on, 0 for any, or a range. With `None` it opens no port.
+        host: The address to listen on. In a container use "0.0.0.0"; there is no login.
+        buckets: Up to 100 bounds for the histograms, as seconds or `timedelta`.
+        max_names: How many job names get a label of their own, and as many again of long-lived
+            tasks. The rest share `__other__`.
+        labels: The keys of the task labels to put on counters and histograms. A dict renames them.
+        max_label_values: The most values of each of those.
+        max_label_sets: The most combinations of a name and such values.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "prometheus"

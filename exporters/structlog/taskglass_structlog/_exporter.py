@@ -34,11 +34,16 @@ class _BoundLabels(dict[str, str]):
 
 
 class StructlogExporter(Subscriber):
-    """Logs one record for each event at `level` or above, and every failure whatever the level.
+    """Logs one structlog record for each event.
 
     Past ten in a minute, like failures are summed or lose their traceback. It never configures
     structlog. A task's own lines gain its name, id, attempt, slot, labels and trace ids, through
     the `merge_contextvars` processor.
+
+    Args:
+        logger: Any structlog logger, by default `structlog.get_logger("taskglass")`.
+        level: The lowest level to log, by name or number. Failures are logged whatever it is.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "structlog"
