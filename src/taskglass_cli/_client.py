@@ -79,9 +79,7 @@ def get(
     addresses: Sequence[Address], path: str, query: Mapping[str, object], timeout: float
 ) -> Answers:
     """Ask each process. One that has several of the addresses counts once."""
-    given = {key: value for key, value in query.items() if value is not None}
-    path = f"{path}?{urlencode(given, errors='backslashreplace')}"
-    results = _ask_all([(each, path) for each in addresses], None, timeout)
+    results = _ask_all(addresses, path, query, None, timeout)
     processes: dict[str, Answer] = {}
     problems = []
     for address, result in zip(addresses, results, strict=True):
@@ -98,9 +96,11 @@ def get(
     return Answers(list(processes.values()), problems)
 
 
-def post(requests: Sequence[tuple[Address, str]], token: str, timeout: float) -> Answers:
-    """Send each process its action."""
-    results = _ask_all(requests, token, timeout)
+def post(
+    addresses: Sequence[Address], path: str, query: Mapping[str, object], token: str, timeout: float
+) -> Answers:
+    """Send each process an action."""
+    results = _ask_all(addresses, path, query, token, timeout)
     problems = [each.text for each in results if isinstance(each, _Problem)]
     return Answers([each for each in results if isinstance(each, Answer)], problems)
 
@@ -120,12 +120,15 @@ def _not_ours(url: str) -> str:
 
 
 def _ask_all(
-    requests: Sequence[tuple[Address, str]], token: str | None, timeout: float
-) -> list[Answer | _Problem]:
-    if len(requests) == 1:  # On this thread, which Ctrl-C can interrupt.
-        return [_ask(*requests[0], token, timeout)]
+    addresses: Sequence[Address], path: str, query: Mapping[str, object], token: str | None,
+    timeout: float,
+) -> list[Answer | _Problem]:  # fmt: skip
+    given = {key: value for key, value in query.items() if value is not None}
+    path = f"{path}?{urlencode(given, errors='backslashreplace')}"
+    if len(addresses) == 1:  # On this thread, which Ctrl-C can interrupt.
+        return [_ask(addresses[0], path, token, timeout)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        asked = [pool.submit(_ask, address, path, token, timeout) for address, path in requests]
+        asked = [pool.submit(_ask, address, path, token, timeout) for address in addresses]
         return [each.result() for each in asked]
 
 
@@ -160,6 +163,11 @@ def _ask(address: Address, path: str, token: str | None, timeout: float) -> Answ
 
 def _explanation(error: HTTPError) -> str:
     with error:
+        if error.code == 401 and "taskglass" not in error.headers.get("WWW-Authenticate", ""):
+            return (
+                "A login in front of it refused. Give user:password@ in the address; for actions,"
+                " which carry the control token in its place, that login must let POST through."
+            )
         is_text = error.headers.get_content_type() in ("text/plain", "application/json")
         try:
             said = error.read(300).decode(errors="replace").strip() if is_text else ""

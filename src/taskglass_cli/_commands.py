@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,12 +11,14 @@ from typing import Any, TypeVar
 import click
 
 from taskglass import COMPILED
+from taskglass.exporting import Masker
 from taskglass_cli._exits import exiting_on_time, stop_at_once_on_signals
 from taskglass_cli._history import history
 from taskglass_cli._operate import COMMANDS
 from taskglass_cli._secrets import mask_standard_error, masker
 from taskglass_cli._status import status
 from taskglass_cli._values import HistoryPath, duration, level_name
+from taskglass_status import TOKEN_VARIABLE
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -60,6 +64,13 @@ def _service_options(log_format: str) -> Callable[[_F], _F]:
         return command
 
     return decorate
+
+
+def _mask_control_token() -> None:
+    """In the application's own log lines too. A short one is refused, and would hide words."""
+    token = os.environ.get(TOKEN_VARIABLE, "").strip()
+    if len(token) >= 16:
+        masker.include(Masker(re.escape(token)))
 
 
 class _MaskingGroup(click.Group):
@@ -129,6 +140,7 @@ def run(
     Exit status: 0 clean; 1 a task failed, was force-aborted or was left undone; 2 could not start.
     """
     stop_at_once_on_signals()
+    _mask_control_token()
     with exiting_on_time():
         from taskglass_cli._run import run_target
         from taskglass_cli._telemetry import Options

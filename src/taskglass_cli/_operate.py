@@ -6,17 +6,17 @@ import os
 import re
 import sys
 from typing import Any, TextIO
-from urllib.parse import quote
 
 import click
 
 from taskglass_cli._addresses import Address
-from taskglass_cli._client import Answers, get, post, reading, service_parameters
+from taskglass_cli._client import Answer, Answers, get, post, reading, service_parameters
 from taskglass_cli._status import print_json, print_tasks, task_words
 from taskglass_cli._tables import Colored, plain, print_block, print_table
 from taskglass_status import TOKEN_VARIABLE
 
 _LISTED = 10  # Tasks of each process, when a name is ambiguous.
+_NO_FRAME = "No frame to show: it is in native code, or its process does not answer."
 _ARGUMENTS = """TASK is an id or a name. An ADDRESS is a URL, host:port, a port on this machine,
 or a range of ports such as 9464-9467."""
 
@@ -63,7 +63,7 @@ def _print_stacks(address: Address, report: dict[str, Any]) -> None:
         click.secho(plain(f"{task['name']} {task['id']} ({where}): {task['state']}"), bold=True)
         click.echo(f"  {plain(task_words(task, report['now']))}")
         if task["stack"] is not None:
-            print_block(task["stack"] or "It is in native code, with no Python frame to show.")
+            print_block(task["stack"] or _NO_FRAME)
         click.echo()
     if (more := report["matched"] + report["abandoned"] - len(report["tasks"])) > 0:
         click.echo(plain(f"{more:,} more at {address.short}; see --limit."))
@@ -81,10 +81,25 @@ def _token(file: TextIO | None) -> str:
     return token
 
 
-def _refuse_ambiguity(task: str, holders: Answers) -> None:
+def _with_attempts(holders: Answers) -> Answers:
+    """Only a running attempt can be canceled, so a singleton's standbys are no other matches."""
+    found = []
+    for address, report in holders.found:
+        active = report["tasks"][: report["matched"]]  # Those that run come first.
+        running = [task for task in active if task["state"] in ("running", "stopping")]
+        if running:
+            matched = report["matched"] if len(running) == len(active) else len(running)
+            found.append(Answer(address, report | {"tasks": running, "matched": matched}))
+    return holders._replace(found=found or holders.found)
+
+
+def _refuse_ambiguity(task: str, holders: Answers, *, as_json: bool) -> None:
     matched = sum(each.report["matched"] for each in holders.found)
     if matched > 1:
-        print_tasks(holders.found, several=True)
+        if as_json:
+            print_json(holders, several=True)
+        else:
+            print_tasks(holders.found, several=True)
         holders.problems.append(
             f"{matched:,} tasks have the name {task!r}, so none was canceled."
             " Give the id of one, or add --all."
@@ -117,10 +132,12 @@ def _act(
                 f"Control is off in that service. Start it with {TOKEN_VARIABLE} set."
             )
         if not everyone:
-            _refuse_ambiguity(task, holders)
+            holders = _with_attempts(holders) if action == "cancel-attempt" else holders
+            _refuse_ambiguity(task, holders, as_json=as_json)
             task = holders.found[0].report["tasks"][0]["id"]  # Not one that has come since.
-    path = f"tasks/{quote(task, safe='', errors='backslashreplace')}/{action}?all=true"
-    done = post([(each.address, path) for each in holders.found], _token(token_file), timeout)
+    # In the query, since a proxy would turn a path's "a//b" into another task's name.
+    query, reached = {"task": task, "all": "true"}, [each.address for each in holders.found]
+    done = post(reached, f"tasks/{action}", query, _token(token_file), timeout)
     with reading(done):
         if as_json:
             print_json(done, several=True)

@@ -15,6 +15,7 @@ from taskglass_cli._secrets import masker
 _GAP = "  "
 _NARROWEST_LAST_COLUMN = 30
 _WIDEST_LABELS = 80
+_WIDEST_COLUMN = 80  # A longer cell is printed whole, and pushes only its own row aside.
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
 
@@ -69,7 +70,7 @@ def print_table(
         headings = [*headings[:-1], "LABELS", headings[-1]]
         rows = [[*row[:-1], text, row[-1]] for row, text in zip(rows, texts, strict=True)]
     table = [[_cell(value) for value in row] for row in [headings, *rows]]
-    widths = [max(_width(cell.text) for cell in column) for column in zip(*table, strict=True)][:-1]
+    widths = [_column_width(column) for column in zip(*table, strict=True)][:-1]
     room = sys.maxsize
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - sum(widths) - len(_GAP) * len(widths)
@@ -84,6 +85,10 @@ def print_table(
         click.secho(_GAP.join(parts).rstrip(), bold=index == 0 or None)
         if 0 < index <= len(blocks) and blocks[index - 1]:
             print_block(blocks[index - 1])
+
+
+def _column_width(cells: Iterable[Colored]) -> int:
+    return max(width for cell in cells if (width := _width(cell.text)) <= _WIDEST_COLUMN)
 
 
 def _label_cell(labels: Mapping[str, str] | None) -> str:

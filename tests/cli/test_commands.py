@@ -8,6 +8,8 @@ import pytest
 from click.testing import CliRunner
 
 from support import ROOT
+from support.command import taskglass, write_jobs
+from support.status import TOKEN
 from taskglass import ConfigError, Supervisor
 from taskglass_cli import main
 from taskglass_cli._tables import span
@@ -84,3 +86,15 @@ def test_a_metric_label_that_cannot_be_used_is_refused(own, label, said):
     options = Options(None, "127.0.0.1", None, "info", "json", (label,))
     with pytest.raises(ConfigError, match=said):
         add_exporters(Supervisor(subscribers=own), options)
+
+
+@pytest.mark.service
+def test_run_masks_the_control_token_in_the_applications_own_lines(tmp_path):
+    source = """
+        import os
+        log.info("read", text=os.environ["TASKGLASS_CONTROL_TOKEN"])
+        specs = TaskSpec.once(int)
+    """
+    write_jobs(tmp_path, source)
+    with taskglass("run", "jobs:specs", cwd=tmp_path, TASKGLASS_CONTROL_TOKEN=TOKEN) as run:
+        assert (run.wait(60), run.records("read")[0]["text"]) == (0, "***")

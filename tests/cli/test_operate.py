@@ -2,9 +2,10 @@
 
 import json
 import os
+import posixpath
 import socket
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
 from click.testing import CliRunner
@@ -12,7 +13,8 @@ from click.testing import CliRunner
 from support import eventually
 from support.bodies import process
 from support.status import CONTROLS, TOKEN, controlled, get, hang, serving
-from taskglass import TaskSpec
+from taskglass import FileLeader, TaskSpec
+from taskglass.serving import HttpServer
 from taskglass_cli import main
 
 WORKER = """
@@ -126,6 +128,8 @@ class TestFourWorkers:
     def test_a_cancel_needs_to_be_sure_of_one_task_or_be_told_all(self, ports):
         result = taskglass("cancel", "export", span(ports))
         assert (result.exit_code, "2 tasks have the name" in result.stderr) == (1, True)
+        result = taskglass("cancel", "export", span(ports), "--json")
+        assert (result.exit_code, len(json.loads(result.stdout))) == (1, 2)
         result = taskglass("cancel", "export", ports[0], ports[4])
         assert (result.exit_code, "Nothing was canceled" in result.stderr) == (1, True)
         assert states(ports, "export") == ["running"] * 2
@@ -177,3 +181,70 @@ def test_with_control_off_it_says_how_to_turn_it_on(monkeypatch):
         result = taskglass("cancel", "hang", server.url)
         assert (result.exit_code, "Control is off" in result.stderr) == (1, True)
         assert get(f"{server.url}/tasks/{handle.id}.json").json()["task"]["requested"] is None
+
+
+@pytest.fixture
+def replicas(tmp_path):
+    """The handle of a singleton worker and its page's address: the leader's, then a standby's."""
+    with ExitStack() as stack:
+        found = []
+        for _ in range(2):
+            options = {"leader": FileLeader(tmp_path / "lock"), "grace": 60}
+            sup, server = stack.enter_context(controlled(**options))
+            found.append((sup.add(TaskSpec.worker(hang, singleton=True)), server.url))
+            eventually(found[0][0].stack)
+        eventually(lambda: found[1][0].state == "standby")
+        yield found
+
+
+def test_a_singletons_one_running_attempt_is_not_ambiguous(replicas):
+    (leading, _), urls = replicas[0], [url for _, url in reversed(replicas)]
+    assert taskglass("cancel", "hang", *urls).exit_code == 1
+    result = taskglass("cancel", "hang", *urls, "--attempt")
+    assert lines(result)[1].endswith(f"{leading.id} hang - Its attempt was told to stop")
+    assert (result.exit_code, len(lines(result))) == (0, 3)
+    assert "Runs only in the leader" in taskglass("run-now", "hang", urls[0]).stdout
+
+
+def test_several_running_attempts_are():
+    with controlled(grace=60) as (sup, server):
+        sup.add(TaskSpec.worker(hang, delay=3_600))
+        handles = [sup.add(TaskSpec.worker(hang)) for _ in range(2)]
+        eventually(lambda: all(handle.stack() for handle in handles))
+        result = taskglass("cancel", "hang", server.url, "--attempt")
+        assert (result.exit_code, "2 tasks have the name" in result.stderr) == (1, True)
+        assert [handle.state for handle in handles] == ["running"] * 2
+
+
+@pytest.mark.parametrize("open_to", [(), ("POST",)])
+def test_behind_basic_authentication_actions_work_once_post_is_let_through(open_to):
+    def proxy(environ, start_response):
+        logged_in = environ.get("HTTP_AUTHORIZATION") == "Basic YW5uOnB3"
+        if logged_in or environ["REQUEST_METHOD"] in open_to:
+            return server.wsgi_app(environ, start_response)
+        start_response("401 Unauthorized", [("WWW-Authenticate", 'Basic realm="ops"')])
+        return [b""]
+
+    with controlled() as (sup, server), closing(HttpServer(proxy, "127.0.0.1", 0)) as front:
+        handle = sup.add(hang)
+        result = taskglass("pause", "hang", f"ann:pw@127.0.0.1:{front.port}")
+        assert handle.info().requested == ("pause" if open_to else None)
+        assert ("must let POST through" in result.stderr) == (not open_to)
+
+
+def test_a_proxy_that_tidies_paths_cannot_turn_one_name_into_another():
+    def proxy(environ, start_response):
+        path = posixpath.normpath(environ["PATH_INFO"])
+        return server.wsgi_app(environ | {"PATH_INFO": path}, start_response)
+
+    with controlled() as (sup, server), closing(HttpServer(proxy, "127.0.0.1", 0)) as front:
+        handles = [sup.add(TaskSpec.once(hang, name=name)) for name in ("a//b", "a/b")]
+        assert taskglass("pause", "a//b", front.url).exit_code == 0
+        assert [handle.info().requested for handle in handles] == ["pause", None]
+
+
+def test_one_long_name_does_not_widen_the_other_rows():
+    with serving() as (sup, server):
+        sup.add(hang), sup.add(TaskSpec.once(hang, name="x" * 200))
+        printed = taskglass("status", server.url).stdout.splitlines()
+    assert [len(line) > 120 for line in printed] == ["x" * 200 in line for line in printed]

@@ -89,6 +89,7 @@ def test_nothing_changes_without_the_token_or_with_control_off(connect, token):
             for method, query, headers, status in REFUSED:
                 expected = status if token or status == 405 else 403
                 assert send(method, f"{path}/{action}{query}", headers) == expected, headers
+            assert send("POST", f"/tasks/{action}?task={handle.id}", {}) == (401 if token else 403)
         assert (handle.state, handle.info().requested) == ("running", None)
         own_page = BEARER | {"Origin": "http://127.0.0.1"}
         assert send("POST", f"{path}/pause", own_page) == (200 if token else 403)
@@ -157,6 +158,52 @@ def test_the_token_comes_from_the_environment(monkeypatch):
         with serving() as (_, server):
             assert post(server, "nobody", "pause").status == status
             assert report(server)["control"] == bool(value)
+
+
+@pytest.mark.parametrize("options", [{}, {"run_in": "process"}])
+def test_an_error_that_quotes_the_token_does_not_give_it_away(options):
+    events = Recorder()
+    with controlled(events) as (sup, server):
+        handle = sup.add(TaskSpec.once(int, **options), TOKEN)
+        handle.wait()
+        settled(server, 1)
+        served = [get(f"{server.url}/{at}.json").text for at in ("status", f"tasks/{handle.id}")]
+    for text in [*served, repr(events.events)]:
+        assert ("base 10: '***'" in text.replace("\\'", "'"), TOKEN in text) == (True, False)
+
+
+def said(server, handle, action):
+    return post(server, handle.id, action).json()["tasks"][0]["result"]
+
+
+def test_an_action_with_no_effect_says_the_one_reason():
+    events = Recorder()
+    with controlled(events, grace=60) as (sup, server):
+        owner, queued = sup.submit(hang, slot="s"), sup.submit(hang, slot="s")
+        held = sup.add(TaskSpec.worker(hang, needs=[TaskSpec.worker(hang, name="database")]))
+        (paused := sup.add(TaskSpec.periodic(hang, every=60, delay=3_600))).pause()
+        eventually(lambda: owner.stack() and held.info().held_by)
+        for handle, action, reason in [
+            (owner, "run-now", "its running attempt is its last"),
+            (queued, "run-now", "it cannot start here now. Waits for slot s"),
+            (held, "run-now", "it cannot start here now. Waits for database, which it needs"),
+            (paused, "run-now", "it is paused, so resume it first"),
+            (paused, "pause", "it is paused already"),
+            (paused, "cancel-attempt", "no attempt of it runs here"),
+            (owner, "resume", "it is not paused"),
+        ]:
+            assert said(server, handle, action).startswith(f"Nothing changed: {reason}")
+    assert not [event for event in events.events if event.requested_by]
+
+
+def test_an_action_reaches_the_tasks_that_it_does_not_list():
+    with controlled(grace=60) as (sup, server):
+        handles = [sup.submit(hang, slot=str(number % 2)) for number in range(150)]
+        eventually(lambda: handles[0].stack() and handles[1].stack())
+        answer = post(server, "hang", "cancel?all=true").json()
+        assert (answer["matched"], answer["changed"]) == (150, 150)
+        assert [task["id"] for task in answer["tasks"]] == [each.id for each in handles[:100]]
+        assert sum(handle.wait().attempts for handle in handles) == 2
 
 
 def attempts_of(server, task_id):

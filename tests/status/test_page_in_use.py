@@ -262,3 +262,13 @@ def test_a_running_schedule_shows_its_next_run_and_health_says_what_timed_out(pa
         expect(page.locator("#reasons")).to_contain_text("The last attempt sent no heartbeat")
         row = page.locator("#names tr", has_text="refresh")
         expect(row).to_contain_text(re.compile(r"On attempt 1 · for .* · next run in \d+\smin"))
+
+
+def test_the_last_page_that_can_be_asked_for_offers_no_next(page):
+    with serving() as (sup, server):
+        spec = TaskSpec.once(hang, delay=3_600)
+        for _ in range(10_101):
+            sup.add(spec)
+        page.goto(f"{server.url}/#name=hang&tasks_offset=9900")
+        page.locator("#tasks").get_by_role("button", name="Next 100").click()
+        expect(page.locator("#tasks nav")).to_have_text("Previous Filter to see the rest.")

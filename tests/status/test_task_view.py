@@ -150,6 +150,27 @@ def test_actions_need_the_token_a_cancel_asks_and_each_shows_its_result(page):
             eventually(lambda: handle.state == state)  # noqa: B023
 
 
+def test_a_cancel_says_before_and_after_what_else_it_ends(page):
+    with controlled(grace=60) as (sup, server):
+        sup.add(TaskSpec.worker(hang, name="consume", needs=[TaskSpec.worker(hang, name="db")]))
+        page.goto(f"{server.url}/#task={sup.tasks(name='db')[0].id}")
+        page.get_by_label("Control token").fill(TOKEN)
+        asked = []
+        page.once("dialog", lambda dialog: (asked.append(dialog.message), dialog.accept()))
+        press(page, "Cancel task")
+        expect(page.get_by_role("status")).to_contain_text("What needs it fails too: consume.")
+        assert asked[0].endswith("What needs it fails too: consume.")
+
+
+def test_a_login_that_refuses_an_action_is_named(page):
+    with controlled() as (sup, server):
+        page.goto(f"{server.url}/#task={sup.add(hang).id}")
+        page.route("**/pause", lambda route: route.fulfill(status=401, content_type="text/html"))
+        page.get_by_label("Control token").fill(TOKEN)
+        press(page, "Pause task")
+        expect(page.get_by_role("status")).to_contain_text("must let POST through")
+
+
 class Traces(Subscriber):
     def on_attempt(self, attempt):
         attempt.trace = Trace(f"{attempt.number:032x}", "1" * 16, True)

@@ -72,7 +72,9 @@ async def export():
 @contextmanager
 def serving(*subscribers, server=None, **options):
     server = server or StatusServer(port=0)
-    options = {"name": "shop", "grace": 0, "log_failures": False} | options
+    # On a busy machine the watchdog would add failures of its own.
+    usual = {"name": "shop", "grace": 0, "log_failures": False, "loop_block_threshold": None}
+    options = usual | options
     with Supervisor(subscribers=[server, *subscribers], **options) as sup:
         yield sup, server
 
@@ -84,7 +86,7 @@ def controlled(*subscribers, port=0, **options):
 @contextmanager
 def troubled_shop(*subscribers):
     """Once this has started nothing in it changes for an hour."""
-    with serving(*subscribers, loop_block_threshold=None) as (sup, server):
+    with serving(*subscribers) as (sup, server):
         crashing = sup.add(TaskSpec.worker(charge, backoff=Backoff.constant(3_600)))
         for streak in (1, 2, 3):
             eventually(lambda: crashing.info().streak == streak)  # noqa: B023

@@ -5,7 +5,8 @@ from __future__ import annotations
 from http import HTTPStatus
 from typing import Any
 
-from taskglass import State, TaskHandle, TaskInfo
+from taskglass import State, Stats, TaskHandle, TaskInfo
+from taskglass_status._describe import cancel_effect, why
 from taskglass_status._filter import DEFAULT_LIMIT
 from taskglass_status._reply import Reply, json_reply
 from taskglass_status._service import Moment, Service
@@ -22,13 +23,7 @@ _DONE_DURING_AN_ATTEMPT = _DONE | {
     "pause": "Paused from the end of its running attempt",
     "run-now": "Starts again as soon as its running attempt ends",
 }
-_NOT_DONE = {
-    "cancel": "it is ending already",
-    "cancel-attempt": "no attempt runs that has not been canceled",
-    "pause": "it is paused already, or ending",
-    "resume": "it is not paused",
-    "run-now": "it is paused, queued, standing by, ending or on its last attempt",
-}
+_IN_ATTEMPT = (State.RUNNING, State.STOPPING)
 ACTIONS = tuple(_DONE)
 
 
@@ -40,32 +35,66 @@ def act(service: Service, task: str, action: str, *, everyone: bool) -> Reply:
     if len(handles) > 1 and action.startswith("cancel") and not everyone:
         advice = "Give the id of one, or add ?all=true."
         return Reply(HTTPStatus.CONFLICT, f"{len(handles)} tasks have that name. {advice}\n")
+    stats = service.supervisor.stats()
     # The newest first, or canceling a slot's owner would start the next in line.
-    results = [_act_on(handle, action) for handle in reversed(handles)][::-1]
+    unlisted = sum(_steer(handle, action) for handle in reversed(handles[DEFAULT_LIMIT:]))
+    listed = [_act_on(handle, action, stats) for handle in reversed(handles[:DEFAULT_LIMIT])]
     return json_reply(
         Moment(service).heading()
         | {
             "action": action,
-            "matched": len(results),
-            "changed": sum(each["changed"] for each in results),
-            "tasks": results[:DEFAULT_LIMIT],
+            "matched": len(handles),
+            "changed": unlisted + sum(each["changed"] for each in listed),
+            "tasks": listed[::-1],
         }
     )
 
 
-def _act_on(handle: TaskHandle[Any], action: str) -> dict[str, Any]:
-    before = handle.info()
-    if action == "cancel-attempt" and not before.mode.long_lived:
-        changed, result = False, "Nothing changed: it is a job, with no next run, so cancel it"
+def _steer(handle: TaskHandle[Any], action: str) -> bool:
+    if action == "cancel-attempt" and not handle.info().mode.long_lived:
+        return False
+    if action == "run-now" and handle.state is State.READY:  # It would be taken, to no effect.
+        return False
+    return bool(getattr(handle, action.replace("-", "_"))(by="operator"))
+
+
+def _act_on(handle: TaskHandle[Any], action: str, stats: Stats) -> dict[str, Any]:
+    before, changed = handle.info(), _steer(handle, action)
+    if changed:
+        result = _done(action, before, stats)
     else:
-        changed = getattr(handle, action.replace("-", "_"))(by="operator")
-        result = _done(action, before) if changed else f"Nothing changed: {_NOT_DONE[action]}"
+        result = f"Nothing changed: {_why_not(action, before, stats)}"
     facts = {"id": before.id, "name": before.name, "slot": before.slot, "state": handle.state}
     return facts | {"changed": changed, "result": result}
 
 
-def _done(action: str, before: TaskInfo) -> str:
-    if action == "run-now" and before.state in (State.READY, State.ABANDONED):
+def _done(action: str, before: TaskInfo, stats: Stats) -> str:
+    if action == "run-now" and before.state in (State.STANDBY, State.ABANDONED):
         return "Due now, and starts as soon as nothing holds it"
-    running = before.state in (State.RUNNING, State.STOPPING)
-    return (_DONE_DURING_AN_ATTEMPT if running else _DONE)[action]
+    said = (_DONE_DURING_AN_ATTEMPT if before.state in _IN_ATTEMPT else _DONE)[action]
+    if action == "cancel" and (effect := cancel_effect(before, stats)):
+        return f"{said}. {effect}"
+    return said
+
+
+def _why_not(action: str, before: TaskInfo, stats: Stats) -> str:
+    if action == "cancel" or before.requested == "cancel" or before.outcome:
+        return "it is ending already"
+    match action:
+        case "pause":
+            return "it is paused already"
+        case "resume":
+            return "it is not paused"
+        case "cancel-attempt" if not before.mode.long_lived:
+            return "it is a job, with no next run, so cancel it"
+        case "cancel-attempt" if before.state in _IN_ATTEMPT:
+            return "its attempt was canceled already"
+        case "cancel-attempt":
+            return "no attempt of it runs here"
+    if before.requested == "pause":
+        return "it is paused, so resume it first"
+    if not stats.running:
+        return "the supervisor is shutting down"
+    if before.state in _IN_ATTEMPT:
+        return "its running attempt is its last"
+    return f"it cannot start here now. {why(before, stats)}"

@@ -27,7 +27,7 @@ def describe(info: TaskInfo, stats: Stats, slow: Mapping[str | None, Event]) -> 
     """A task as JSON-ready data. Its traceback is left to the lists of failures and attempts."""
     error, progress = info.last_error, info.progress
     return info._asdict() | {
-        "why": _why(info, stats),
+        "why": why(info, stats),
         "slow": is_slow(info, slow),
         "labels": dict(info.labels),
         "progress": progress and progress._asdict() | {"fields": dict(progress.fields)},
@@ -41,7 +41,16 @@ def is_slow(info: TaskInfo, slow: Mapping[str | None, Event]) -> bool:
     return running and info.id in slow and slow[info.id].attempt == info.attempts
 
 
-def _why(info: TaskInfo, stats: Stats) -> str:
+def cancel_effect(info: TaskInfo, stats: Stats) -> str | None:
+    """What else a cancel of this task brings about."""
+    need = stats.needs.get(info.name)
+    if need and need.needed_by:
+        return f"What needs it fails too: {', '.join(need.needed_by)}"
+    return None
+
+
+def why(info: TaskInfo, stats: Stats) -> str:
+    """Its state in words."""
     kind, _, holder = (info.held_by or "").partition(":")
     match info.state:
         case State.FINISHED:

@@ -6,6 +6,7 @@ from typing import Any
 
 from taskglass import State, TaskHandle
 from taskglass_status._attempts import MAX_ATTEMPTS, from_event, from_record
+from taskglass_status._describe import cancel_effect
 from taskglass_status._places import place_of
 from taskglass_status._service import Moment, Service
 from taskglass_status._tasks import urgency
@@ -30,6 +31,7 @@ def task_report(service: Service, task_id: str) -> dict[str, Any]:
         "id": task_id,
         "name": names[0],
         "task": info and moment.describe(info),
+        "cancel_effect": info and cancel_effect(info, moment.stats),
         "parent": parent and moment.describe(parent),
         "children": [moment.describe(each.info()) for each in _most_urgent(children, MAX_CHILDREN)],
         "children_total": len(children),

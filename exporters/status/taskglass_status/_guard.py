@@ -11,6 +11,7 @@ from http import HTTPStatus
 from wsgiref.types import WSGIEnvironment
 
 from taskglass import ConfigError
+from taskglass.exporting import Masker
 from taskglass_status._hosts import host_name
 from taskglass_status._reply import Reply
 
@@ -30,34 +31,39 @@ _FOREIGN = Reply(
 )
 _UNAUTHORIZED = Reply(
     HTTPStatus.UNAUTHORIZED,
-    "The control token is missing or wrong.\n",
+    "The control token is missing or wrong, or a proxy has replaced the Authorization header.\n",
     headers=(("WWW-Authenticate", 'Bearer realm="taskglass"'),),
 )
 
 
 class Guard:
-    """Keeps only a digest of the token, so that no dump of its objects can show it."""
+    """Knows the control token, and keeps it out of what the supervisor reports."""
 
     def __init__(self, token: object, allowed_hosts: Collection[str]) -> None:
         source = "control_token"
         if token is None:
             token, source = os.environ.get(TOKEN_VARIABLE) or None, TOKEN_VARIABLE
-        self._digest = None if token is None else _digest(_checked(source, token))
+        self._token = None if token is None else _checked(source, token)
         self._allowed_hosts = allowed_hosts
 
     @property
     def has_token(self) -> bool:
         """Whether control is on."""
-        return self._digest is not None
+        return self._token is not None
+
+    def hide_token(self, masker: Masker) -> None:
+        """Anyone may read the page, so an error that quoted the token would give it away."""
+        if self._token is not None and self._token in masker.mask(self._token):
+            masker.include(Masker(re.escape(self._token)))
 
     def refusal(self, environ: WSGIEnvironment) -> Reply | None:
         """The answer to a request that may not act."""
-        if self._digest is None:
+        if self._token is None:
             return _OFF
         if self._is_foreign(environ):
             return _FOREIGN
         scheme, _, token = environ.get("HTTP_AUTHORIZATION", "").partition(" ")
-        matches = hmac.compare_digest(_digest(token.strip()), self._digest)
+        matches = hmac.compare_digest(_digest(token.strip()), _digest(self._token))
         return None if matches and scheme.lower() == "bearer" else _UNAUTHORIZED
 
     def _is_foreign(self, environ: WSGIEnvironment) -> bool:
@@ -82,4 +88,5 @@ def _checked(source: str, token: object) -> str:
 
 
 def _digest(token: str) -> bytes:
+    """Of one length for all tokens, so that the time of a comparison tells nothing."""
     return sha256(token.encode(errors="replace")).digest()

@@ -72,6 +72,7 @@ class StatusServer(Subscriber):
                 f"This StatusServer shows supervisor {last.supervisor.name} already."
                 " Give each supervisor its own."
             )
+        self._site.guard.hide_token(supervisor.masker)
         self._site.service = Service(supervisor, control=self._site.guard.has_token)
         if self._address is not None:
             host, port = self._address

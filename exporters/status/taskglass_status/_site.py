@@ -18,7 +18,7 @@ from taskglass_status._reply import Reply, json_reply
 from taskglass_status._report import report
 from taskglass_status._service import Service
 
-_ACTION = re.compile(rf"tasks/(.+)/({'|'.join(ACTIONS)})", re.DOTALL)
+_ACTION = re.compile(rf"tasks/(?:(.+)/)?({'|'.join(ACTIONS)})", re.DOTALL)
 _TASK = re.compile(r"tasks/([^/]+)\.json")
 _PATHS = ("status.json", "tasks.json", "healthz", "readyz", "metrics")
 _NO_SUCH_PATH = Reply(HTTPStatus.NOT_FOUND, f"Try /, /{', /'.join(_PATHS)} or /tasks/ID.json.\n")
@@ -61,7 +61,14 @@ class Site:
 
 def _act(service: Service | None, action: re.Match[str], query: Mapping[str, str]) -> Reply:
     everyone = query.get("all", "").lower() in ("true", "1", "yes")
-    return _DOWN if service is None else act(service, action[1], action[2], everyone=everyone)
+    task = action[1] or _task_in(query)
+    return _DOWN if service is None else act(service, task, action[2], everyone=everyone)
+
+
+def _task_in(query: Mapping[str, str]) -> str:
+    if "task" not in query:
+        raise ConfigError("task must be given: the id of a task, or a name.")
+    return query["task"]
 
 
 def _read(service: Service | None, path: str, query: Mapping[str, str]) -> Reply:
@@ -78,10 +85,8 @@ def _read(service: Service | None, path: str, query: Mapping[str, str]) -> Reply
     match path:
         case "status.json":
             return json_reply(report(service, read_filter(query)))
-        case "tasks.json" if "task" in query:
-            return json_reply(stacks_report(service, query["task"], read_limit(query)))
         case "tasks.json":
-            raise ConfigError("task must be given: the id of a task, or a name.")
+            return json_reply(stacks_report(service, _task_in(query), read_limit(query)))
         case "healthz":
             health = service.supervisor.health()
             return _probe(health._asdict(), health.status != "down")

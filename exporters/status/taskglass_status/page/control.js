@@ -26,8 +26,8 @@ function showControl() {
     h("button", { type: "button", "data-id": action, class: action.startsWith("cancel") && "danger" }, text))));
 }
 
-function confirmed(action, { name, id }) {
-  if (action === "cancel") return confirm(`Cancel ${name} (${id})? It ends, and is not retried or run again.`);
+function confirmed(action, { name, id, cancel_effect: effect }) {
+  if (action === "cancel") return confirm(`Cancel ${name} (${id})? It ends, and is not retried or run again.${effect ? ` ${effect}.` : ""}`);
   return action !== "cancel-attempt" || confirm(`Cancel the running attempt of ${name} (${id})?`);
 }
 
@@ -43,6 +43,9 @@ async function send(action, id) {
       const [{ changed, result }] = (await response.json()).tasks;
       return [changed, `${result}.`];
     }
+    if (response.status === 401 && !response.headers.get("WWW-Authenticate")?.includes("taskglass")) {
+      return [false, "A login in front of the service refused it. That login must let POST through."];
+    }
     const isText = response.headers.get("Content-Type")?.startsWith("text/plain");
     return [false, isText ? (await response.text()).slice(0, 300) : `The service answers ${response.status}.`];
   } catch {
@@ -53,7 +56,7 @@ async function send(action, id) {
 // Resolves to whether anything was sent.
 async function act(action) {
   const { task } = report;
-  if (!confirmed(action, task)) return false;
+  if (!confirmed(action, report)) return false;
   update($("#result"), quiet("Sending…"));
   const [changed, text] = await send(action, task.id);
   if (view().get("task") === task.id) update($("#result"), h("span", { class: changed ? "good" : "bad" }, text));

@@ -1,6 +1,7 @@
 // The first screen: health, the names, and the lists.
 
 const ROWS = 100;
+const MAX_OFFSET = 10000;
 const FOLDED_ROWS = 12;
 const SLOW_LOOP = 0.5;
 const HEALTH = { ok: ["Healthy", "good"], degraded: ["Degraded", "warn"], down: ["Down", "bad"] };
@@ -40,7 +41,8 @@ function showLongTable(id, subtitle, rows, hasMore) {
   fold.hidden = offset > 0 || rows.length <= FOLDED_ROWS;
   update(fold, open ? "Show fewer" : `Show ${rows.length - FOLDED_ROWS} more`);
   const turn = (text, to) => setter(`${id}_offset`, to || "", { "data-id": text }, text);
-  update($(`#${id} nav`), offset > 0 && turn("Previous", Math.max(offset - ROWS, 0)), hasMore && turn(`Next ${ROWS}`, offset + ROWS));
+  const next = hasMore && (offset + ROWS <= MAX_OFFSET ? turn(`Next ${ROWS}`, offset + ROWS) : quiet(" Filter to see the rest."));
+  update($(`#${id} nav`), offset > 0 && turn("Previous", Math.max(offset - ROWS, 0)), next);
 }
 
 function showHealth() {

@@ -35,7 +35,7 @@ function showStack({ stack, place, task }) {
   // Text that is selected is about to be copied.
   if (stack == null || (keepsWhatIsInUse && inUse($("#stack > div")))) return;
   update($("#stack small"), `attempt ${task.attempts} at ${timeOfDay(report.now)}, most recent call last`);
-  update($("#stack > div"), stack ? stackBlock(stack, place) : h("p", {}, quiet("It is in native code, with no Python frame to show.")));
+  update($("#stack > div"), stack ? stackBlock(stack, place) : h("p", {}, quiet("No frame to show: it is in native code, or its process does not answer.")));
 }
 
 function showTask() {
