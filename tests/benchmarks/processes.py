@@ -13,6 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
+from benchmarks.process_stalls import process_stalls
 from benchmarks.work import run
 from support.family import descendants
 from taskglass import Supervisor, TaskSpec
@@ -33,7 +34,8 @@ def count(limit):
 @asynccontextmanager
 async def taskglass_pool(fn, size=CORES):
     spec = TaskSpec.once(fn, run_in="process")
-    async with Supervisor(max_processes=size) as sup:
+    # Or it would log that the other pools' bursts block the loop.
+    async with Supervisor(max_processes=size, log_failures=False) as sup:
         yield lambda argument: sup.add(spec, argument), lambda outcome: outcome.value
 
 
@@ -121,3 +123,4 @@ async def scale():
 def processes(loop_factory):
     run(compare(), loop_factory)
     run(scale(), loop_factory)
+    process_stalls(loop_factory)

@@ -18,7 +18,7 @@ PLACES = {
     "refresh_prices": ("attempt_timed_out", "await pool.acquire()"),
     "resize_images": ("loop_blocked", "time.sleep(1.5)"),
     "parse_receipts": ("attempt_timed_out", "re.match("),
-    "settle_payouts": ("attempt_aborted", "await approval.wait()"),
+    "settle_payouts": ("attempt_slow", "await approval.wait()"),
 }
 
 
@@ -69,10 +69,9 @@ def test_each_staged_trouble_is_logged_with_its_task_and_place():
         ]
 
     with taskglass("demo", "--trouble", "--forever") as demo:
-        eventually(lambda: unseen() == ["settle_payouts"], timeout=60, every=0.2)
+        eventually(lambda: not unseen(), timeout=60, every=0.2)
         assert "degraded" in fetch(f"{demo.url}/healthz")
         assert (demo.stop(), demo.err) == (0, "")
-        assert not unseen()
         assert summary_of(demo.out)["export_invoices"]["aborted"] == 1
 
 

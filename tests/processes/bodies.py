@@ -276,7 +276,9 @@ def start_family(then):
     pids.append(int(subprocess.check_output(["sh", "-c", script], start_new_session=True)))
     print("family", os.getppid(), os.getpid(), *pids, file=sys.stderr)
     current().progress(1, pids=" ".join(map(str, [os.getppid(), os.getpid(), *pids])))
-    {"hang": lambda: ctypes.PyDLL(None).sleep(600), "crash": segfault, "return": int}[then]()
+    if then == "hang":
+        ctypes.PyDLL(None).sleep(600)
+    {"crash": segfault, "keeper": kill_its_keeper, "return": int}[then]()
 
 
 def fork_and_log():
@@ -291,6 +293,6 @@ def chance(number, fate):
     """Only the first attempt meets its fate."""
     if current().attempt == 1 and fate:
         if fate == "grandchild":
-            subprocess.Popen(["sleep", "600"], start_new_session=True)
+            subprocess.Popen(["sleep", "60"], start_new_session=True)
         {"exit": lambda: os._exit(3), "hang": deadlock, "raise": _refuse}.get(fate, kill_itself)()
     return number

@@ -18,6 +18,7 @@ from support.family import descendants
 from taskglass import Backoff, Subscriber, Supervisor, TaskSpec
 
 FATES = ("exit", "kill", "grandchild", "raise")
+FATED, KILL_EVERY = 0.02, 50
 MARK = "TASKGLASS_TEST_KILLS"
 
 
@@ -35,10 +36,10 @@ class Endings(Subscriber):
 def marked():
     """Every process that this one has started, even if it has become an orphan."""
     found = []
-    for file in Path("/proc").glob("[0-9]*/environ"):
+    for folder in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
-            if f"{MARK}={os.getpid()}\0".encode() in file.read_bytes():
-                found.append(int(file.parent.name))
+            if f"{MARK}={os.getpid()}\0".encode() in (folder / "environ").read_bytes():
+                found.append(int(folder.name))
     return found
 
 
@@ -47,30 +48,32 @@ def held():
     return sorted(os.listdir("/proc/self/fd")), descendants(os.getpid()), marked(), ours
 
 
-async def kill_at_random(rng, others, every):
-    while True:
-        await asyncio.sleep(rng.uniform(0, 2 * every))
+async def kill_at_random(rng, others, handles, killed):
+    """By progress and not by the clock, or on a slow machine no child would live to start."""
+    for handle in handles[::KILL_EVERY]:
+        await handle
+        await asyncio.sleep(rng.expovariate(50))
         if ours := sorted(set(descendants(os.getpid())) - others):
             with suppress(ProcessLookupError):
                 os.kill(rng.choice(ours), signal.SIGKILL)
+                killed["by us"] += 1
 
 
-async def run(jobs, fated, every, seed=1):
+async def run(jobs, seed=1):
     rng, endings, before = random.Random(seed), Endings(), held()
-    fates = [rng.choice(FATES) if rng.random() < fated else None for _ in range(jobs)]
+    fates = [rng.choice(FATES) if rng.random() < FATED else None for _ in range(jobs)]
     fates[:: max(jobs // 10, 500)] = ["hang"] * len(fates[:: max(jobs // 10, 500)])
     backoff = Backoff.exponential(0.01, max=0.5)
     spec = TaskSpec.restartable(
         chance, run_in="process", timeout=0.5, backoff=backoff, max_retries=None
     )
-    os.environ[MARK] = str(os.getpid())
-    killer = asyncio.create_task(kill_at_random(rng, set(before[1]), every))
+    os.environ[MARK], killed = str(os.getpid()), Counter()
     try:
         async with Supervisor(subscribers=[endings], log_failures=False, max_processes=3) as sup:
             handles = [sup.add(spec, number, fate) for number, fate in enumerate(fates)]
+            await kill_at_random(rng, set(before[1]), handles, killed)
             assert [(await handle).value for handle in handles] == list(range(jobs))
     finally:
-        killer.cancel()
         del os.environ[MARK]
     for _ in range(1_000):
         if held() == before:
@@ -78,10 +81,11 @@ async def run(jobs, fated, every, seed=1):
         await asyncio.sleep(0.01)
     assert held() == before
     assert endings.counts["attempt_succeeded"] == jobs
-    assert endings.counts["ProcessDied"] >= sum(fate in FATES[:3] for fate in fates) > 0
+    deaths = sum(fate in FATES[:3] for fate in fates) + killed["by us"]
+    assert 0 < endings.counts["ProcessDied"] <= deaths, "Each may fail one attempt at most."
     return endings.counts
 
 
 if __name__ == "__main__":
-    counts = asyncio.run(run(int(sys.argv[1]), fated=0.05, every=0.3))
+    counts = asyncio.run(run(int(sys.argv[1])))
     print(f"{counts.total()} attempts, and nothing leaked: {dict(counts)}")

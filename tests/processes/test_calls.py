@@ -64,6 +64,13 @@ def test_values_of_any_size_arrive_whole(sup, kind, size):
     assert outcome(sup, bodies.echo, (1, value, 2)).value == (1, value, 2)
 
 
+def test_a_long_string_arrives_whole_and_once(sup):
+    text = "a" * 1_500_000 + "é\ud800" * 600_000 + "\N{SNOWMAN}"
+    first, second, _ = outcome(sup, bodies.echo, [text, text, [*range(20_000)]]).value
+    assert first == text
+    assert first is second
+
+
 def test_plain_and_carried_variables_come_along(sup):
     def add():
         bodies.REQUEST.set("r-1")
@@ -178,6 +185,19 @@ def test_log_records_reach_the_parents_handlers_with_the_tasks_fields(sup, caplo
     assert failed.exc_info[0] is FileNotFoundError
     assert "in fail\n" in caplog.text
     assert caplog.records[3].getMessage() == "quiet"
+
+
+def test_a_handler_that_breaks_off_a_call_does_not_give_its_result_to_the_next(sup):
+    class Interrupting(logging.Handler):
+        def emit(self, record):
+            raise KeyboardInterrupt
+
+    bodies.log.addHandler(handler := Interrupting())
+    try:
+        assert type(outcome(sup, bodies.logs).error) is KeyboardInterrupt
+    finally:
+        bodies.log.removeHandler(handler)
+    assert outcome(sup, bodies.echo, 1).value == 1
 
 
 def test_a_flood_of_progress_is_thinned_and_its_last_report_arrives(sup):

@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import time
-from queue import SimpleQueue
 
 import pytest
 
@@ -14,7 +13,7 @@ from processes.bodies import once
 from support import eventually_async
 from support.family import is_running
 from taskglass import Backoff, FileLeader, ProcessDied, Supervisor, TaskSpec
-from taskglass._processes import call
+from taskglass._processes import call, starts
 from taskglass.testing import Recorder
 
 real_time = pytest.mark.real_time
@@ -32,12 +31,6 @@ async def started(handle):
 
 def family_of(handle):
     return [int(pid) for pid in handle.info().progress.fields["pids"].split()]
-
-
-async def stack_of(handle):
-    engine, attempt, answers = handle._engine, handle._task.attempt, SimpleQueue()
-    engine.lock.run(engine.attempts.executors["process"].request_stack, attempt, answers.put)
-    return answers.get(timeout=5)
 
 
 @real_time
@@ -75,7 +68,7 @@ async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
             (bodies.await_a_thread, (tmp_path / "awaited",)),
         ]:
             handle = await started(sup.add(once(fn), *args))
-            assert f"in {fn.__name__}\n" in await stack_of(handle)
+            assert f"in {fn.__name__}\n" in handle.stack()
             handle.cancel()
             assert ((await handle).kind, (await handle).error) == ("canceled", None)
             assert all(path.exists() for path in args)
@@ -91,7 +84,7 @@ async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
 async def test_a_stack_does_not_cut_a_native_sleep_short_and_a_late_success_counts():
     async with supervisor() as sup:
         handle = await started(sup.add(once(bodies.sleep_holding_the_lock, timeout=0.7), 1))
-        assert "ctypes.PyDLL(None).sleep(seconds)" in await stack_of(handle)
+        assert "ctypes.PyDLL(None).sleep(seconds)" in handle.stack()
         assert ((await handle).kind, (await handle).value) == ("completed", 0)  # Seconds left.
 
 
@@ -128,19 +121,20 @@ async def test_a_crash_fails_that_attempt_alone(tmp_path):
 
 @real_time
 async def test_no_descendant_outlives_a_crash_a_cancel_or_a_shutdown():
-    async with supervisor(events := Recorder(), grace=0.2, max_processes=4) as sup:
-        crashed, canceled, running, idle = [
-            sup.add(once(bodies.start_family), then) for then in ("crash", "hang", "hang", "return")
+    async with supervisor(events := Recorder(), grace=0.2, max_processes=5) as sup:
+        crashed, unkept, canceled, running, idle = [
+            sup.add(once(bodies.start_family), then)
+            for then in ("crash", "keeper", "hang", "hang", "return")
         ]
         (await started(canceled)).cancel()
-        for handle, kind in (crashed, "failed"), (canceled, "force_aborted"):
+        for handle, kind in (crashed, "failed"), (unkept, "failed"), (canceled, "force_aborted"):
             assert (await handle).kind == kind
             assert not any(map(is_running, family_of(handle)))
         await idle
         assert all(map(is_running, family_of(await started(running)) + family_of(idle)))
         report = await sup.shutdown()
     assert not any(map(is_running, family_of(running) + family_of(idle)))
-    assert [("sleep(600)" in task.stack) for task in report.aborted][-1]
+    assert "sleep(600)" in report.aborted[-1].stack
     assert len(events.find("attempt_aborted")) == 2
     assert sup.tasks() == []
 
@@ -165,22 +159,31 @@ def module(tmp_path, monkeypatch):
 
 
 @real_time
-@pytest.mark.parametrize(
-    ("line", "says", "children"),
-    [
-        ("import absent", "could not import work (ModuleNotFoundError: No module named", 1),
-        ("os._exit(7)", "exited with code 7 before it had imported work", 3),
-    ],
-)
-async def test_a_function_that_cannot_be_imported_starts_no_stream_of_children(
-    module, tmp_path, line, says, children
-):
-    spec = once(module(line).work)
+async def test_an_import_that_raises_fails_each_attempt_and_keeps_the_child(module, tmp_path):
+    spec = once(module("import absent").work)
     async with supervisor(max_processes=1) as sup:
+        for handle in [sup.add(spec) for _ in range(10)]:
+            assert ((await handle).kind, type((await handle).error)) == ("failed", ImportError)
+            assert "could not import work (ModuleNotFoundError" in str((await handle).error)
+    assert len(list(tmp_path.glob("*.pid"))) == 1
+
+
+@real_time
+async def test_an_import_that_kills_starts_no_stream_of_children(module, tmp_path, monkeypatch):
+    spec = once(module("os.path.exists(__file__ + '.mended') or os._exit(7)").work)
+    async with supervisor(max_processes=1) as sup:
+        handles = [sup.add(spec) for _ in range(10)]
+        await handles[2]
+        assert "No process can start for task work" in str(sup.health())
+        (tmp_path / "fragile.py.mended").touch()  # Those that waited out the pause are not lost.
+        assert ((await handles[-1]).value, sup.health().status) == (1, "ok")
+        (tmp_path / "fragile.py.mended").unlink()
+        await sup.add(once(bodies.kill_itself))
+        monkeypatch.setattr(starts, "HOPELESS_AFTER", 0)
+        before = len(list(tmp_path.glob("*.pid")))
         for handle in [sup.add(spec) for _ in range(15)]:
-            assert ((await handle).kind, says in str((await handle).error)) == ("failed", True)
-        assert len(list(tmp_path.glob("*.pid"))) == children
-        assert ("No process can start for task work" in str(sup.health())) == (children == 3)
+            assert "exited with code 7 before it had imported work" in str((await handle).error)
+        assert 3 <= len(list(tmp_path.glob("*.pid"))) - before <= 4
         assert (await sup.add(once(bodies.echo), 1)).value == 1
 
 
@@ -202,7 +205,7 @@ async def test_an_import_does_not_use_the_timeout_but_has_a_limit(module, monkey
 
 @real_time
 async def test_random_kills_lose_no_job_and_leak_nothing():
-    await kills.run(300, fated=0.02, every=0.5)
+    await kills.run(250)
 
 
 async def test_virtual_time_waits_for_a_child_and_skips_its_waits(tmp_path):

@@ -13,9 +13,9 @@ from taskglass._declare import checks
 from taskglass._declare.checks import Duration
 from taskglass._declare.specs import TaskSpec
 from taskglass._errors import ConfigError, DeadlockError, NotRunningError
-from taskglass._processes.channel import framed
 from taskglass._processes.exceptions import unpack_exception
 from taskglass._processes.messages import Facts, Setup
+from taskglass._processes.pickling import framed
 from taskglass._processes.sending import pickled_value
 from taskglass._report.progress import checked_progress
 

@@ -12,6 +12,7 @@ from taskglass._errors import FatalError
 from taskglass._forks import refusing_supervisors
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 from taskglass._processes.messages import Setup
+from taskglass._processes.pickling import SMALL, Unpickler
 
 
 class Imports:
@@ -24,7 +25,7 @@ class Imports:
 
     def unpickle(self, data: bytes) -> Any:
         """Raises whatever an import raises."""
-        if self._has_main or b"__main__" not in data:
+        if len(data) <= SMALL and (self._has_main or b"_main__" not in data):
             return pickle.loads(data)
         return _Unpickler(data, self).load()
 
@@ -56,12 +57,12 @@ def _call_script(code: Any, module: ModuleType) -> None:
     exec(code, vars(module))
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(Unpickler):
     def __init__(self, data: bytes, imports: Imports) -> None:
         super().__init__(io.BytesIO(data))
         self._imports = imports
 
     def find_class(self, module: str, name: str) -> Any:
-        if module == "__main__":
+        if module in ("__main__", "__mp_main__"):  # The second, if the parent is a child too.
             self._imports.import_main()
         return super().find_class(module, name)

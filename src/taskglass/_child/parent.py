@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from taskglass._context import STAND_IN
 from taskglass._processes.bridges import current_span
-from taskglass._processes.channel import Channel, Closed, Pickled, framed
+from taskglass._processes.channel import Channel, Closed
+from taskglass._processes.pickling import Pickled, framed
 
 
 class Parent:

@@ -21,10 +21,11 @@ from taskglass._context import STAND_IN
 from taskglass._errors import ConfigError, FatalError
 from taskglass._forks import at_fork, handle_stop_signals, refusing_supervisors
 from taskglass._processes.bridges import bridge
-from taskglass._processes.channel import Channel, Closed, Pickled, framed, pickled
+from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.dumps import DUMP_SIGNAL, places_of
 from taskglass._processes.exceptions import pack_exception
 from taskglass._processes.messages import RETURNED, Facts, Setup
+from taskglass._processes.pickling import Pickled, framed, pickled
 from taskglass._processes.sending import pickled_value, reason, set_variables
 from taskglass._report.stacks import Place, awaiting_frames, frames_of
 
@@ -136,7 +137,8 @@ class Program:
 
     def _call_unpickle(self, name: str, data: list[bytes]) -> Any:
         try:
-            return self._imports.unpickle(data.pop())  # Popped, so that its memory is freed.
+            with refusing_supervisors():
+                return self._imports.unpickle(data.pop())  # Popped, so that its memory is freed.
         except FatalError:
             raise
         except Exception as error:

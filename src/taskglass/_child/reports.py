@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from taskglass._child.parent import Parent
-from taskglass._processes.channel import framed
+from taskglass._processes.pickling import framed
 
 _BURST = 100  # Reports that go at once,
 _SPACING = 0.01  # and the seconds between those that follow. The last always arrives.

@@ -67,7 +67,7 @@ def check_importable(fn: Any) -> None:
 
 
 def _main_has_a_file() -> bool:
-    return os.path.isfile(getattr(sys.modules.get("__main__"), "__file__", ""))
+    return os.path.isfile(getattr(sys.modules.get("__main__"), "__file__", None) or "")
 
 
 def owner_of(method: Any) -> type:

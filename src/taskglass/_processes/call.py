@@ -7,6 +7,7 @@ import time
 from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -14,9 +15,10 @@ from taskglass._declare.policy import Policy
 from taskglass._errors import ConfigError, ProcessDied
 from taskglass._masking import Masker
 from taskglass._processes import bridges
-from taskglass._processes.channel import Closed, TooLarge, framed, pickled
+from taskglass._processes.channel import Closed
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
 from taskglass._processes.messages import RETURNED, Setup, Stopped
+from taskglass._processes.pickling import TooLarge, framed, pickled
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess, import_path
 from taskglass._processes.sending import pack_variables, pickled_call, pickled_value, reason
@@ -70,10 +72,14 @@ class Call:
     def take_if_warm(self, runner: Runner) -> bool:
         """Use the runner's child if that has imported the function. It never blocks."""
         child = runner.child
-        if child and self._name in child.loaded and child.settings == bridges.version():
+        if child and self._function() in child.loaded and child.settings == bridges.version():
             self._take(child)
             return True
         return False
+
+    def _function(self) -> tuple[str, object]:
+        fn = self._parts[1]
+        return self._name, getattr(fn.func if isinstance(fn, partial) else fn, "__module__", None)
 
     def prepare(self, runner: Runner) -> None:
         """Have a child that has imported the function. `run` reports what went wrong here.
@@ -82,9 +88,17 @@ class Call:
         """
         try:
             if not self.take_if_warm(runner):
-                self._failure = self._calls.starts.refusal(self._name) or self._load(runner)
+                self._failure = self._wait_out_pause() or self._load(runner)
         except BaseException as error:
             self._failure = error.with_traceback(None)
+
+    def _wait_out_pause(self) -> BaseException | None:
+        starts = self._calls.starts
+        while starts.is_paused(self._name) and not self._killed:
+            if (refusal := starts.refusal(self._name)) is not None:
+                return refusal
+            time.sleep(0.05)
+        return CancelledError() if self._killed else None
 
     def _load(self, runner: Runner) -> BaseException | None:
         (name, fn, _, around), starts = self._parts, self._calls.starts
@@ -107,7 +121,7 @@ class Call:
             return unpack_exception(error)
         if child.settings != settings or len(child.loaded) >= _MAX_LOADED:
             child.settings, child.loaded = settings, set()
-        child.loaded.add(name)
+        child.loaded.add(self._function())
         return None
 
     def _take(self, child: ChildProcess) -> None:
@@ -182,15 +196,24 @@ class Call:
 
     def _converse(self, child: ChildProcess, deadline: float | None) -> Any:
         """Serve the child until it is done. Returns its packed exception and its value."""
-        channel = child.calls
+        try:
+            error, stopped = self._serve_until_done(child, deadline)
+        except Closed:
+            raise
+        except BaseException:  # It is still at work, and its answer must not reach another call.
+            child.kill(self._number)
+            raise
+        if stopped is not None:
+            self.stopped = Stopped(*stopped)
+        return error, self._receive_value(child, "result")
+
+    def _serve_until_done(self, child: ChildProcess, deadline: float | None) -> Any:
         while True:
-            if deadline is not None and not channel.wait(deadline - time.monotonic()):
+            if deadline is not None and not child.calls.wait(deadline - time.monotonic()):
                 self._give_up_start(child)
-            kind, *parts = channel.receive()
+            kind, *parts = child.calls.receive()
             if kind == "done":
-                if parts[1] is not None:
-                    self.stopped = Stopped(*parts[1])
-                return parts[0], self._receive_value(child, "result")
+                return parts
             if kind == "tell":
                 getattr(self._context, parts[0])(*parts[1], **parts[2])
             elif kind == "ask":
@@ -236,12 +259,15 @@ class Call:
         raise Closed
 
     def _death(self, runner: Runner, when: str) -> BaseException:
-        code, places = runner.end_child()
+        child, (code, places) = runner.child, runner.end_child()
         if self._killed:  # To the engine, it was canceled where it stood.
             earlier = self.stopped.places if self.stopped else []
             self.stopped = Stopped(True, True, places := self._killed_at or earlier)
             return CancelledError().with_traceback(traceback_of(places, {}))
-        error = ProcessDied(_how_it_ended(code, when), exit_code=code)
+        how = _how_it_ended(code, when)
+        if child and child.killed and code == -signal.SIGKILL:
+            how = f"The child process closed its connection to the parent{when}, and was killed."
+        error = ProcessDied(how, exit_code=code)
         return error.with_traceback(traceback_of(places, {}))
 
     def stop(self, *, cancel: bool, urgent: bool) -> None:
@@ -268,7 +294,7 @@ class Call:
         """Take the stack and then kill the child, while the caller goes on."""
 
         def work() -> None:
-            self._killed_at = self._places()
+            self._killed_at = self._places() or self._killed_at
             self.kill()
 
         if not _in_background(work):

@@ -1,60 +1,17 @@
-"""Pickled messages over a socket, each after its length. Both processes use it.
-
-Large ones are pickled and unpickled piece by piece, through methods written in Python, so that
-the event loop's thread can take the interpreter lock in between.
-"""
+"""Pickled messages over a socket, each after its length. Both processes use it."""
 
 import pickle
 import select
 import socket
-from math import inf
-from struct import Struct
-from typing import Any, TypeAlias
+from typing import Any
 
-# A message that is ready to send. In a large one, buffers are the originals and not copies.
-Pickled: TypeAlias = bytes | list[Any]
+from taskglass._processes.pickling import LENGTH, SMALL, Pickled, Unpickler
 
-_LENGTH = Struct("!Q")
-_SMALL = 1 << 16
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The application may not be ignoring it.
 
 
 class Closed(BaseException):
     """The other process has gone. No `except Exception` in a user's `__setstate__` may hide it."""
-
-
-class TooLarge(BaseException):
-    """Pickling was given up at its limit."""
-
-
-class _Pieces:
-    def __init__(self, limit: float) -> None:
-        self.size, self._limit = 0, limit
-        self.pieces: list[Any] = [b""]
-
-    def write(self, piece: Any) -> None:
-        if type(piece) is not bytes:
-            piece = pickle.PickleBuffer(piece).raw()
-        self.size += len(piece)
-        if self.size > self._limit:
-            raise TooLarge
-        self.pieces.append(piece)
-
-
-def pickled(value: object, limit: float = inf) -> Pickled:
-    """A user's value, of any size. It raises whatever pickling raises, or `TooLarge`."""
-    if value is None or type(value) in (bool, int, float):
-        return framed(value)
-    file = _Pieces(limit)
-    pickle.Pickler(file, pickle.HIGHEST_PROTOCOL).dump(value)
-    file.pieces[0] = _LENGTH.pack(file.size)
-    return file.pieces if file.size > _SMALL else b"".join(file.pieces)
-
-
-def framed(message: object) -> bytes:
-    """A message of our own, ready to send."""
-    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return _LENGTH.pack(len(data)) + data
 
 
 def readable(source: socket.socket | int, timeout: float) -> bool:
@@ -70,6 +27,8 @@ class Channel:
     def __init__(self, connection: socket.socket) -> None:
         connection.setblocking(True)  # Whatever `setdefaulttimeout` says.
         self.socket = connection
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
         self.unread = False  # The other end closed before it had read what it was sent.
         self._buffer = b""
         self._position = 0
@@ -90,19 +49,19 @@ class Channel:
         """The next message. If it cannot be unpickled this raises, and the next can be received."""
         if data := self._whole_message():
             return pickle.loads(data)
-        [size] = _LENGTH.unpack(self.read(_LENGTH.size))
-        if size <= _SMALL:
+        [size] = LENGTH.unpack(self.read(LENGTH.size))
+        if size <= SMALL:
             return pickle.loads(self.read(size))
         file = _Message(self, size)
         try:
-            return pickle.Unpickler(file).load()
+            return Unpickler(file).load()
         finally:
-            while file.read(_SMALL):
+            while file.read(SMALL):
                 pass
 
     def receive_bytes(self) -> bytes:
         """The next message, still pickled."""
-        return self._whole_message() or self.read(_LENGTH.unpack(self.read(_LENGTH.size))[0])
+        return self._whole_message() or self.read(LENGTH.unpack(self.read(LENGTH.size))[0])
 
     def receive_plain(self, message: bytes, *, block: bool) -> tuple[Any] | None:
         """The value after this very message, if both are all that has come.
@@ -111,13 +70,15 @@ class Channel:
         """
         if self._buffer:
             return None
+        if block:
+            self._poll.poll()
         try:
-            self._buffer = data = self.socket.recv(_SMALL, 0 if block else socket.MSG_DONTWAIT)
+            self._buffer = data = self.socket.recv(SMALL, socket.MSG_DONTWAIT)
         except OSError as error:
             self.unread = self.unread or isinstance(error, ConnectionResetError)
             return None
-        value = data[len(message) + _LENGTH.size :]
-        if not data.startswith(message + _LENGTH.pack(len(value))) or pickle.STACK_GLOBAL in value:
+        value = data[len(message) + LENGTH.size :]
+        if not data.startswith(message + LENGTH.pack(len(value))) or pickle.STACK_GLOBAL in value:
             return None
         self._buffer = b""
         return (pickle.loads(value),)
@@ -125,8 +86,9 @@ class Channel:
     def _whole_message(self) -> bytes | None:
         """The usual case: one read brings all of it."""
         if not self._buffer:
-            self._fill(_SMALL, 0)
-        buffer, start = self._buffer, self._position + _LENGTH.size
+            self._poll.poll()  # In `recv`, Linux would also wake us as the other end reads.
+            self._fill(SMALL, 0)
+        buffer, start = self._buffer, self._position + LENGTH.size
         if (end := start + int.from_bytes(buffer[self._position : start])) > len(buffer):
             return None
         self._buffer, self._position = (b"", 0) if end == len(buffer) else (buffer, end)
@@ -147,7 +109,7 @@ class Channel:
             return data
         pieces, missing = [data] if data else [], size - len(data)
         while missing:
-            self._fill(max(missing, _SMALL), socket.MSG_WAITALL if missing > _SMALL else 0)
+            self._fill(max(missing, SMALL), socket.MSG_WAITALL if missing > SMALL else 0)
             pieces.append(self._take(missing))
             missing -= len(pieces[-1])
         return b"".join(pieces)  # For large ones it releases the interpreter lock.
@@ -173,7 +135,7 @@ class _Message:
 
     def readinto(self, target: memoryview) -> int:
         done = 0
-        while piece := self.read(min(len(target) - done, 16 * _SMALL)):
+        while piece := self.read(min(len(target) - done, 16 * SMALL)):
             target[done : done + len(piece)] = piece
             done += len(piece)
         return done

@@ -13,6 +13,8 @@ from taskglass._report.stacks import Place
 # One that applications leave alone. The upper real-time signals are not reserved by the C library.
 DUMP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGUSR2
 
+MAX_PLACES = 1_000
+
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
@@ -22,7 +24,9 @@ _CHILD, _ENGINE = (os.path.join(_PACKAGE, name, "") for name in ("_child", "_eng
 
 def places_of(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
     """Frames and their lines, outermost first, as data that can be sent."""
-    return _users([(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames])
+    places = _users([(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames])
+    del places[MAX_PLACES // 2 : -MAX_PLACES // 2]
+    return places
 
 
 def _users(places: list[Place]) -> list[Place]:

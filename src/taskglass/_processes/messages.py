@@ -23,7 +23,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from taskglass._masking import Masker
-from taskglass._processes.channel import framed
+from taskglass._processes.pickling import framed
 from taskglass._report.stacks import Place
 
 RETURNED = framed(("done", None, None))

@@ -6,13 +6,16 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
 from multiprocessing import spawn  # Its import also gives `__main__` the alias `__mp_main__`.
+from pathlib import Path
 from weakref import WeakSet
 
 from taskglass._forks import at_fork
 from taskglass._processes import dumps
-from taskglass._processes.channel import Channel, Closed, framed, readable
+from taskglass._processes.channel import Channel, Closed, readable
+from taskglass._processes.pickling import framed
 from taskglass._report.stacks import Place
 
 EXIT_WAIT = 0.5  # For a child that is ending by itself.
@@ -39,13 +42,14 @@ class ChildProcess:
 
     def __init__(self) -> None:
         self.main_thread: int | None = None  # Known once its program has started.
-        self.loaded: set[str] = set()  # The names of the tasks whose function it has imported,
+        self.loaded: set[object] = set()  # The functions that it has imported,
         self.settings: object = None  # and the parent's settings that it was given for them.
         self.answered_plainly = self.killed = False
         self._call: int | None = None
         self._state = threading.RLock()  # For short steps. A signal handler may cancel a task.
         self._asking = threading.Lock()  # Held while a stack is awaited.
         self._unanswered = self._ended = False
+        self._mark = os.urandom(8).hex()  # In the environment of all its descendants.
         with ExitStack() as ours, ExitStack() as theirs:
             near, far = [], []
             for _ in range(4):
@@ -57,7 +61,7 @@ class ChildProcess:
             self._sockets = self._lifeline, calls, control, self._dumps = near
             self.calls, self._control = Channel(calls), Channel(control)
             _alive.add(self)
-            self._keeper = _start(far)
+            self._keeper = _start(far, self._mark)
             ours.pop_all()
 
     def take(self, call: int | None) -> None:
@@ -110,11 +114,13 @@ class ChildProcess:
         self.take(None)
         _shut(self.calls.socket, socket.SHUT_RDWR)
         if not readable(self._lifeline, EXIT_WAIT):
+            self.killed = True
             _shut(self._lifeline, socket.SHUT_WR)
         code = self._reported_code()
         if code is None:  # The keeper was killed, or is stuck.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._keeper.pid, signal.SIGKILL)
+            _kill_marked(self._mark)
         keepers_code = self._keeper.wait()
         with self._asking:
             self._ended = True
@@ -134,12 +140,12 @@ class ChildProcess:
             each.close()
 
 
-def _start(descriptors: list[int]) -> subprocess.Popen[bytes]:
+def _start(descriptors: list[int], mark: str) -> subprocess.Popen[bytes]:
     python = os.fsdecode(spawn.get_executable())  # An embedding server can set it.
     flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
     child = [python, *flags, "-c", _PROGRAM, *map(str, descriptors[1:])]
     keeper = [python, "-I", "-S", _KEEPER, str(os.getpid()), ",".join(map(str, descriptors))]
-    ours = {"TASKGLASS_CHILD": "1", "TASKGLASS_PATH": os.pathsep.join(import_path())}
+    ours = {"TASKGLASS_CHILD": mark, "TASKGLASS_PATH": os.pathsep.join(import_path())}
     return subprocess.Popen(
         keeper + child,
         stdin=subprocess.DEVNULL,
@@ -147,6 +153,20 @@ def _start(descriptors: list[int]) -> subprocess.Popen[bytes]:
         env=os.environ | ours,
         start_new_session=True,  # The terminal's Ctrl-C reaches only the parent.
     )
+
+
+def _kill_marked(mark: str) -> None:
+    """Without the keeper, only their environment tells of descendants in other sessions."""
+    entry, clean_looks = f"TASKGLASS_CHILD={mark}\0".encode(), 0
+    deadline = time.monotonic() + _KILL_WAIT
+    while clean_looks < 2 and time.monotonic() < deadline:  # One inside `exec` shows none.
+        clean_looks += 1
+        time.sleep(0.01)
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if entry in (folder / "environ").read_bytes():
+                    os.kill(int(folder.name), signal.SIGKILL)
+                    clean_looks = 0
 
 
 def _shut(connection: socket.socket, how: int) -> None:

@@ -8,16 +8,14 @@ from contextvars import ContextVar
 from functools import lru_cache
 from importlib import import_module
 from math import inf
-from types import MethodType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from taskglass._errors import ConfigError
-from taskglass._processes.channel import Pickled, TooLarge, pickled
+from taskglass._processes.pickling import Pickled, TooLarge, framed, is_short, pickled
 from taskglass._text import text_of
 
 CHECKED_BYTES = 256_000  # `add` may be on the loop. What lies beyond fails its attempt instead.
-
-_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 def _problem(value: object) -> Exception | None:
@@ -49,7 +47,7 @@ def check_function(name: str, fn: Any, around: Sequence[Any]) -> None:
 def check_arguments(name: str, args: Sequence[Any]) -> None:
     """Raise `ConfigError` for an argument that cannot be pickled."""
     for position, value in enumerate(args, 1):
-        if type(value) not in _PLAIN and (error := _problem(value)):
+        if not is_short(value) and (error := _problem(value)):
             what = f"Its argument {position}, a {type(value).__name__},"
             raise _unsendable(name, what, error) from None
 
@@ -66,6 +64,8 @@ def pickled_call(
 ) -> Pickled:
     """The user's part of a call."""
     try:
+        if type(fn) is FunctionType and not around and all(map(is_short, args)):
+            return framed((fn, args, ()))
         return pickled((fn, args, [*map(_by_name, around)] if around else ()), limit)
     except Exception as error:
         raise _unsendable(name, "An argument", error) from None
@@ -130,7 +130,8 @@ def pack_variables(values: dict[ContextVar[Any], Any]) -> list[tuple[str, str, b
     """A context variable cannot be pickled, so it goes by its name in a module."""
     packed = []
     for variable, value in values.items():
-        if home := _home(_Identity(variable)):
+        bridged = variable.name.startswith("structlog_")
+        if not bridged and (home := _home(_Identity(variable))):
             with suppress(Exception):
                 packed.append((*home, pickle.dumps(value, pickle.HIGHEST_PROTOCOL)))
     return packed

@@ -1,20 +1,33 @@
-"""Keeps a function whose import kills its child from starting one child after another."""
+"""Keeps a function whose import kills its child from starting one child after another.
 
+Each failed start is followed by a pause, as long as the failures have lasted. Attempts wait it
+out, since the cause may pass. But once it is clear that the function is at fault, they fail at
+once, and hold up no other task.
+"""
+
+import signal
 import time
 from typing import NamedTuple
 
+from taskglass._errors import ProcessDied
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 
-FAILURES_ALLOWED = 3
-_FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
+HOPELESS_AFTER = 10.0
+_LONGEST_PAUSE = 2.0
+_REMEMBERED = 30.0
 _MAX_NAMES = 1_024
 
 
 class _Streak(NamedTuple):
+    first: float
+    last: float
     failures: int
-    paused_until: float
-    error: list[SentException]  # Packed, so that each attempt raises a copy of its own.
-    pause: float
+    own_fault: bool  # Unlike a SIGKILL or a shortage, which the system is to blame for.
+    error: list[SentException]  # Packed, so that each attempt gets a copy of its own.
+
+    @property
+    def hopeless(self) -> bool:
+        return self.own_fault and self.failures >= 3 and self.last - self.first >= HOPELESS_AFTER
 
 
 class FailedStarts:
@@ -23,27 +36,35 @@ class FailedStarts:
     def __init__(self) -> None:
         self._streaks: dict[str, _Streak] = {}
 
+    def _recent(self, name: str) -> _Streak | None:
+        streak = self._streaks.get(name)
+        return streak if streak and time.monotonic() < streak.last + _REMEMBERED else None
+
+    def is_paused(self, name: str) -> bool:
+        """Whether no child may start for it now."""
+        if (streak := self._recent(name)) is None:
+            return False
+        return time.monotonic() < streak.last + min(streak.last - streak.first, _LONGEST_PAUSE)
+
     def refusal(self, name: str) -> BaseException | None:
-        """During a pause, a copy of the last failure."""
-        if (streak := self._streaks.get(name)) and time.monotonic() < streak.paused_until:
-            error = unpack_exception(streak.error)
-            error.add_note(
-                f"That has happened {streak.failures} times in a row, so no process was started"
-                " for this attempt."
-            )
-            return error
-        return None
+        """A copy of the last failure, if an attempt is not to wait for the end of the pause."""
+        if (streak := self._recent(name)) is None or not streak.hopeless:
+            return None
+        error = unpack_exception(streak.error)
+        error.add_note(
+            f"That has happened {streak.failures} times in a row, so no process was started for"
+            " this attempt."
+        )
+        return error
 
     def note_failure(self, name: str, error: BaseException) -> BaseException:
         """A child could not be started, or was lost before it had imported the function."""
-        last = self._streaks.get(name) or _Streak(0, 0.0, [], 0.0)
-        pause = 0.0
-        if last.failures + 1 >= FAILURES_ALLOWED:
-            pause = min(2 * last.pause or _FIRST_PAUSE, _LONGEST_PAUSE)
+        now, before = time.monotonic(), self._recent(name)
+        first, failures = (before.first, before.failures) if before else (now, 0)
         if len(self._streaks) >= _MAX_NAMES:
             self._streaks.clear()
-        paused_until = time.monotonic() + pause
-        self._streaks[name] = _Streak(last.failures + 1, paused_until, pack_exception(error), pause)
+        own_fault = isinstance(error, ProcessDied) and error.exit_code != -signal.SIGKILL
+        self._streaks[name] = _Streak(first, now, failures + 1, own_fault, pack_exception(error))
         return error
 
     def note_success(self, name: str) -> None:
@@ -52,7 +73,7 @@ class FailedStarts:
 
     def trouble(self) -> str | None:
         """A reason for health to be degraded."""
-        for name, streak in self._streaks.copy().items():
-            if streak.pause and time.monotonic() < streak.paused_until + _LONGEST_PAUSE:
+        for name in self._streaks.copy():
+            if (streak := self._recent(name)) and streak.failures >= 3:
                 return f"No process can start for task {name}: {streak.error[0].message}"
         return None
