@@ -1,82 +1,32 @@
-"""The docs say what the code does: their programs run, and their tables are complete."""
+"""The docs say what the code does: their links lead somewhere, and nothing is left out."""
 
-import ast
+import enum
 import importlib
 import inspect
 import re
-import subprocess
-import sys
-from pathlib import Path
+import typing
 
-import httpx
 import pytest
 
 import taskglass
-from support import ROOT, eventually, free_port
+from support import ROOT
+from support.docs import PAGES, text
 
-PAGES = [ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md"))]
-PACKAGES = ["taskglass", "taskglass.exporting", "taskglass.serving", "taskglass.testing"] + [
-    path.name for path in sorted(ROOT.glob("exporters/*/taskglass_*"))
+PACKAGES = [
+    "taskglass",
+    "taskglass.exporting",
+    "taskglass.serving",
+    "taskglass.testing",
+    "taskglass_dashboards",
+    *(path.name for path in sorted(ROOT.glob("exporters/*/taskglass_*"))),
 ]
+PACKAGES.remove("taskglass_metrics")  # What two exporters share. It has no public name.
 
 
-def text(page):
-    return (ROOT / page).read_text()
-
-
-def snippets(page):
-    return re.findall(r"```python\n(.*?)```", text(page), re.DOTALL)
-
-
-@pytest.mark.parametrize(
-    ("page", "index", "prints"),
-    [
-        ("README.md", 1, "sent to 42"),
-        ("docs/tasks.md", 0, "sent to 42"),
-        ("docs/threads.md", 1, "completed"),
-        ("docs/testing.md", 0, ""),
-        ("docs/logging.md", 1, ""),
-    ],
-)
-def test_the_programs_in_the_docs_run(page, index, prints):
-    source = snippets(page)[index].replace("9464", str(free_port()))
-    result = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True)
-    assert (result.returncode, prints in result.stdout) == (0, True), result.stderr
-
-
-@pytest.mark.service
-def test_the_readmes_first_ten_lines_give_a_page_and_metrics(tmp_path):
-    source, port = snippets("README.md")[0], free_port()
-    assert len(source.splitlines()) <= 10
-    (tmp_path / "jobs.py").write_text(source)
-    program, *arguments = re.search(r"^taskglass run \S+", text("README.md"), re.MULTILINE)[
-        0
-    ].split()
-    command = [Path(sys.executable).with_name(program), *arguments, "--port", str(port)]
-
-    def get(path):
-        try:
-            return httpx.get(f"http://127.0.0.1:{port}{path}", trust_env=False).text
-        except httpx.TransportError:
-            return ""
-
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.DEVNULL) as service:
-        try:
-            counted = r'taskglass_attempts_total\{.*task="refresh_cache".*\} [1-9]'
-            eventually(lambda: re.search(counted, get("/metrics")), every=0.1)
-            assert "<title>" in get("/")
-            assert "refresh_cache" in get("/status.json")
-        finally:
-            service.terminate()
-    assert service.returncode == 0
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-def test_snippets_compile_and_links_lead_somewhere(page):
-    for snippet in snippets(page):
-        compile(snippet, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
-        path = page.parent / target if target else page
+        path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
@@ -84,7 +34,12 @@ def test_snippets_compile_and_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"docs/(\w+\.md)", text("README.md"))) == {p.name for p in PAGES[2:]}
+    table = text("README.md").partition("\n## Documentation\n")[2]
+    assert set(re.findall(r"\]\((.+?)\)", table)) == {*PAGES, "CHANGELOG.md"} - {"README.md"}
+
+
+def test_the_api_reference_has_every_package():
+    assert sorted(re.findall(r"automodule:: (\S+)", text("docs/api.md"))) == sorted(PACKAGES)
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -95,6 +50,42 @@ def test_every_public_name_has_a_docstring_and_a_place_in_the_docs(package):
         if inspect.isclass(value := getattr(module, name)) or inspect.isfunction(value):
             assert value.__doc__
             assert not value.__doc__.startswith(f"{name}("), name  # What namedtuple makes up.
+
+
+def options_of(value):
+    """An enum's members, a tuple's fields, or the parameters that a call may leave out."""
+    if isinstance(value, enum.EnumType):
+        return list(value.__members__)
+    if hasattr(value, "_fields"):
+        return value._fields
+    if not inspect.isfunction(function := value.__init__ if inspect.isclass(value) else value):
+        return []
+    options = []
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.default is not parameter.empty:
+            options.append(parameter.name)
+        elif "Unpack[" in str(parameter.annotation):
+            [keywords] = typing.get_args(typing.get_type_hints(function)[parameter.name])
+            options += keywords.__annotations__
+    return options
+
+
+def unexplained(value, owner=None):
+    docs = f"{value.__doc__}\n{owner.__doc__ if owner else ''}"
+    return [name for name in options_of(value) if not re.search(rf"`{name}\b|  {name}: ", docs)]
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_help_explains_every_option_and_field(package):
+    module, missing = importlib.import_module(package), {}
+    for name in module.__all__:
+        missing[name] = unexplained(value := getattr(module, name))
+        for member in vars(value) if inspect.isclass(value) else ():
+            if not member.startswith("_") and inspect.isroutine(method := getattr(value, member)):
+                missing[f"{name}.{member}"] = unexplained(
+                    getattr(method, "__func__", method), value
+                )
+    assert {name: options for name, options in missing.items() if options} == {}
 
 
 @pytest.mark.parametrize(
@@ -116,6 +107,6 @@ def test_every_option_of_the_supervisor_is_documented():
 
 
 def test_the_architecture_names_files_that_exist():
-    folders = ROOT, ROOT / "src/taskglass/_engine", ROOT / "tests/engine"
+    folders = ROOT, ROOT / "src/taskglass", ROOT / "src/taskglass/_engine", ROOT / "tests/engine"
     for name in re.findall(r"`([\w/]+(?:\.py|/))`", text("docs/architecture.md")):
         assert any((folder / name).exists() for folder in folders), name

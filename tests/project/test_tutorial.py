@@ -1,0 +1,101 @@
+"""Follows docs/tutorial.md, and checks that the reader sees what it says."""
+
+import json
+import re
+import signal
+
+import httpx
+import pytest
+
+from support import eventually
+from support.command import taskglass
+from support.docs import blocks, text, write_files
+from support.processes import python
+
+pytestmark = pytest.mark.service
+
+PAGE = "docs/tutorial.md"
+BANK, FIRST_JOB, SHOP, TRACED_BANK, BUG, FIX, TIMEOUT, TEST = blocks(PAGE)
+
+
+def shows(output, *phrases):
+    for phrase in phrases:
+        assert phrase in text(PAGE)
+        assert phrase in output
+
+
+def run_shop(folder, **env):
+    assert "taskglass run shop:sup\n" in text(PAGE)
+    return taskglass("run", "shop:sup", cwd=folder, **env)
+
+
+def get(service, path):
+    return httpx.get(service.url + path, timeout=30, trust_env=False)
+
+
+def ask(service, *arguments):
+    assert f"$ taskglass {' '.join(arguments)}\n" in text(PAGE)
+    with taskglass(*arguments, service.url) as command:
+        assert command.wait(30) == 0
+        return command.out
+
+
+def with_charge(version):
+    return TRACED_BANK.partition("async def charge")[0] + version
+
+
+def test_a_first_job(tmp_path):
+    write_files([BANK, FIRST_JOB], tmp_path)
+    with python("first_job.py", cwd=tmp_path) as program:
+        assert program.wait(30) == 0
+        shows(program.output, "failed on attempt 1, retrying in", "completed receipt-42 after 2")
+
+
+def test_a_service_with_metrics_and_a_trace(tmp_path):
+    write_files([SHOP, TRACED_BANK], tmp_path)
+    with run_shop(tmp_path, OTEL_TRACES_EXPORTER="console") as service:
+        series = 'taskglass_attempts_total{result="succeeded",supervisor="shop",task="charge"} '
+        eventually(lambda: re.search(f"{series}[2-9]", get(service, "/metrics").text), every=0.1)
+        shows(get(service, "/metrics").text, series)
+        shows(ask(service, "status"), "shop: ok", "OK/5MIN", "ConnectionError: the bank hung up")
+        assert service.stop() == 0
+        spans = list(map(json.loads, re.findall(r"^\{\n.*?^\}", service.out, re.M | re.S)))
+    by_id = {span["context"]["span_id"]: span for span in spans}
+    first, retry = min(
+        (by_id[link["context"]["span_id"]]["start_time"], link["context"]["span_id"], span)
+        for span in spans
+        for link in span["links"]
+        if link["attributes"]["taskglass.link"] == "retry_of"
+    )[1:]
+    assert by_id[first]["status"]["status_code"] == "ERROR"
+    linked = {by_id[link["context"]["span_id"]]["name"] for link in retry["links"]}
+    assert linked == {"take_order", "charge"}
+    assert [span["name"] for span in spans if span["parent_id"] == first] == ["POST /charges"]
+
+
+def test_the_hang_is_found_on_its_line(tmp_path):
+    write_files([SHOP, with_charge(BUG)], tmp_path)
+    with run_shop(tmp_path) as service:
+
+        def waiting():
+            return get(service, "/tasks.json?task=charge").text.count("connections.acquire()")
+
+        eventually(waiting, every=0.2)
+        stack = ask(service, "stack", "charge", "-n", "1")
+        shows(stack, 'bank.py", line 23, in charge', "await connections.acquire()")
+        service.send_signal(signal.SIGINT)
+        service.await_output("shutdown_requested")
+        service.send_signal(signal.SIGINT)
+        assert service.wait(15) == 1
+
+
+@pytest.mark.parametrize(
+    ("charge", "status"), [(BUG, 1), (BUG + "\n\n" + FIX, 0)], ids=["bug", "fix"]
+)
+def test_the_test_fails_until_the_fix(tmp_path, charge, status):
+    shop = re.sub(r"^charge = .*\n", TIMEOUT, SHOP, flags=re.MULTILINE)
+    write_files([shop, with_charge(charge), TEST], tmp_path)
+    call = "import test_shop; test_shop.test_orders_are_charged_and_none_hangs()"
+    with python("-c", call, cwd=tmp_path) as program:
+        assert program.wait(60) == status
+        assert ("TimeoutError: Gave up" in program.output) == bool(status)
