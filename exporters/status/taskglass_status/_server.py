@@ -23,9 +23,14 @@ DEFAULT_PORT = 9464
 class StatusServer(Subscriber):
     """Serves the page at `/`, its JSON, `/healthz`, `/readyz` and `/metrics`, off the event loop.
 
-    `port` may be 0 for any, a range for the first free one, or `None` to open no port and mount
-    `wsgi_app` or `asgi_app` instead. `allowed_hosts` names a proxy's hosts, besides loopback.
-    Whoever has `control_token` (by default `TASKGLASS_CONTROL_TOKEN`) can steer tasks.
+    Args:
+        port: A port, 0 for any, or a range for the first free one. With `None` it opens no port:
+            mount `wsgi_app` or `asgi_app` instead.
+        host: The address to listen on. In a container use "0.0.0.0"; reading needs no login.
+        allowed_hosts: The `Host` names to accept besides loopback, such as a proxy's.
+        control_token: Whoever has it can steer tasks. By default `TASKGLASS_CONTROL_TOKEN`; with
+            neither, control is off.
+        capacity: The most events that wait for it. Past it they are dropped and counted.
     """
 
     name = "status"
