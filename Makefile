@@ -3,7 +3,8 @@ PYTHONS ?= python3.11 python3.12 python3.13 python3.14
 VENV ?= .venv
 WORKERS ?= 4
 BIN = $(VENV)/bin
-ENGINE_TESTS = tests/engine tests/model tests/leaders/test_singletons.py tests/prometheus
+ENGINE_TESTS = tests/engine tests/model tests/leaders/test_singletons.py tests/prometheus \
+	tests/leaders/test_restarts.py tests/processes/test_calls.py
 
 PYTEST = $(BIN)/python -m pytest -p support.scheduling -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 
