@@ -24,12 +24,13 @@ _M = TypeVar("_M", PrometheusExporter, OtelMetricsExporter)
 class Options(NamedTuple):
     """The options of `run` and `demo` that are about telemetry."""
 
-    port: int | None
+    port: int | range | None
     host: str
     history: Path | None
     log_level: str
     log_format: str
     metric_label: tuple[str, ...] = ()
+    allowed_host: tuple[str, ...] = ()
 
 
 def subscriber_of(supervisor: Supervisor, kind: type[_S]) -> _S | None:
@@ -96,6 +97,11 @@ def add_exporters(
     server = subscriber_of(supervisor, StatusServer)
     if server is None or options.port is not None or not server.listens:
         port = default_port if options.port is None else options.port
-        server = StatusServer(port=port, host=options.host)
+        server = StatusServer(port=port, host=options.host, allowed_hosts=options.allowed_host)
         supervisor.subscribe(server)
+    elif options.allowed_host:
+        raise ConfigError(
+            "The supervisor has its own StatusServer. Leave out --allowed-host and write"
+            " StatusServer(allowed_hosts=[...])."
+        )
     return server

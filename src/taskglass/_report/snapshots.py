@@ -38,6 +38,7 @@ class TaskInfo(NamedTuple):
         limits: The names of its limits.
         requested: `pause` or `cancel`, once asked for. During an attempt the state does not show a
             pause.
+        singleton: Whether it runs only in the leader.
     """
 
     id: str
@@ -62,6 +63,7 @@ class TaskInfo(NamedTuple):
     needs: tuple[str, ...] = ()
     limits: tuple[str, ...] = ()
     requested: str | None = None
+    singleton: bool = False
 
 
 class SlotInfo(NamedTuple):

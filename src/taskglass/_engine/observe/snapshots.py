@@ -123,6 +123,7 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
         needs=tuple(spec.name for spec in policy.needs),
         limits=tuple(limit.name for limit in policy.limits),
         requested=task.request,
+        singleton=policy.singleton,
     )
 
 
