@@ -1,6 +1,6 @@
 import pytest
 
-from leaders.nightly import Service
+from leaders.nightly import Service, warm_leader
 from support.journal import Journal
 from support.postgres import running_cluster
 
@@ -17,8 +17,11 @@ def journal(tmp_path):
 
 
 @pytest.fixture
-def app(tmp_path, monkeypatch):
+def app(request, tmp_path, monkeypatch):
     # These tests are about neither wait, and would spend most of their time in them.
     monkeypatch.setattr("taskglass._leaders.file._NEW_FILE_WAIT", 0)
     monkeypatch.setattr("taskglass._engine.dispatch.timing._WALL_CHECK_EVERY", 3_600.0)
-    return Service(tmp_path)
+    service = Service(tmp_path)
+    if getattr(request, "param", None) == "postgres":  # No test could wait out this lease.
+        service.leader = warm_leader(request.getfixturevalue("postgres").dsn, tmp_path.name, 600)
+    return service

@@ -2,14 +2,21 @@
 
 import asyncio
 import json
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from taskglass import FileLeader, Supervisor, TaskSpec, current
+import pytest
+
+from taskglass import FileLeader, PostgresLeader, Supervisor, TaskSpec, current
+from taskglass._leaders.records import Records
 from taskglass.testing import Recorder, wall_clock
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
+
+both_leaders = pytest.mark.parametrize(
+    "app", ["file", pytest.param("postgres", marks=pytest.mark.service)], indirect=True
+)
 
 
 def at(day, clock="00:00"):
@@ -20,6 +27,15 @@ def at(day, clock="00:00"):
 
 async def sleep_until(moment):
     await asyncio.sleep((moment - wall_clock()).total_seconds())
+
+
+def warm_leader(dsn, name, lease):
+    """One whose first holder has no lease to wait out."""
+    leader = PostgresLeader(dsn, name, lease=lease)
+    leader.poll_interval = 0.05
+    Records(store := leader._new_store(durable=True)).announce_handover()
+    store.close()
+    return leader
 
 
 class Service:
@@ -73,6 +89,15 @@ class Service:
     def files(self):
         return sorted(self.folder.glob("task-*.json"))
 
+    def records(self):
+        with closing(self.leader._new_store(durable=False)) as store:
+            return store.read(store.keys())
+
+    def replace_record(self, text):
+        [(key, old)] = self.records().items()
+        with closing(self.leader._new_store(durable=False)) as store:
+            assert store.swap(key, old, text)
+
     def edit_record(self, **fields):
-        [file] = self.files
-        file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+        [text] = self.records().values()
+        self.replace_record(json.dumps(json.loads(text) | fields))

@@ -7,12 +7,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
+from leaders.nightly import warm_leader
 from support import eventually, eventually_async
 from support.postgres import PASSWORD, Proxy
 from taskglass import Backoff, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
 from taskglass._engine.observe import health
 from taskglass._engine.run import record_keeper
-from taskglass._leaders.records import Records
 from taskglass.testing import Recorder
 
 pytestmark = pytest.mark.real_time
@@ -22,15 +22,6 @@ pytestmark = pytest.mark.real_time
 def quick(monkeypatch):
     monkeypatch.setattr(record_keeper, "READ_EVERY", 0.05)
     monkeypatch.setattr("taskglass._leaders.file._NEW_FILE_WAIT", 0)
-
-
-def warm_leader(dsn, name, lease):
-    """One whose first holder has no lease to wait out."""
-    leader = PostgresLeader(dsn, name, lease=lease)
-    leader.poll_interval = 0.05
-    Records(store := leader._new_store(durable=True)).announce_handover()
-    store.close()
-    return leader
 
 
 @pytest.fixture(params=["file", pytest.param("postgres", marks=pytest.mark.service)])

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from leaders.nightly import DAY, HOUR, MINUTE, at, sleep_until
+from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
 from taskglass import PostgresLeader
 from taskglass._engine.run import record_keeper
@@ -43,10 +43,18 @@ def test_a_field_that_is_missing_or_wrong_is_damage(field):
     assert decode(json.dumps(fields)) is None
 
 
-@pytest.mark.parametrize("damage", [b"", b"\xff\0\xfe", b'{"version": 1, "na', b"[" * 100_000])
+@pytest.mark.parametrize(
+    ("app", "damage"),
+    [
+        *[("file", each) for each in (b"", b"\xff\0\xfe", b'{"version": 1, "na', b"[" * 100_000)],
+        pytest.param("postgres", "\N{SNOWMAN}" * 100_000, marks=pytest.mark.service),
+    ],
+    ids=["empty", "binary", "cut off", "deep", "postgres"],
+    indirect=["app"],
+)
 async def test_a_damaged_record_is_replaced_and_nothing_is_made_up(app, damage):
     await app.run_until(at(1, "02:00"), app.nightly())
-    app.files[0].write_bytes(damage)
+    (app.replace_record if isinstance(damage, str) else app.files[0].write_bytes)(damage)
     await sleep_until(at(1, "03:00"))
     health, _ = await app.run_until(at(1, "03:01"), app.nightly())
     assert health.reasons == (app.notices[-1],)
@@ -65,13 +73,14 @@ async def test_records_that_are_deleted_under_the_leader_are_written_again(app):
     assert app.starts == [at(1, "02:30"), at(2, "02:30")]
 
 
+@both_leaders
 async def test_a_newer_record_is_left_alone_and_the_task_runs_without_it(app):
     await app.run_until(at(1, "02:00"), app.nightly())
     app.edit_record(version=2, next_tick={"in": "another form"})
-    newer = app.files[0].read_text()
+    newer = app.records()
     await sleep_until(at(1, "03:00"))
     health, _ = await app.run_until(at(4), app.nightly())
-    assert (app.starts, app.files[0].read_text()) == ([at(2, "02:30"), at(3, "02:30")], newer)
+    assert (app.starts, app.records()) == ([at(2, "02:30"), at(3, "02:30")], newer)
     assert health.reasons == (app.notices[-1],)
     assert "has format 2, and this release knows 1" in health.reasons[0]
 
@@ -90,6 +99,7 @@ async def test_the_pause_in_a_newer_record_holds(app):
         ("0 1,9 * * *", [at(2, "09:00")], [1]),
     ],
 )
+@both_leaders
 async def test_a_changed_expression_makes_up_only_a_tick_of_both(app, expression, starts, missed):
     await app.run_until(at(2), app.nightly())
     await sleep_until(at(2, "03:00"))
@@ -106,18 +116,20 @@ async def test_a_changed_interval_counts_from_the_last_run(app, every, second):
     assert "changed from every 86400 s" in app.notices[-1]
 
 
+@both_leaders
 async def test_a_renamed_task_begins_afresh_and_its_old_record_goes_after_a_week(app):
     await app.run_until(at(1, "02:00"), app.nightly())
     await sleep_until(at(1, "03:00"))
     await app.run_until(at(7), app.nightly(name="summary"))
-    assert (app.starts[0], len(app.files)) == (at(2, "02:30"), 2)
+    assert (app.starts[0], len(app.records())) == (at(2, "02:30"), 2)
     await app.run_until(at(12), app.nightly(name="summary"))
     assert [notice[:42] for notice in app.notices[1:]] == [
         "Task summary has no record yet, so no earl",
         "No task here uses the record of report, wh",
         "The unused record of report was deleted.",
     ]
-    assert sorted(file.name[:12] for file in app.folder.iterdir()) == ["task-summary", "write.lock"]
+    assert [key[:12] for key in app.records()] == ["task-summary"]
+    assert not list(app.folder.glob("*.alive"))
 
 
 async def test_a_task_that_comes_back_within_the_week_keeps_its_record(app):
@@ -132,6 +144,7 @@ async def test_a_task_that_comes_back_within_the_week_keeps_its_record(app):
     ("ahead", "says", "first"),
     [(2 * HOUR, "It waits", at(1, "03:00")), (365 * DAY, "It goes by this clock", at(1, "01:00"))],
 )
+@both_leaders
 async def test_a_record_from_a_clock_that_was_ahead(app, ahead, says, first):
     step_wall_clock(ahead - MINUTE)
     async with app.process(app.nightly("@hourly")):

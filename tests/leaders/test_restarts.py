@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from leaders.nightly import DAY, HOUR, MINUTE, at, sleep_until
+from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from taskglass import Backoff, ConfigError, Limit, Supervisor, TaskSpec, current
 from taskglass.testing import wall_clock
 
@@ -33,6 +33,7 @@ async def test_a_year_of_deploys_across_the_tick_loses_no_night(app):
     ("expression", "missed", "tick"),
     [("30 2 * * *", 30, at(32, "02:30")), ("*/10 * * * *", 31 * 144 - 1, at(32, "12:00"))],
 )
+@both_leaders
 async def test_a_months_outage_gives_one_run_and_a_count(app, expression, missed, tick):
     await app.run_until(at(1, "12:05"), app.nightly(expression))
     await sleep_until(at(32, "12:05"))
@@ -137,17 +138,18 @@ async def test_a_run_that_was_canceled_on_purpose_is_not_retried(app, how):
     assert (len(app.starts), app.find("attempt_failed")) == (1, [])
 
 
+@both_leaders
 async def test_a_failing_schedule_is_overdue_on_time_however_often_it_restarts(app):
     spec, deadlines = app.nightly(max_retries=0), set()
     await app.run_until(at(1, "12:00"), spec)
     app.error = OSError()
-    while wall_clock() < at(3, "02:00"):
+    while wall_clock() < at(3):
         async with app.process(spec) as sup:
             figures = sup.stats().names["report"]
             deadlines.add(figures.success_deadline)
             assert figures.last_success == pytest.approx(at(1, "02:30").timestamp(), abs=2)
             assert sup.health().status == "ok"
-            await asyncio.sleep(47 * MINUTE + 0.37)
+            await asyncio.sleep(107 * MINUTE + 0.37)
     assert max(deadlines) - min(deadlines) <= 2
     assert min(deadlines) == pytest.approx(at(3, "02:30").timestamp() + 10, abs=2)
     await sleep_until(at(3, "02:31"))

@@ -35,7 +35,10 @@ class Interval:
         return tick + max(math.ceil((moment - tick) / self.every - 0.001), 0) * self.every
 
     def catch_up(self, tick: float, late: float, most: int = 0) -> tuple[float, int]:
-        """For a run that starts `late`: the last tick that has passed, and how many it skips."""
+        """For a run that starts `late`: the last tick that has passed, and how many it skips.
+
+        All are counted, whatever `most` is, since that costs nothing here.
+        """
         skipped = int(late / self.every) if self.fixed_rate and late > 0 else 0
         return tick + skipped * self.every, skipped
 

@@ -78,7 +78,9 @@ class Session:
                 except TimeoutError:
                     if not turn:
                         raise
-                    break  # A pool in session mode has no second session to give.
+                    # A full pool in session mode. In a busy one that is shared, we would wait too.
+                    seen[0].add(self.value(ask))
+                    break
         return len(seen[0]) > 1 or len(seen[1]) > 1 or seen[0] == seen[1]
 
 
