@@ -131,7 +131,7 @@ def _bind(host: str, ports: Sequence[int]) -> _Server:
     raise OSError(
         errno.EADDRINUSE,
         f"{taken} in use on {host}. Choose another port, or 0 for any. Several workers need a"
-        " port each: in code, port=range(9464, 9472).",
+        " port each: port=range(9464, 9472) in code, or --port 9464-9471.",
     )
 
 

@@ -10,13 +10,14 @@ from urllib.parse import unquote, urlsplit
 
 import click
 
+from taskglass_cli._values import PORT_RANGE
 from taskglass_status import DEFAULT_PORT
 
 MAX_ADDRESSES = 256
 
 _PAGES = ("/status.json", "/metrics", "/healthz", "/readyz")
 _BARE_PORTS = re.compile(r":?\d+((-|\.\.)\d+)?")
-_RANGE = re.compile(r"(.*):(\d{1,5})(?:-|\.\.)(\d{1,5})")
+_RANGE = re.compile(f"(.*):{PORT_RANGE}")
 
 
 class Address(NamedTuple):

@@ -17,7 +17,7 @@ from taskglass_cli._history import history
 from taskglass_cli._operate import COMMANDS
 from taskglass_cli._secrets import mask_standard_error, masker
 from taskglass_cli._status import status
-from taskglass_cli._values import HistoryPath, duration, level_name
+from taskglass_cli._values import HistoryPath, duration, level_name, listed, ports
 from taskglass_status import TOKEN_VARIABLE
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -33,11 +33,19 @@ def _service_options(log_format: str) -> Callable[[_F], _F]:
     options: list[Callable[[_F], _F]] = [
         _option(
             "--port",
-            type=click.IntRange(0, 65535),
+            callback=ports,
             metavar="PORT",
-            help="For the status page, /metrics and /healthz: 9464 unless given, 0 for any.",
+            help="For the status page, /metrics and /healthz: 9464 unless given, 0 for any, or a"
+            " range such as 9464-9467 for the first free one.",
         ),
         _option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen."),
+        _option(
+            "--allowed-host",
+            callback=listed,
+            metavar="NAME",
+            multiple=True,
+            help="The name of a proxy in front of the status page. It can be repeated.",
+        ),
         _option(
             "--history",
             type=HistoryPath(dir_okay=False, path_type=Path),

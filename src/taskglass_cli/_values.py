@@ -11,7 +11,11 @@ import click
 
 from taskglass import ConfigError
 from taskglass.exporting import log_level
+from taskglass.serving import Ports, checked_ports
 from taskglass_history import History
+
+PORT_RANGE = r"(\d{1,5})(?:-|\.\.)(\d{1,5})"
+"""The first port and the last."""
 
 _UNITS = {
     spelling: seconds
@@ -45,6 +49,22 @@ def duration(_context: click.Context, _option: click.Parameter, text: str | None
     if (seconds := seconds_in(text)) is None:
         raise click.BadParameter(f"{text!r} is not a duration. Try 30, 30s, 500ms, 2m or 1h30m.")
     return seconds
+
+
+def ports(_context: click.Context, _option: click.Parameter, text: str | None) -> Ports | None:
+    """An option's callback: a port, or a range with both its ends."""
+    if text is None:
+        return None
+    with suppress(ValueError, ConfigError):
+        span = re.fullmatch(PORT_RANGE, text.strip())
+        checked_ports(given := range(int(span[1]), int(span[2]) + 1) if span else int(text))
+        return given
+    raise click.BadParameter(f"{text!r} is not a port. Try 0 to 65535, or a range: 9464-9467.")
+
+
+def listed(_context: click.Context, _option: click.Parameter, given: list[str]) -> tuple[str, ...]:
+    """A repeatable option's callback: its values, which commas may separate too."""
+    return tuple(" ".join(given).replace(",", " ").split())
 
 
 def level_name(_context: click.Context, _option: click.Parameter, text: str) -> str:

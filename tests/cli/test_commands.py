@@ -1,4 +1,5 @@
 import json
+import socket
 import subprocess
 import sys
 from importlib.metadata import version
@@ -9,12 +10,13 @@ from click.testing import CliRunner
 
 from support import ROOT
 from support.command import taskglass, write_jobs
-from support.status import TOKEN
+from support.status import TOKEN, get
 from taskglass import ConfigError, Supervisor
 from taskglass_cli import main
 from taskglass_cli._tables import span
 from taskglass_cli._telemetry import Options, add_exporters
 from taskglass_prometheus import PrometheusExporter
+from taskglass_status import StatusServer
 
 
 def test_the_version_is_the_packages():
@@ -98,3 +100,27 @@ def test_run_masks_the_control_token_in_the_applications_own_lines(tmp_path):
     write_jobs(tmp_path, source)
     with taskglass("run", "jobs:specs", cwd=tmp_path, TASKGLASS_CONTROL_TOKEN=TOKEN) as run:
         assert (run.wait(60), run.records("read")[0]["text"]) == (0, "***")
+
+
+@pytest.mark.service
+def test_run_takes_a_range_of_ports_and_the_names_of_proxies(tmp_path):
+    write_jobs(tmp_path, "specs = TaskSpec.periodic(int, every=3600)")
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        first = taken.getsockname()[1]
+        arguments = "run", "jobs:specs", "--port", f"{first}-{first + 20}"
+        with taskglass(*arguments, cwd=tmp_path, TASKGLASS_ALLOWED_HOST="a.test, b.test") as run:
+            assert first < int(run.url.rpartition(":")[2]) <= first + 20
+            statuses = [get(run.url, Host=f"{name}.test").status for name in "abc"]
+    assert statuses == [200, 200, 403]
+
+
+@pytest.mark.parametrize("port", ["9467-9464", "9464-70000", "-1", "http"])
+def test_a_port_that_cannot_be_meant_is_refused(port):
+    result = CliRunner().invoke(main, ["run", "jobs:specs", "--port", port])
+    assert (result.exit_code, "is not a port" in result.stderr) == (2, True)
+
+
+def test_an_allowed_host_is_refused_beside_a_server_of_the_supervisors_own():
+    options = Options(None, "127.0.0.1", None, "info", "json", allowed_host=("a.test",))
+    with pytest.raises(ConfigError, match="Leave out --allowed-host"):
+        add_exporters(Supervisor(subscribers=StatusServer(port=0)), options)

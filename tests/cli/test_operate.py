@@ -206,6 +206,17 @@ def test_a_singletons_one_running_attempt_is_not_ambiguous(replicas):
     assert "Runs only in the leader" in taskglass("run-now", "hang", urls[0]).stdout
 
 
+def test_an_action_on_a_singleton_says_how_far_it_reaches(replicas):
+    (leading, leader), (_, standby) = replicas
+    for action, url, said, requested in [
+        ("pause", standby, "Paused, in every process and through restarts", "pause"),
+        ("resume", standby, "Resumed, in every process", None),
+        ("cancel", leader, "it runs nowhere whenever this process leads", "cancel"),
+    ]:
+        assert lines(taskglass(action, "hang", url))[1].endswith(said)
+        eventually(lambda: leading.info().requested == requested)  # noqa: B023
+
+
 def test_several_running_attempts_are():
     with controlled(grace=60) as (sup, server):
         sup.add(TaskSpec.worker(hang, delay=3_600))

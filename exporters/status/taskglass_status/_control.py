@@ -74,6 +74,8 @@ def _done(action: str, before: TaskInfo, stats: Stats) -> str:
     said = (_DONE_DURING_AN_ATTEMPT if before.state in _IN_ATTEMPT else _DONE)[action]
     if action == "cancel" and (effect := cancel_effect(before, stats)):
         return f"{said}. {effect}"
+    if action in ("pause", "resume") and before.singleton:
+        return f"{said}, in every process{' and through restarts' if action == 'pause' else ''}"
     return said
 
 

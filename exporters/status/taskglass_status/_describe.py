@@ -43,10 +43,12 @@ def is_slow(info: TaskInfo, slow: Mapping[str | None, Event]) -> bool:
 
 def cancel_effect(info: TaskInfo, stats: Stats) -> str | None:
     """What else a cancel of this task brings about."""
-    need = stats.needs.get(info.name)
-    if need and need.needed_by:
-        return f"What needs it fails too: {', '.join(need.needed_by)}"
-    return None
+    effects = []
+    if info.singleton:  # A leader keeps the lock when its singleton has ended.
+        effects.append("It is a singleton, so it runs nowhere whenever this process leads")
+    if (need := stats.needs.get(info.name)) and need.needed_by:
+        effects.append(f"What needs it fails too: {', '.join(need.needed_by)}")
+    return ". ".join(effects) or None
 
 
 def why(info: TaskInfo, stats: Stats) -> str:

@@ -27,7 +27,7 @@ _OFF = Reply(
 _FOREIGN = Reply(
     HTTPStatus.FORBIDDEN,
     "A request from another site cannot act. If it came through your own proxy, give that TLS, or"
-    " list its name in StatusServer(allowed_hosts=[...]).\n",
+    " list its name in StatusServer(allowed_hosts=[...]) or --allowed-host.\n",
 )
 _UNAUTHORIZED = Reply(
     HTTPStatus.UNAUTHORIZED,

@@ -14,7 +14,7 @@ from taskglass_status._reply import Reply
 _REFUSAL = Reply(
     HTTPStatus.FORBIDDEN,
     "This server does not know that Host. Use the address that it listens on, or behind a proxy,"
-    " list the name in StatusServer(allowed_hosts=[...]).\n",
+    " list the name in StatusServer(allowed_hosts=[...]) or --allowed-host.\n",
 )
 
 

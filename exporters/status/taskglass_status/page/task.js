@@ -6,7 +6,7 @@ function taskFacts({ task, parent }) {
   return [
     fact("Now", why(task), progressLine(task)),
     task.last_error && fact("Last error", errorLine(task.last_error)),
-    fact("Kind", dotted(task.mode, task.schedule)),
+    fact("Kind", dotted(task.mode, task.schedule, task.singleton && "singleton")),
     fact("Added", `${clock(task.added_at)} · ${ago(task.added_at)}`),
     task.slot && fact("Slot", link("slot", task.slot)),
     Object.keys(task.labels).length > 0 && fact("Labels", tags(task.labels)),
