@@ -167,13 +167,13 @@ def run(
     help="How long it runs: 20s unless given, 30s with --trouble.",
 )
 @click.option("--forever", is_flag=True, help="Run until Ctrl-C or SIGTERM.")
-@click.option("--trouble", is_flag=True, help="Also stage five failures that never end.")
+@click.option("--trouble", is_flag=True, help="Also stage seven failures that never end.")
 @_service_options(log_format="console")
 def demo(seconds: float | None, forever: bool, trouble: bool, **options: Any) -> None:
     """Run a small shop against a flaky local server, with logs, metrics, spans and a status page.
 
-    --trouble adds a crash loop, a hang, a silent worker, an overdue schedule and a blocked event
-    loop. Spans are sent if OTEL_EXPORTER_OTLP_ENDPOINT is set.
+    --trouble adds a crash loop, a hung thread, process and coroutine, a silent worker, an overdue
+    schedule and a blocked event loop. Spans are sent if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     if forever and seconds is not None:
         raise click.UsageError("Give --seconds or --forever, not both.")
