@@ -5,8 +5,9 @@ import threading
 import pytest
 
 from support import eventually
-from support.status import MARKUP, fail, get, hang, report, serving, succeed, troubled_shop
+from support.status import MARKUP, fail, get, hang, report, serving, settled, succeed, troubled_shop
 from taskglass import DropKey, Event, EventKind, Mode, TaskSpec
+from taskglass.testing import Recorder
 from taskglass_status import StatusServer
 from taskglass_status._activity import Activity, Totals
 
@@ -177,3 +178,15 @@ def test_an_event_from_the_backlog_does_not_erase_the_drops_counted_since():
     activity.record_dropped({DropKey(kind, "job", Mode.ONCE, None, None): 500}, now=1_011)
     activity.record([Event(1, 1_009 * 10**9, kind, "s", "1", "job", Mode.ONCE, duration=2)])
     assert activity.totals(1_012) == {"job": Totals(succeeded=501)}
+
+
+def test_an_attempt_of_unknown_duration_is_counted_but_not_timed():
+    events = Recorder()
+    with serving(events) as (sup, server):
+        sup.add(fail).wait()
+        settled(server, 1)
+        failed = eventually(lambda: [e for e in events.events if e.kind == "attempt_failed"])[0]
+        server.on_batch([failed._replace(duration=None, detail="inherited")])
+        [row] = report(server)["names"]
+    assert (row["attempts"]["failed"], len(row["durations"])) == (2, 1)
+    assert row["median_duration"] == failed.duration

@@ -144,7 +144,11 @@ class Activity:
         with self._lock:
             series = self._series.get(name) or _Series()
             steps = [tuple(series.steps.get(step, Totals())[:_BLOCKS]) for step in _window(now)]
-            durations = [(e.duration or 0.0, _COLUMNS[e.kind] == _BAD) for e in series.recent]
+            durations = [
+                (event.duration, _COLUMNS[event.kind] == _BAD)
+                for event in series.recent
+                if event.duration is not None  # Unknown for a run that an earlier leader left.
+            ]
         return {
             "steps": steps,
             "durations": [(round(seconds, 6), failed) for seconds, failed in durations],

@@ -7,7 +7,7 @@ function lane({ name, attempts, complete_since: complete }, length) {
   const at = (unix) => Math.min(Math.max(100 - ((report.now - unix) / length) * 100, 0), 100);
   const bars = attempts.map(([start, seconds, result, id, attempt]) => {
     const width = Math.max(at(start + seconds) - at(start), THINNEST_BAR);
-    const words = `${result.replace("_", " ")} · ${duration(seconds)} · from ${timeOfDay(start)}`;
+    const words = dotted(result.replace("_", " "), seconds != null && duration(seconds), `from ${timeOfDay(start)}`);
     const tone = resultTone(result);
     const height = tone === "bad" ? 18 : 10; // So that a failure shows by more than its color.
     const shape = { x: `${Math.min(at(start), 100 - width)}%`, width: `${width}%`, y: 10 - height / 2, height, class: tone };
