@@ -178,7 +178,7 @@ def said(server, handle, action):
 
 def test_an_action_with_no_effect_says_the_one_reason():
     events = Recorder()
-    with controlled(events, grace=60) as (sup, server):
+    with controlled(events) as (sup, server):
         owner, queued = sup.submit(hang, slot="s"), sup.submit(hang, slot="s")
         held = sup.add(TaskSpec.worker(hang, needs=[TaskSpec.worker(hang, name="database")]))
         (paused := sup.add(TaskSpec.periodic(hang, every=60, delay=3_600))).pause()
