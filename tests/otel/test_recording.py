@@ -13,12 +13,10 @@ from opentelemetry.sdk.metrics.view import (
     ExponentialBucketHistogramAggregation,
     View,
 )
-from opentelemetry.sdk.version import __version__
 
-from taskglass_otel._recording import Recorder
+from taskglass_otel._recording import IS_KNOWN_SDK, Recorder
 
 ATTRIBUTES = {"supervisor": "shop", "task": "job"}
-IS_KNOWN_SDK = tuple(map(int, __version__.split(".")[:2])) >= (1, 46)
 
 
 class Plain:
@@ -62,8 +60,13 @@ def test_every_reader_and_view_gets_the_same_points(case):
     (_, expected), (recorder, points) = collected(Plain, case), collected(Recorder, case)
     assert points == expected
     assert (points[0]["count"], points[0]["exemplars"]) == (202, [(0.5, 2)])
-    if IS_KNOWN_SDK:
-        assert recorder.may_be_quick == (case in ("usual", "a late reader"))
+    assert recorder.may_be_quick == (IS_KNOWN_SDK and case in ("usual", "a late reader"))
+
+
+def test_another_release_of_the_sdk_has_its_record_called(monkeypatch):
+    monkeypatch.setattr("taskglass_otel._recording.IS_KNOWN_SDK", False)
+    recorder, points = collected(Recorder, "usual")
+    assert (recorder.may_be_quick, points) == (False, collected(Plain, "usual")[1])
 
 
 def test_a_histogram_that_is_not_the_sdks_own_has_its_record_called():

@@ -2,7 +2,7 @@
 
 For each value, `record` checks, copies and hashes the attributes, to find the series. That is most
 of its time. So we find the series once, by the SDK's private names, and hand values to its own
-aggregations. Whatever is not as we know it gets `record`.
+aggregations. Any SDK release whose source was not read for this gets `record`.
 """
 
 from __future__ import annotations
@@ -13,8 +13,11 @@ from typing import Any
 from opentelemetry.context import Context
 from opentelemetry.metrics import Histogram
 from opentelemetry.sdk.metrics import Histogram as SdkHistogram
+from opentelemetry.sdk.version import __version__
 
-_MEASUREMENT_FIELDS = {"value", "time_unix_nano", "instrument", "context", "attributes"}
+# Another release could keep the names and still replace its aggregations, and ours would then be
+# fed unseen. Add a release only after reading its `_ViewInstrumentMatch`.
+IS_KNOWN_SDK = __version__.startswith("1.46.")
 
 
 class Recorder:
@@ -23,7 +26,8 @@ class Recorder:
     def __init__(self, histogram: Histogram, attributes: dict[str, str]) -> None:
         self._histogram: Any = histogram
         self._attributes = attributes
-        self.may_be_quick = type(histogram).record is SdkHistogram.record  # Not a proxy or wrapper.
+        is_the_sdks_own = type(histogram).record is SdkHistogram.record  # Not a proxy or wrapper.
+        self.may_be_quick = IS_KNOWN_SDK and is_the_sdks_own
         self._consumer: Any = None
         self._readers: object = None  # The SDK replaces this when a reader comes or goes.
         self._aggregations: list[Any] = []  # One for each reader and view.
@@ -64,11 +68,10 @@ class Recorder:
             self.may_be_quick = (
                 bool(streams)
                 and histogram._is_enabled()
-                and self._fields.keys() == _MEASUREMENT_FIELDS
                 # Under delta temporality, each collection discards the aggregations.
                 and not any(stream._reset_on_collect for stream in streams)
             )
         except (ImportError, AttributeError, TypeError, KeyError):
-            self.may_be_quick = False  # Another SDK, or a view that drops attributes.
+            self.may_be_quick = False  # As with a view that drops attributes.
         if not self.may_be_quick:
             self._aggregations = []
