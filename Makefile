@@ -16,7 +16,7 @@ WITH_COMPILED = PYTHONPATH=$(COMPILED):tests TASKGLASS_TEST_COMPILED=1
 # The tests start hundreds of interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo compiled test test-compiled lint bench soak versions
+.PHONY: demo compiled test test-compiled lint docs bench soak versions
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -56,6 +56,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# From scratch, since a page that is not read again does not repeat its warnings.
+docs: $(VENV)/.dev
+	rm -rf site
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs . site
 
 bench: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
 	$(if $(PURE),PYTHONPATH=tests,$(WITH_COMPILED)) $(BIN)/python -m benchmarks $(ARGS)
