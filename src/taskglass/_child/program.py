@@ -72,13 +72,13 @@ class Program:
         calls = self._parent.calls
         while True:
             kind, number, *parts = calls.receive()
-            # Whole, before it is unpickled: an import may log, and the parent must be reading.
-            data = [calls.receive_bytes()]
+            # Read whole, then unpickled: an import may log, and the parent must be reading.
             if kind == "load":
-                self._load(number, parts[0], data.pop())
+                self._load(number, parts[0], calls.receive_bytes())
             else:
-                facts, variables, captured = parts
-                copy_context().run(self._attempt, number, Facts(*facts), variables, captured, data)
+                facts, variables, captured, short = parts
+                call = short or [calls.receive_bytes()]
+                copy_context().run(self._attempt, number, Facts(*facts), variables, captured, call)
 
     def _load(self, number: int, setup: Setup, data: bytes) -> None:
         self._number, self._setup, self._imports.setup = number, setup, setup
@@ -112,16 +112,17 @@ class Program:
             for each, settings, send in bridges:
                 each.after_import(settings, send)
 
-    def _attempt(
-        self, number: int, facts: Facts, variables: Any, captured: Any, data: list[bytes]
-    ) -> None:
+    def _attempt(self, number: int, facts: Facts, variables: Any, captured: Any, call: Any) -> None:
         attempt = ChildContext(facts, self._setup, self._parent, self._imports)
         with self._lock:
             self._number, self._parent.attempt = number, attempt
             if self._early_stop and self._early_stop[0] == number:
                 attempt._stop.request(cancel=self._early_stop[1], urgent=self._early_stop[2])
         try:
-            fn, args, around = self._call_unpickle(facts.name, data)
+            if type(call) is tuple:
+                fn, args, around = getattr(sys.modules[call[0]], call[1]), call[2], ()
+            else:
+                fn, args, around = self._call_unpickle(facts.name, call)
             STAND_IN.set(attempt)
             if variables:
                 set_variables(variables)

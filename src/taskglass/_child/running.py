@@ -11,6 +11,7 @@ from taskglass._declare.callables import read_function
 from taskglass._engine.attempt.calls import await_value, is_awaitable, refuse_generator
 from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, integrations_of
 from taskglass._integrations.detection import Integrations
+from taskglass._processes.pickling import is_short
 
 
 class Runner:
@@ -25,11 +26,13 @@ class Runner:
         ours = []
         if in_use := self._integrations.in_use():
             ours = [each for for_attempt in in_use if (each := for_attempt(_Scope(attempt)))]
-        if read_function(fn)[1]:
+        if not (ours or around) or read_function(fn)[1]:
             wrappers = [*integrations_of(ours, on_loop=False), *around] if ours else around
             value = _call_function(wrappers, fn, args)
+            if is_short(value):
+                return value
             refuse_generator(attempt.name, value)
-            if value is None or not is_awaitable(value):
+            if not is_awaitable(value):
                 return value
             fn, args = await_value, (value,)
         if self._loop is None or self._loop.is_closed():
@@ -52,7 +55,7 @@ class _Scope:
 
 
 def _call_function(wrappers: Sequence[Any], fn: Any, args: Any) -> Any:
-    return call_wrapped(wrappers, fn, args)
+    return call_wrapped(wrappers, fn, args) if wrappers else fn(*args)
 
 
 async def _call_coroutine(

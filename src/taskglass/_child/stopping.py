@@ -30,7 +30,8 @@ class Stopping:
         """Set the flag, and perhaps raise one cancel in a coroutine."""
         self._cancel, self._urgent = self._cancel or cancel, self._urgent or urgent
         self.requested = True
-        self._post_cancel()
+        if self._cancel:
+            self._post_cancel()
         with _lock.mutex:
             if self._waiters:
                 wake_all(self._waiters)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import count
+from math import inf
 from typing import Any
 
 from taskglass._declare.policy import Policy
@@ -18,10 +19,16 @@ from taskglass._processes import bridges
 from taskglass._processes.channel import Closed
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
 from taskglass._processes.messages import RETURNED, Setup, Stopped
-from taskglass._processes.pickling import TooLarge, framed, pickled
+from taskglass._processes.pickling import Pickled, TooLarge, framed, pickled
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess, import_path
-from taskglass._processes.sending import pack_variables, pickled_call, pickled_value, reason
+from taskglass._processes.sending import (
+    pack_variables,
+    pickled_call,
+    pickled_value,
+    reason,
+    short_call,
+)
 from taskglass._processes.starts import FailedStarts
 from taskglass._report.stacks import Place, render
 
@@ -140,15 +147,18 @@ class Call:
             context.scheduled_at, self._singleton, trace_id,
         )  # fmt: skip
 
-    def _message(self) -> bytes:
+    def _messages(self, limit: float) -> tuple[bytes, Pickled]:
+        name, fn, args, around = self._parts
         variables = pack_variables(self._variables) if self._variables else None
-        return framed(("call", self._number, self._facts, variables, bridges.capture()))
+        short = short_call(fn, args, around)
+        message = framed(("call", self._number, self._facts, variables, bridges.capture(), short))
+        return message, b"" if short else pickled_call(name, fn, args, around, limit)
 
     def send_if_small(self) -> bool:
         """In the attempt's context. It never blocks; on a failure, `run` will meet that again."""
         try:
             if self._child is not None:
-                message, call = self._message(), pickled_call(*self._parts, _FITS_A_SOCKET)
+                message, call = self._messages(_FITS_A_SOCKET)
                 if isinstance(call, bytes) and len(message) + len(call) <= _FITS_A_SOCKET:
                     self._child.calls.send(message, call)
                     self._sent = True
@@ -177,7 +187,7 @@ class Call:
         sent, self._sent = self._sent, False
         try:
             if not sent:
-                child.calls.send(self._message(), pickled_call(*self._parts))
+                child.calls.send(*self._messages(inf))
         except Closed:
             return None
         result = child.calls.receive_plain(RETURNED, block=True)

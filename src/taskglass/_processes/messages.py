@@ -2,7 +2,8 @@
 
 On the `calls` channel, to the child:
     ("load", number, Setup), then the function and its `around`: import them
-    ("call", number, Facts, variables, captured), then those with the arguments: make an attempt
+    ("call", number, Facts, variables, captured, short): make an attempt. The function, arguments
+        and `around` follow, unless `short` has the function's module, its name and the arguments
     ("answer", error), then a value: what a method of the parent's `current()` raised or returned
 From the child:
     ("started", thread): its program runs, on this thread

@@ -12,7 +12,7 @@ from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from taskglass._errors import ConfigError
-from taskglass._processes.pickling import Pickled, TooLarge, framed, is_short, pickled
+from taskglass._processes.pickling import Pickled, TooLarge, is_short, pickled
 from taskglass._text import text_of
 
 CHECKED_BYTES = 256_000  # `add` may be on the loop. What lies beyond fails its attempt instead.
@@ -59,13 +59,19 @@ def _unsendable(name: str, what: str, error: Exception) -> ConfigError:
     )
 
 
+def short_call(fn: Any, args: Sequence[Any], around: Sequence[Any]) -> tuple[Any, ...] | None:
+    """A module's function with short, plain arguments, as data that needs no import to unpickle."""
+    if type(fn) is not FunctionType or around or not all(map(is_short, args)):
+        return None
+    module, name = fn.__module__, fn.__qualname__
+    return (module, name, args) if getattr(sys.modules.get(module), name, None) is fn else None
+
+
 def pickled_call(
     name: str, fn: Any, args: Sequence[Any], around: Sequence[Any], limit: float = inf
 ) -> Pickled:
     """The user's part of a call."""
     try:
-        if type(fn) is FunctionType and not around and all(map(is_short, args)):
-            return framed((fn, args, ()))
         return pickled((fn, args, [*map(_by_name, around)] if around else ()), limit)
     except Exception as error:
         raise _unsendable(name, "An argument", error) from None
