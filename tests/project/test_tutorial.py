@@ -77,10 +77,12 @@ def test_the_hang_is_found_on_its_line(tmp_path):
     write_files([SHOP, with_charge(BUG)], tmp_path)
     with run_shop(tmp_path) as service:
 
-        def waiting():
-            return get(service, "/tasks.json?task=charge").text.count("connections.acquire()")
+        def hangs():  # Until both connections have leaked, a wait for one can still end.
+            failures = 'result="failed",supervisor="shop",task="charge"} 2'
+            leaked = failures in get(service, "/metrics").text
+            return leaked and "acquire()" in get(service, "/tasks.json?task=charge&limit=1").text
 
-        eventually(waiting, every=0.2)
+        eventually(hangs, every=0.2)
         stack = ask(service, "stack", "charge", "-n", "1")
         shows(stack, 'bank.py", line 23, in charge', "await connections.acquire()")
         service.send_signal(signal.SIGINT)
