@@ -6,7 +6,7 @@ import asyncio
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
-from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
+from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from taskglass._declare.checks import Delay, Duration, stray_keywords
 from taskglass._declare.specs import TaskSpec
@@ -73,12 +73,14 @@ class Children:
             self._engine.change(None, group.note_cancel)
             self._raise_from_add(group)
         try:
-            handle = self._engine.add(spec, args, delay, labels, priority, group=group)
+            handle: TaskHandle[Any] = self._engine.add(
+                spec, args, delay, labels, priority, group=group
+            )
         except NotRunningError:
             self._engine.change(None, group.note_undone)
             self._raise_from_add(group)
             raise
-        return cast(TaskHandle[Any], handle)
+        return handle
 
     def _raise_from_add(self, group: ChildGroup) -> None:
         if (error := self._error_to_raise(group, None)) is not None:

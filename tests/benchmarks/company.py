@@ -43,11 +43,20 @@ async def aiolimiter_rate(work, binds):
     await scheduler.close()
 
 
+async def _plain(work):
+    """For comparison: the collector and the processor's cache make any task dearer among more."""
+    async with Supervisor(max_concurrent=60, log_failures=False) as sup:
+        with work.timed():
+            for _ in range(work.size):
+                sup.add(work.body)
+            await sup.join()
+
+
 async def _tenants(work):
     """Ten tasks for each value, behind their own limit, a shared one and the permits."""
     limits = [Limit("each", concurrent=2, trip_after=5, by="tenant"), Limit("all", concurrent=50)]
     spec = TaskSpec.once(work.body, limits=limits)
-    async with Supervisor(max_concurrent=60) as sup:
+    async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
             for number in range(work.size):
                 sup.add(spec, labels={"tenant": str(number // 10)})
@@ -55,7 +64,7 @@ async def _tenants(work):
 
 
 async def _priorities(work):
-    async with Supervisor(max_concurrent=60) as sup:
+    async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
             for number in range(work.size):
                 sup.add(work.body, priority=number * 7919 % 100)
@@ -69,7 +78,7 @@ async def _needs(work):
         await current().stopped()
 
     spec = TaskSpec.once(work.body, needs=TaskSpec.worker(connect))
-    async with Supervisor() as sup:
+    async with Supervisor(log_failures=False) as sup:
         with work.timed():
             for _ in range(work.size):
                 sup.add(spec)
@@ -82,7 +91,7 @@ async def _children(work):
             for _ in range(work.size):
                 group.add(work.body)
 
-    async with Supervisor(max_concurrent=60) as sup:
+    async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
             (await sup.add(parent)).unwrap()
 
@@ -92,13 +101,13 @@ async def _awaited(work):
         for _ in range(work.size):
             await sup.add(work.body)
 
-    async with Supervisor(max_concurrent=60) as sup:
+    async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
             (await sup.add(parent)).unwrap()
 
 
 def dispatch(loop_factory):
-    for side in _tenants, _priorities, _needs, _children, _awaited:
+    for side in _plain, _tenants, _priorities, _needs, _children, _awaited:
         costs = []
         for size in 10_000, 100_000:
             works = [Work(size, "awaits") for _ in range(3)]

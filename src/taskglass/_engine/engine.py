@@ -127,7 +127,8 @@ class Engine:
                 inherited = checks.labels("labels", inherited, parent.labels)
             if "priority" not in task.policy.given:
                 details.priority = parent.priority
-        details.labels = checks.labels("labels", labels, inherited) or {}
+        if labels is not None or inherited is not task.policy.labels:
+            details.labels = checks.labels("labels", labels, inherited) or {}
         if priority is not None:
             details.priority = checks.head_start("priority", priority)
 

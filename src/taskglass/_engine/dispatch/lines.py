@@ -15,7 +15,7 @@ from taskglass._engine.dispatch.gates import Gate
 from taskglass._engine.task import Task
 
 
-def rank_of(task: Task) -> Any:
+def rank_of(task: Task) -> tuple[float, int]:
     """The lowest goes first."""
     return task.due - task.priority, task.number
 
@@ -30,15 +30,22 @@ class Line:
         self.value_lines = 0  # How many call this one home, wherever they wait.
         # Of a line for one label value. If it has a `turn`, that is its rank.
         self.home: Line | None = None
-        self.turn: Any = None
+        self.turn: int | None = None
         self._heap: list[Any] = []
         self._puts = 0
 
-    def put(self, member: Any, rank: Any) -> None:
+    def put(self, member: Any, rank: tuple[float, int]) -> bool:
+        """False if it has that place already."""
+        old = self.entries.get(member)
+        if old is not None and old[1] == rank[1] and old[0] == rank[0]:
+            return False
         self._puts += 1  # Breaks ties, since members cannot be compared.
-        self.entries[member] = entry = [rank, self._puts, member]
+        entry: tuple[Any, ...] = rank[0], rank[1], self._puts, member
+        self.entries[member] = entry
         heappush(self._heap, entry)
-        self._prune()
+        if old is not None:
+            self._prune()
+        return True
 
     def remove(self, member: Any) -> None:
         self.entries.pop(member, None)
@@ -46,17 +53,20 @@ class Line:
 
     def _prune(self) -> None:
         heap, entries = self._heap, self.entries
-        while heap and entries.get(heap[0][2]) is not heap[0]:
+        while heap and entries.get(heap[0][3]) is not heap[0]:
             heappop(heap)
         if len(heap) > 2 * len(entries) + 8:
             self._heap = list(entries.values())
             heapify(self._heap)
 
     def first(self) -> Any:
-        return self._heap[0][2]
+        return self._heap[0][3]
 
-    def rank(self) -> Any:
-        return self.turn or self._heap[0][0]
+    def rank(self) -> tuple[float, int]:
+        if self.turn is not None:
+            return float(self.turn), 0
+        top = self._heap[0]
+        return top[0], top[1]
 
 
 class Lines:
@@ -148,10 +158,8 @@ class Lines:
         """Bring the line's place in its parent up to date, and so on up."""
         parent = line.parent
         if line.entries:
-            entry = None if parent is None else parent.entries.get(line)
-            if parent is None or (entry is not None and entry[0] is line.rank()):
+            if parent is None or not parent.put(line, line.rank()):
                 return
-            parent.put(line, line.rank())
         elif line is not self.open:
             self._forget(line)
             if parent is not None:
