@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,7 @@ from taskglass._errors import FatalError
 
 _replaced_handlers: list[dict[signal.Signals, Any]] = []
 _importing: list[None] = []
+_forking = threading.local()
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
@@ -63,9 +65,23 @@ def _install(handlers: dict[signal.Signals, Any]) -> None:
         signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
+def _block_for_fork() -> None:
+    """Python would drop a signal that reached the fork before it had the old handlers back."""
+    if _replaced_handlers:
+        _forking.mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM])
+
+
+def _unblock() -> None:
+    if (mask := vars(_forking).pop("mask", None)) is not None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _restore_in_child() -> None:
-    for handlers in reversed(_replaced_handlers):
-        _install(handlers)
+    try:
+        for handlers in reversed(_replaced_handlers):
+            _install(handlers)
+    finally:
+        _unblock()
 
 
-at_fork(after_in_child=_restore_in_child)
+at_fork(before=_block_for_fork, after_in_parent=_unblock, after_in_child=_restore_in_child)
