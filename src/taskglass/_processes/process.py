@@ -23,6 +23,7 @@ _KILL_WAIT = 5.0  # The system may need seconds to take a large process apart.
 _ANSWER_WAIT = 0.1  # After this, the child's interpreter lock is taken to be held by native code.
 _DUMP_WAIT = 0.2
 
+_CONTROL_TOKEN = "TASKGLASS_CONTROL_TOKEN"  # The status page's. A child serves none.
 _KEEPER = os.path.join(os.path.dirname(__file__), "keeper.py")
 _PROGRAM = (
     "import os, sys; sys.path[:] = os.environ.pop('TASKGLASS_PATH').split(os.pathsep);"
@@ -146,11 +147,12 @@ def _start(descriptors: list[int], mark: str) -> subprocess.Popen[bytes]:
     child = [python, *flags, "-c", _PROGRAM, *map(str, descriptors[1:])]
     keeper = [python, "-I", "-S", _KEEPER, str(os.getpid()), ",".join(map(str, descriptors))]
     ours = {"TASKGLASS_CHILD": mark, "TASKGLASS_PATH": os.pathsep.join(import_path())}
+    inherited = {name: value for name, value in os.environ.items() if name != _CONTROL_TOKEN}
     return subprocess.Popen(
         keeper + child,
         stdin=subprocess.DEVNULL,
         pass_fds=descriptors,
-        env=os.environ | ours,
+        env=inherited | ours,
         start_new_session=True,  # The terminal's Ctrl-C reaches only the parent.
     )
 
