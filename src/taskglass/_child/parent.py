@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from collections import deque
 from typing import Any, NoReturn
 
 from taskglass._context import STAND_IN
@@ -18,21 +19,31 @@ class Parent:
         self.calls = calls
         self.lock = threading.RLock()  # A finalizer may log.
         self.attempt: Any = None
-        self.forked = False
+        self.forked = self._sending = False
+        self._unsent: deque[tuple[bytes, Pickled]] = deque()
 
-    def send(self, message: bytes, value: Pickled = b"") -> None:
-        """If the parent has gone, the keeper is about to kill this process."""
-        if not self.forked:
-            try:
-                with self.lock:
-                    self.calls.send(message, value)
-            except Closed:
-                return
+    def send(self, message: bytes, value: Pickled = b"") -> bool:
+        """False in a fork, or if the parent has gone. Then this process is about to end."""
+        if self.forked:
+            return False
+        with self.lock:
+            self._unsent.append((message, value))
+            # A signal handler or a finalizer may log in the middle of another message.
+            while self._unsent and not self._sending:
+                self._sending = True
+                try:
+                    while self._unsent:
+                        self.calls.send(*self._unsent.popleft())
+                except Closed:
+                    return False
+                finally:
+                    self._sending = False
+        return True
 
-    def send_for_bridge(self, name: str, payload: object) -> None:
+    def send_for_bridge(self, name: str, payload: object) -> bool:
         """It says whether this is the running attempt's, and not some other thread's."""
         own = self.attempt is not None and STAND_IN.get(None) is self.attempt
-        self.send(framed(("bridge", name, payload, own, current_span())))
+        return self.send(framed(("bridge", name, payload, own, current_span())))
 
     def leave_in_fork(self) -> None:
         """Two processes must not write to one channel."""

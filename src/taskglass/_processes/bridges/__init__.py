@@ -16,6 +16,7 @@ from taskglass._processes.bridges.log_records import levels_version
 
 # Our module, which has a `BRIDGE`, and the library's module that shows that it is in use.
 _LIBRARIES = {
+    "prints": "sys",
     "log_records": "logging",
     "structlog_lines": "structlog",
     "spans": "opentelemetry.trace",

@@ -10,7 +10,7 @@ from taskglass._processes.exceptions import (
     unpack_exception,
 )
 
-Send: TypeAlias = Callable[[Any], None]
+Send: TypeAlias = Callable[[Any], bool]  # False in a fork, and once the parent has let go.
 
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
