@@ -1,6 +1,7 @@
 """What the loop notices of child processes: their large values, their hangs and their kills."""
 
 import asyncio
+import gc
 import time
 from contextlib import asynccontextmanager
 
@@ -16,6 +17,7 @@ VALUES = {
     "text, not ASCII": lambda: "é" * (SIZE // 2),
     "list of floats": lambda: [float(number) for number in range(SIZE // 9)],
     "list of dicts": lambda: [{"id": n, "text": f"{n:88}"} for n in range(SIZE // 100)],
+    "list of words": lambda: [f"{n:17}" for n in range(SIZE // 20)],
 }
 
 
@@ -47,6 +49,7 @@ async def large_values():
         for kind, make in VALUES.items():
             await sup.add(bodies.once(bodies.echo), None)
             value = make()
+            gc.collect()  # The first scan of a new value is a cost of making it.
             async with stalls() as worst:
                 outcome = await sup.add(bodies.once(bodies.echo), value)
             assert outcome.value == value

@@ -11,6 +11,7 @@ import statistics
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.process_stalls import process_stalls
@@ -25,6 +26,27 @@ SPAWN = multiprocessing.get_context("spawn")
 
 def add_one(number):
     return number + 1
+
+
+@dataclass
+class Page:
+    number: int
+    title: str
+
+
+def page(number):
+    return Page(number, f"Page {number}")
+
+
+class HookedPage(Page):
+    """Its hook keeps it off the loop, so each of our calls goes through a thread."""
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+
+
+def hooked(number):
+    return HookedPage(number, f"Page {number}")
 
 
 def count(limit):
@@ -73,31 +95,31 @@ def processor_time():
     return time.process_time() + nanoseconds / 1e9
 
 
-async def timed(pattern, pool):
+async def timed(pattern, pool, fn):
     spent, began = processor_time(), time.perf_counter()
     values = await pattern(*pool, range(CALLS))
     elapsed = time.perf_counter() - began
-    assert values == list(range(1, CALLS + 1))
+    assert values == [fn(number) for number in range(CALLS)]
     return elapsed / CALLS * 1e6, (processor_time() - spent) / CALLS * 1e6
 
 
-async def compare():
+async def compare(fn):
     sides = {"ours": taskglass_pool, "ProcessPoolExecutor": standard_pool, "pebble": pebble_pool}
     async with AsyncExitStack() as stack:
-        pools = {name: await stack.enter_async_context(sides[name](add_one)) for name in sides}
+        pools = {name: await stack.enter_async_context(sides[name](fn)) for name in sides}
         for pool in pools.values():
             await burst(*pool, range(CALLS))
         await asyncio.sleep(1)  # A pool may be done before its last child has started.
         for pattern in (one_by_one, burst):
             rounds = [
-                [await timed(pattern, pool) for pool in pools.values()] for _ in range(ROUNDS)
+                [await timed(pattern, pool, fn) for pool in pools.values()] for _ in range(ROUNDS)
             ]
             for index, clock in enumerate(("elapsed", "processor")):
                 ours, *peers = (
                     statistics.median(each[index] for each in side)
                     for side in zip(*rounds, strict=True)
                 )
-                line = f"processes {pattern.__name__:11} {clock:10} ours {ours:6.1f} us"
+                line = f"{fn.__name__:8} {pattern.__name__:11} {clock:10} ours {ours:6.1f} us"
                 for name, peer in zip(list(sides)[1:], peers, strict=True):
                     line += f"   {name} {peer:6.1f} us {peer / ours:5.2f}x"
                 print(line, flush=True)
@@ -121,6 +143,7 @@ async def scale():
 
 
 def processes(loop_factory):
-    run(compare(), loop_factory)
+    for fn in add_one, page, hooked:
+        run(compare(fn), loop_factory)
     run(scale(), loop_factory)
     process_stalls(loop_factory)

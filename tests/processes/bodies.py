@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import dataclasses
 import logging
+import multiprocessing
 import os
 import re
 import signal
@@ -266,6 +267,67 @@ def logs():
     thread.start()
     thread.join()
     print("printed")
+
+
+def prints():
+    print("one", 1)
+    print("trouble", file=sys.stderr)
+    sys.stdout.buffer.write(b"bytes\n")
+    subprocess.run(["echo", "program"], stdout=sys.stdout, check=True)
+    if not (child := os.fork()):
+        print("fork")
+        os._exit(0)
+    os.waitpid(child, 0)
+    print("no end of line", end="")
+
+
+def print_and_crash():
+    print("last words")
+    os._exit(1)
+
+
+def print_from_a_signal_handler(size):
+    signal.signal(signal.SIGALRM, lambda *_: print("tick"))
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    try:
+        for _ in range(3):
+            log.warning("long", extra={"data": bytes(size)})
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    return size
+
+
+def terminate_at_once():
+    """The exit codes of processes that get SIGTERM as soon as they are there."""
+    codes = set()
+    for _ in range(10):
+        process = multiprocessing.get_context("fork").Process(target=time.sleep, args=(1,))
+        process.start()
+        process.terminate()
+        process.join()
+        codes.add(process.exitcode)
+    with subprocess.Popen(["sleep", "5"]) as program:
+        program.terminate()
+    return codes | {program.returncode}
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Point:
+    x: object
+
+
+class Rebuilt:
+    """It knows the thread that unpickled it."""
+
+    def __getstate__(self):
+        return 1
+
+    def __setstate__(self, state):
+        self.thread = threading.current_thread()
+
+
+def rebuilt(wanted):
+    return Point(Rebuilt() if wanted else None)
 
 
 def start_family(then):

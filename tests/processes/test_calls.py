@@ -3,6 +3,7 @@
 import gc
 import logging
 import os
+import signal
 import threading
 import time
 import traceback
@@ -20,6 +21,7 @@ from taskglass import ConfigError, LogFields, Supervisor, TaskContext, TaskSpec
 from taskglass._child.context import ChildContext
 from taskglass._processes import pool
 from taskglass.testing import Recorder
+from taskglass_status import TOKEN_VARIABLE
 
 pytestmark = pytest.mark.real_time
 
@@ -185,6 +187,62 @@ def test_log_records_reach_the_parents_handlers_with_the_tasks_fields(sup, caplo
     assert failed.exc_info[0] is FileNotFoundError
     assert "in fail\n" in caplog.text
     assert caplog.records[3].getMessage() == "quiet"
+
+
+def test_prints_go_to_the_parents_streams_as_a_threads_do(sup, capsys):
+    outcome(sup, bodies.print_and_crash)
+    assert capsys.readouterr().out == "last words\n"
+
+
+def test_bytes_programs_and_forks_write_to_the_real_output(capfd):
+    with Supervisor() as sup:
+        assert outcome(sup, bodies.prints).kind == "completed"
+    out, err = capfd.readouterr()
+    assert sorted(out.splitlines()) == ["bytes", "fork", "no end of line", "one 1", "program"]
+    assert err == "trouble\n"
+
+
+def test_prints_become_log_records_if_their_logger_has_a_level(sup, caplog, capsys):
+    caplog.set_level(logging.INFO, "taskglass_prints")
+    caplog.handler.addFilter(fields := LogFields())
+    try:
+        outcome(sup, print, "100% done", name="n")
+    finally:
+        caplog.handler.removeFilter(fields)
+    assert [(each.getMessage(), each.task) for each in caplog.records] == [("100% done", "n")]
+    assert capsys.readouterr().out == ""
+
+
+def test_a_signal_handler_may_print_in_the_middle_of_a_message(sup, caplog):
+    assert outcome(sup, bodies.print_from_a_signal_handler, 5_000_000).value == 5_000_000
+    assert [each.data == bytes(5_000_000) for each in caplog.records] == [True] * 3
+
+
+def test_what_a_child_starts_can_be_terminated_at_once(sup):
+    assert outcome(sup, bodies.terminate_at_once).value == {-signal.SIGTERM}
+
+
+def test_a_child_is_not_given_the_control_token(monkeypatch):
+    monkeypatch.setenv(TOKEN_VARIABLE, "a" * 16)
+    monkeypatch.setenv("OTHER", "kept")
+    with Supervisor(max_processes=1) as sup:
+        found = [outcome(sup, os.getenv, name).value for name in (TOKEN_VARIABLE, "OTHER")]
+    assert found == [None, "kept"]
+
+
+async def test_the_loop_unpickles_a_dataclass_itself_but_runs_no_setstate():
+    threads = []
+
+    class Hook(Recorder):
+        def on_attempt(self, attempt):
+            threads.append(threading.current_thread())
+
+    spec = once(bodies.rebuilt, heartbeat_timeout=30)
+    async with Supervisor(max_processes=1, subscribers=[Hook()]) as sup:
+        for _ in range(20):
+            assert (await sup.add(spec, False)).value == bodies.Point(None)
+        assert threading.current_thread() in threads
+        assert (await sup.add(spec, True)).value.x.thread is not threading.current_thread()
 
 
 def test_a_handler_that_breaks_off_a_call_does_not_give_its_result_to_the_next(sup):

@@ -25,7 +25,7 @@ from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.dumps import DUMP_SIGNAL, places_of
 from taskglass._processes.exceptions import pack_exception
 from taskglass._processes.messages import RETURNED, Facts, Setup
-from taskglass._processes.pickling import Pickled, framed, pickled
+from taskglass._processes.pickling import Pickled, framed, pickled, pickled_in_child
 from taskglass._processes.sending import pickled_value, reason, set_variables
 from taskglass._report.stacks import Place, awaiting_frames, frames_of
 
@@ -130,7 +130,7 @@ class Program:
                 bridge(name).restore(each)
             assert self._runner is not None  # A "load" always comes first.
             result = self._runner.run(attempt, fn, args, around)
-            value = pickled_value(f"The result of {facts.name}", result)
+            value = pickled_value(f"The result of {facts.name}", result, pickled_in_child)
         except BaseException as error:
             self._finish(error, attempt, _NOTHING)
         else:

@@ -154,10 +154,10 @@ class Call:
         message = framed(("call", self._number, self._facts, variables, bridges.capture(), short))
         return message, b"" if short else pickled_call(name, fn, args, around, limit)
 
-    def send_if_small(self) -> bool:
+    def send_if_small(self, only_plain: bool) -> bool:
         """In the attempt's context. It never blocks; on a failure, `run` will meet that again."""
         try:
-            if self._child is not None:
+            if self._child is not None and (not only_plain or short_call(*self._parts[1:])):
                 message, call = self._messages(_FITS_A_SOCKET)
                 if isinstance(call, bytes) and len(message) + len(call) <= _FITS_A_SOCKET:
                     self._child.calls.send(message, call)

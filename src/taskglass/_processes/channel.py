@@ -5,6 +5,7 @@ import select
 import socket
 from typing import Any
 
+from taskglass._processes.inert import unpickle_if_inert
 from taskglass._processes.pickling import LENGTH, SMALL, Pickled, Unpickler
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The application may not be ignoring it.
@@ -66,7 +67,7 @@ class Channel:
     def receive_plain(self, message: bytes, *, block: bool) -> tuple[Any] | None:
         """The value after this very message, if both are all that has come.
 
-        A value that names a class is left too, since unpickling it could run any code.
+        A value is left too if unpickling it could run a hook of the user's.
         """
         if self._buffer:
             return None
@@ -78,10 +79,11 @@ class Channel:
             self.unread = self.unread or isinstance(error, ConnectionResetError)
             return None
         value = data[len(message) + LENGTH.size :]
-        if not data.startswith(message + LENGTH.pack(len(value))) or pickle.STACK_GLOBAL in value:
+        if not data.startswith(message + LENGTH.pack(len(value))):
             return None
-        self._buffer = b""
-        return (pickle.loads(value),)
+        if (result := unpickle_if_inert(value)) is not None:
+            self._buffer = b""
+        return result
 
     def _whole_message(self) -> bytes | None:
         """The usual case: one read brings all of it."""

@@ -2,21 +2,25 @@
 
 Pickle's own code never lets go of it. So a large value passes piece by piece through methods that
 are written in Python, and a long string, which pickle would encode in one step, is cut up first.
+So is a container with very many objects.
 """
 
 import pickle
+from contextlib import suppress
 from math import inf
 from struct import Struct
 from typing import Any, TypeAlias
+
+from taskglass._processes.slices import SCALARS, joined, sliced
 
 # A message that is ready to send. In a large one, buffers are the originals and not copies.
 Pickled: TypeAlias = bytes | list[Any]
 
 LENGTH = Struct("!Q")
 SMALL = 1 << 16
-_SCALARS = frozenset({int, float, bool, type(None)})
 _LONG_TEXT = 1 << 20
-_OBJECTS_SEARCHED = 10_000  # The search for long strings makes pickling several times slower.
+_QUICK_IN_ONE_PIECE = 1 << 22
+_OBJECTS_SEARCHED = 10_000  # The search for what to cut makes pickling several times slower.
 
 
 class TooLarge(BaseException):
@@ -25,49 +29,60 @@ class TooLarge(BaseException):
 
 class _File:
     def __init__(self, limit: float) -> None:
-        self.size, self._limit = 0, limit
+        self.size, self.limit = 0, limit
         self.pieces: list[Any] = [b""]
 
     def write(self, piece: Any) -> None:
         if type(piece) is not bytes:
             piece = pickle.PickleBuffer(piece).raw()
         self.size += len(piece)
-        if self.size > self._limit:
+        if self.size > self.limit:
             raise TooLarge
         self.pieces.append(piece)
 
+    def message(self) -> Pickled:
+        self.pieces[0] = LENGTH.pack(self.size)
+        return self.pieces if self.size > SMALL else b"".join(self.pieces)
+
 
 class _Pickler(pickle.Pickler):
-    """It gives up on a value with many objects, unless it has met a long string among the first."""
+    """It gives up on a value with many objects, unless it has cut one of the first."""
 
-    limit = inf
-    _left = _OBJECTS_SEARCHED
-    _cut: dict[int, tuple[str, list[str]]] | None = None
+    def __init__(self, file: _File, *, large: bool) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._limit, self._large, self._left = file.limit, large, _OBJECTS_SEARCHED
+        self._cut: dict[int, tuple[Any, Any]] = {}
+        self._ours: set[int] = set()
 
-    def persistent_id(self, value: Any) -> list[str] | None:
+    def persistent_id(self, value: Any) -> Any:
+        if self._cut and id(value) in self._cut:
+            return self._cut[id(value)][1]
         if type(value) is str and len(value) > _LONG_TEXT:
-            return self._parts(value)
+            if len(value) > self._limit:
+                raise TooLarge
+            starts = range(0, len(value), _LONG_TEXT)
+            return self._note(value, "", [value[start : start + _LONG_TEXT] for start in starts])
+        if self._large and id(value) not in self._ours and (parts := sliced(value)):
+            return self._note(value, *parts)
         self._left -= 1
-        if self._left < 0 and self._cut is None:
+        if self._left < 0 and not self._cut:
             raise TooLarge
         return None
 
-    def _parts(self, text: str) -> list[str]:
-        if len(text) > self.limit:
-            raise TooLarge
-        self._cut = cut = self._cut or {}
-        if id(text) not in cut:
-            starts = range(0, len(text), _LONG_TEXT)
-            cut[id(text)] = text, [text[start : start + _LONG_TEXT] for start in starts]
-        return cut[id(text)][1]
+    def _note(self, value: Any, empty: Any, pieces: list[Any]) -> Any:
+        self._cut[id(value)], self._large = (value, (empty, pieces)), self._limit == inf
+        self._ours.add(id(pieces))
+        return empty, pieces
 
 
 class Unpickler(pickle.Unpickler):
     """For what `pickled` made, if that is large."""
 
-    def persistent_load(self, parts: list[str]) -> str:
-        """A string that was cut up. The list keeps it, in case it is referred to again."""
-        text = ""
+    def persistent_load(self, cut: tuple[Any, list[Any]]) -> Any:
+        """A value that was cut up. The list keeps a string, in case it is referred to again."""
+        text, parts = cut
+        if type(text) is not str:
+            return joined(*cut)
         for _ in range(len(parts)):
             text += parts.pop(0)  # It grows in place. `join` would copy all of it in one step.
         parts.append(text)
@@ -77,23 +92,44 @@ class Unpickler(pickle.Unpickler):
 def is_short(value: Any) -> bool:
     """Whether it is a plain value that takes no time to pickle."""
     kind = type(value)
-    return kind in _SCALARS or ((kind is str or kind is bytes) and len(value) < 1_000)
+    return kind in SCALARS or ((kind is str or kind is bytes) and len(value) < 1_000)
 
 
 def pickled(value: object, limit: float = inf) -> Pickled:
     """A user's value. It raises whatever pickling raises, and with a `limit` also `TooLarge`."""
     if is_short(value):
         return framed(value)
-    pickler = _Pickler(file := _File(limit), pickle.HIGHEST_PROTOCOL)
-    pickler.limit = limit
+    if limit < inf:
+        return _cut_up(value, limit, large=False)
+    # Each way but the last gives up early on a value that it does not suit.
+    with suppress(TooLarge):
+        return _cut_up(value, inf, large=False)
+    with suppress(TooLarge):
+        return _whole(value, _QUICK_IN_ONE_PIECE)
+    with suppress(TooLarge):
+        return _cut_up(value, inf, large=True)
+    return _whole(value, inf)
+
+
+def pickled_in_child(value: object) -> Pickled:
+    """Quicker for a small value. A long string holds the interpreter lock before it is cut up."""
+    if is_short(value):
+        return framed(value)
     try:
-        pickler.dump(value)
+        return _whole(value, SMALL)
     except TooLarge:
-        if limit < inf:
-            raise
-        pickle.Pickler(file := _File(limit), pickle.HIGHEST_PROTOCOL).dump(value)
-    file.pieces[0] = LENGTH.pack(file.size)
-    return file.pieces if file.size > SMALL else b"".join(file.pieces)
+        pass
+    return pickled(value)
+
+
+def _cut_up(value: object, limit: float, *, large: bool) -> Pickled:
+    _Pickler(file := _File(limit), large=large).dump(value)
+    return file.message()
+
+
+def _whole(value: object, limit: float) -> Pickled:
+    pickle.dump(value, file := _File(limit), pickle.HIGHEST_PROTOCOL)
+    return file.message()
 
 
 def framed(message: object) -> bytes:

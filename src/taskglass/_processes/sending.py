@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import lru_cache
@@ -77,10 +77,10 @@ def pickled_call(
         raise _unsendable(name, "An argument", error) from None
 
 
-def pickled_value(what: str, value: object) -> Pickled:
+def pickled_value(what: str, value: object, how: Callable[[object], Pickled] = pickled) -> Pickled:
     """Any other value of the user's."""
     try:
-        return pickled(value)
+        return how(value)
     except Exception as error:
         raise ConfigError(
             f"{what} cannot be sent between processes ({reason(error)}). Use plain data."

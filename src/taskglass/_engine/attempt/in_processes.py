@@ -21,6 +21,8 @@ KILL_AFTER_TIMEOUT: Final = 1.0
 # A killed attempt ends at once, unless its thread here is stuck, as in a handler of its logs.
 _GIVE_UP_AFTER_TIMEOUT: Final = 10.0
 _GIVE_UP_AFTER_GRACE: Final = 0.9
+# While the loop is blocked, a call that it made is not heard until `recover` takes it away.
+_HEARD_IN_TIME: Final = 5.0
 
 
 class _Job:
@@ -77,17 +79,18 @@ class ProcessExecutor(Executor):
 
     def _assign(self, job: _Job, runner: "Runner") -> None:
         shortcut, on_loop = self._need_means().shortcut, self._runtime.loop.is_current()
-        # A heartbeat must be heard even while the loop is blocked.
-        allowed = job.attempt.policy.heartbeat_timeout is None and not self._runtime.closing
+        silence = job.attempt.policy.heartbeat_timeout
+        allowed = (silence is None or silence >= _HEARD_IN_TIME) and not self._runtime.closing
         if allowed and shortcut.suits(runner, on_loop=on_loop):
             shortcut.offer(job, runner, on_loop=on_loop)
         else:
             runner.inbox.put(job)
 
     def _send_from_loop(self, job: _Job, runner: "Runner") -> bool:
-        if not (job.call.take_if_warm(runner) and self._begin(job)) or job.attempt.integrations:
+        if not (job.call.take_if_warm(runner) and self._begin(job)):
             return False
-        return bool(job.context.run(job.call.send_if_small))
+        # Pickling may run the user's code, which belongs inside the integrations' wrappers.
+        return bool(job.context.run(job.call.send_if_small, bool(job.attempt.integrations)))
 
     def _begin(self, job: _Job) -> bool:
         attempt = job.attempt
