@@ -210,7 +210,7 @@ def task_words(task: dict[str, Any], now: float) -> str:
     elif start:
         why.append(f"{'next run was ' if running else ''}due {_ago(now - start)}")
     if task["streak"] and (error := task["last_error"]):
-        why.append(f"{error['type']}: {error['message']}")
+        why.append(f"last error: {error['type']}: {error['message']}")
     return "; ".join(why)
 
 

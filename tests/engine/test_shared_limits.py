@@ -300,7 +300,7 @@ async def test_held_tasks_cost_no_polling():
     async with Supervisor(grace=0) as sup:
         for _ in range(100_000):
             sup.add(spec)
-        await asyncio.sleep(5)
+        await asyncio.sleep(100)  # Past the check for slow attempts that the first job set off.
         assert await wake_ups() == 1  # Its own sleep.
         assert sup.stats().limits["api"].held == 99_999
 
