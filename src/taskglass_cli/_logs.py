@@ -125,6 +125,8 @@ class Logs:
         )
         logging.basicConfig(handlers=[handler], level=self._level)
         logging.captureWarnings(True)
+        if handler in logging.root.handlers:  # Another might filter out a child process's prints.
+            logging.getLogger("taskglass_prints").setLevel(logging.INFO)
 
 
 def _add_current_span(_logger: WrappedLogger, _method: str, record: EventDict) -> EventDict:

@@ -111,7 +111,7 @@ def test_under_the_command_lines_have_the_tasks_fields_and_spans_their_parent(tm
     write_jobs(
         folder,
         """
-        import logging
+        import logging, sys
         from opentelemetry import trace
 
         def render():
@@ -120,6 +120,8 @@ def test_under_the_command_lines_have_the_tasks_fields_and_spans_their_parent(tm
                 log.info("drawing %s", "it", password="hunter2")
                 log.debug("unseen")
             logging.getLogger("app").info("done")
+            print("token=hunter2")
+            print("password=hunter2", file=sys.stderr)
             try:
                 1 / 0
             except ZeroDivisionError:
@@ -134,13 +136,14 @@ def test_under_the_command_lines_have_the_tasks_fields_and_spans_their_parent(tm
             "run", f"{folder}/jobs.py:specs", OTEL_EXPORTER_OTLP_ENDPOINT=receiver.endpoint
         ) as command,
     ):
-        assert (command.wait(60), command.err) == (0, "")
+        assert (command.wait(60), command.err) == (0, "password=***\n")
         [drawing], [done], [caught] = map(command.records, ("drawing it", "done", "caught"))
+        [printed] = command.records("token=***")
         assert not command.records("unseen")
     [attempt], [page] = receiver.named("render"), receiver.named("page")
     assert (page.trace_id, page.parent_id) == (attempt.trace_id, attempt.span_id)
     assert (page.attributes, page.resource) == ({"n": 1}, attempt.resource)
-    for line in drawing, done, caught:
+    for line in drawing, done, caught, printed:
         assert (line["task"], line["attempt"], line["labels"]) == ("render", 1, {"team": "a"})
         assert line["trace_id"] == attempt.trace_id
     assert (drawing["password"], drawing["span_id"]) == ("***", page.span_id)
