@@ -4,14 +4,16 @@ import asyncio
 import errno
 import json
 import os
+import time
 from pathlib import Path
 
 import pytest
 
 from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
-from taskglass import PostgresLeader
+from taskglass import PostgresLeader, TaskSpec
 from taskglass._engine.run import record_keeper
+from taskglass._leaders import records
 from taskglass._leaders.record import decode, encode
 from taskglass.testing import step_wall_clock
 
@@ -268,3 +270,14 @@ async def test_a_singleton_that_the_leader_does_not_have_degrades_health(app):
             [reason] = standby.health().reasons
         assert reason.startswith("Task other runs nowhere")
         assert leader.health().status == "ok"
+
+
+@pytest.mark.parametrize("slow", [(os, "replace"), (records, "inherit")], ids=["disk", "count"])
+async def test_a_store_that_answers_is_not_given_up_for_a_long_round(app, monkeypatch, slow):
+    specs = [TaskSpec.periodic(app.report, DAY, name=f"t{n}", singleton=True) for n in range(30)]
+    await app.run_until(at(1, "01:00"), *specs)
+    call = getattr(*slow)
+    monkeypatch.setattr(*slow, lambda *args: time.sleep(0.05) or call(*args))
+    monkeypatch.setattr(record_keeper, "PATIENCE", 1)
+    await app.run_until(at(1, "02:00"), *specs)
+    assert (len(app.starts), len(app.notices)) == (30, 30)

@@ -66,12 +66,12 @@ class Records:
             text = texts.get(request.key)
             answer, new = self._prepare(request, text, stranger, now)
             if new is None:  # These go first, since a write may fail.
-                yield request, answer
+                yield request, _with_inheritance(request, answer, now)
             else:
                 writes.append((request, answer, text, new))
         for request, answer, old, new in writes:
             if self._store.swap(request.key, old, new):
-                yield request, answer
+                yield request, _with_inheritance(request, answer, now)
 
     def _prepare(
         self, request: Request, text: str | None, stranger: str | None, now: float
@@ -88,11 +88,10 @@ class Records:
         new = revise(old, request, now, claimed=claimed_by is not None)
         answer = Answer(new, claimed_by)
         if request.take and claimed_by is None:
-            inheritance = inherit(new, request, now)
-            notice = inheritance.notice
+            notice = None
             if text is None and request.policy.schedule is not None:
                 notice = f"Task {name} has no record yet, so no earlier tick is made up."
-            answer = Answer(new, None, inheritance, notice, clock_warning(old, request.policy, now))
+            answer = Answer(new, None, None, notice, clock_warning(old, request.policy, now))
         answer = answer._replace(was_missing=stored is None)
         if new == old:
             return answer, None
@@ -170,3 +169,11 @@ class Records:
 
 def _writes(request: Request) -> bool:
     return request.take or request.position is not None
+
+
+def _with_inheritance(request: Request, answer: Answer, now: float) -> Answer:
+    """Left until each answer is due, since counting a long outage's cron ticks is slow."""
+    if not request.take or answer.claimed_by is not None or answer.record.version > VERSION:
+        return answer
+    inheritance = inherit(answer.record, request, now)
+    return answer._replace(inheritance=inheritance, notice=answer.notice or inheritance.notice)

@@ -48,6 +48,7 @@ class RecordKeeper:
         self.has_successor = False
         self.active = self._working = self._used = self._lasting = False
         self._failing_since: float | None = None  # Or waiting for its answer.
+        self._answered_at = -math.inf  # In this round, which is long with many singletons.
         self._failures = 0
         self._next_read = self._next_renewal = self._rested_at = -math.inf
         self._next_prune = math.inf
@@ -89,8 +90,9 @@ class RecordKeeper:
 
     def check_patience(self) -> None:
         """Called while the lock answers, since this thread may be stuck in the store."""
-        since = self._failing_since
-        if since is not None and self._gate.leading and time.monotonic() > since + PATIENCE:
+        if (since := self._failing_since) is None or not self._gate.leading:
+            return
+        if time.monotonic() > max(since, self._answered_at) + PATIENCE:
             if self.claims.failure is None:
                 message = f"The store has not answered for {PATIENCE:g} s."
                 self.claims.note_failure(ErrorInfo("TimeoutError", message, "", "TimeoutError"))
@@ -159,7 +161,7 @@ class RecordKeeper:
             self._failures, self._failing_since = 0, None
             return self._lock.run(self._end_round)
         finally:
-            self._working = False
+            self._working, self._answered_at = False, -math.inf
             if self._runtime.closing or not self._gate.leading or self.has_successor:
                 self._lock.run(wake_all, self._runtime.changes)
 
@@ -193,6 +195,7 @@ class RecordKeeper:
         self._renew(claimed)
         requests = [request for _, request in pairs]
         for request, answer in self._records.exchange(requests, known, clock.wall_ns() / 1e9):
+            self._answered_at = time.monotonic()
             step = partial(claims.apply, request, answer)
             self._lock.run(self._runtime.guarded, step, tasks[request.owner])
             self._renew(claimed)
