@@ -260,3 +260,15 @@ async def test_a_needed_periodic_singleton_runs_once_to_give_this_process_its_va
     for hour in ("01:10", "02:10"):
         await app.run_until(at(1, hour), user)
     assert seen == [0, 1]
+
+
+async def test_a_task_that_is_added_again_as_its_run_stops_keeps_its_record(app):
+    app.takes, spec = 30, TaskSpec.cron(app.report, "30 2 * * *", singleton=True)
+    async with app.process(spec) as sup:
+        await sleep_until(at(1, "02:30") + timedelta(seconds=5))
+        sup.tasks()[0].cancel()
+        sup.add(spec)
+        await sleep_until(at(4, "12:00"))
+    await app.run_until(at(4, "13:00"), spec)
+    assert app.successes == [at(day, "02:30") for day in (2, 3, 4)]
+    assert (app.missed, len(app.files)) == ([], 1)

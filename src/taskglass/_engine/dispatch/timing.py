@@ -189,8 +189,9 @@ class Timing:
     def _count_missed(self, task: Task) -> None:
         """A run that hangs must not hide what it costs. A tick is missed once the next is due."""
         policy, now, offset = task.policy, self._clock.now(), self._clock.wall_offset()
-        held = task.request == "pause" or (policy.singleton and not self._leader.admits(task))
-        if (schedule := policy.schedule) is None or held:
+        # Whoever has a singleton's record next counts these.
+        leaving = policy.singleton and (task.request == "cancel" or not self._leader.admits(task))
+        if (schedule := policy.schedule) is None or task.request == "pause" or leaving:
             return
         late = now + (offset if isinstance(schedule, Cron) else 0.0) - task.tick - policy.jitter
         tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)

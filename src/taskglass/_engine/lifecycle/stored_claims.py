@@ -13,7 +13,7 @@ from taskglass._engine.lifecycle.last_runs import was_cut_short
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.singleton import Singleton, identity_of
-from taskglass._engine.lifecycle.steering import Steering
+from taskglass._engine.lifecycle.steering import Steering, is_ending
 from taskglass._engine.task import PLANNED, Events, Failure, Task
 from taskglass._engine.task.decide import Result
 from taskglass._leaders.claims import Request, missed_meanwhile
@@ -46,7 +46,7 @@ class StoredClaims(Claims):
         self.waiters: Waiters = {}  # Woken when `changed` grows.
         self.failure: str | None = None  # Why the store does not work.
         self.given_up = False  # On the store, until it works again.
-        self._keys: set[str] = set()  # Of the tasks that have not left.
+        self._keys: dict[str, Task] = {}  # The latest task to use each, until it leaves.
         self._warning: tuple[float, str] | None = None
 
     def owns(self, task: Task) -> bool:
@@ -99,15 +99,19 @@ class StoredClaims(Claims):
         if task.attempt is None:
             entry.release(self._now())
         if task.state == "finished":
-            self._keys.discard(entry.key)
+            if self._keys.get(entry.key) is task:
+                del self._keys[entry.key]
             if entry.unrecorded or not self._has_unsaved(entry):
                 del self.entries[task], self.changed[entry]
 
     def _add(self, task: Task) -> Singleton:
         name, identity, twins = task.policy.name, identity_of(task), 0
+        # A task that replaces one whose code still winds down must go on with its record.
         while (key := key_of(name, f"{identity}#{twins}")) in self._keys:
+            if is_ending(self._keys[key]):
+                break
             twins += 1
-        self._keys.add(key)
+        self._keys[key] = task
         self.entries[task] = entry = Singleton(task, key, f"{self.process}/{task.number}")
         return entry
 
