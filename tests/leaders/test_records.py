@@ -281,3 +281,14 @@ async def test_a_store_that_answers_is_not_given_up_for_a_long_round(app, monkey
     monkeypatch.setattr(record_keeper, "PATIENCE", 1)
     await app.run_until(at(1, "02:00"), *specs)
     assert (len(app.starts), len(app.notices)) == (30, 30)
+
+
+async def test_an_outage_is_counted_though_the_interval_changed(app):
+    await app.run_until(at(1, "12:10"), app.periodic(HOUR))
+    await sleep_until(at(2, "12:10"))
+    await app.run_until(at(2, "12:20"), app.periodic(2 * HOUR))
+    assert (app.starts[13:], app.missed) == ([at(2, "12:00")], [11])
+
+
+def test_a_time_before_any_date_is_damage():
+    assert decode(json.dumps(json.loads(FORMAT_1) | {"next_tick": -2e11})) is None

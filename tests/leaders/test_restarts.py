@@ -272,3 +272,30 @@ async def test_a_task_that_is_added_again_as_its_run_stops_keeps_its_record(app)
     await app.run_until(at(4, "13:00"), spec)
     assert app.successes == [at(day, "02:30") for day in (2, 3, 4)]
     assert (app.missed, len(app.files)) == ([], 1)
+
+
+@pytest.mark.parametrize("ran_before", [False, True])
+@pytest.mark.parametrize("kind", ["cron", "periodic"])
+async def test_a_delay_that_a_deploy_removes_no_longer_holds(app, kind, ran_before):
+    def spec(**options):
+        return app.nightly(**options) if kind == "cron" else app.periodic(DAY, **options)
+
+    if ran_before:
+        await app.run_until(at(1, "12:00"), spec())
+    await app.run_until(at(2), spec(delay=at(300)))
+    app.starts.clear()
+    app.error = OSError()
+    health, _ = await app.run_until(at(5, "12:00"), spec())
+    assert app.starts[0].date() == at(2).date()
+    assert any("is overdue" in reason for reason in health.reasons)
+
+
+@pytest.mark.parametrize("pause_is_saved", [True, False])
+async def test_the_delay_of_a_resume_outlasts_a_restart(app, pause_is_saved):
+    async with app.process(app.nightly()) as sup:
+        sup.tasks()[0].pause()
+        if pause_is_saved:
+            await asyncio.sleep(1)
+        sup.tasks()[0].resume(delay=10 * DAY)
+    await app.run_until(at(12), app.nightly())
+    assert (app.starts, app.missed) == ([at(11, "02:30")], [])

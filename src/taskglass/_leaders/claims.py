@@ -112,6 +112,8 @@ def inherit(record: Record, request: Request, now: float) -> Inheritance:
             f" {schedule.identity()}. No tick is made up that only one of them has."
         )
         position, missed = _change_schedule(position, schedule, now)
+    start = max(now, request.not_before, record.skip_to or 0.0, record.saved_at or 0.0)
+    position = _drop_old_delay(position, schedule, max(start, position.last_tick or 0.0))
     if position.next_tick is not None and not record.paused:
         tick = schedule.first_from(position.next_tick, record.skip_to or 0.0)
         tick, late = _catch_up(tick, schedule, policy, max(now, request.not_before))
@@ -135,7 +137,7 @@ def _change_schedule(
     tick, last = position.next_tick, position.last_tick
     due = None if tick is None or tick > now else tick
     if isinstance(schedule, Interval):
-        tick = now if last is None else max(last + schedule.every, now)
+        tick = max(0.0 if last is None else last + schedule.every, now if due is None else due)
         due = due if tick > now else None
     elif due is not None and schedule.first_from(0.0, due) == due:
         tick, due = due, None
@@ -144,6 +146,17 @@ def _change_schedule(
     deadline = position.deadline if position.streak else None  # A change does not hide failures.
     missed = None if due is None else Missed(due, 1)
     return position._replace(next_tick=tick, deadline=deadline), missed
+
+
+def _drop_old_delay(position: Position, schedule: Schedule, start: float) -> Position:
+    """A tick further from `start` than the schedule allows is from a `delay` that is gone."""
+    if isinstance(schedule, Cron):
+        first = furthest = schedule.after(start)
+    else:  # Moving to the shared grid can take a second interval.
+        first, furthest = start, start + 2 * schedule.every
+    if position.next_tick is None or position.next_tick <= furthest:
+        return position
+    return position._replace(next_tick=first, deadline=None)
 
 
 def _catch_up(

@@ -8,6 +8,7 @@ from taskglass._leaders.position import Position
 
 VERSION = 1
 
+_EARLIEST_TIME = -86_400  # A replayed tick may be at the start of 1970, in any zone.
 _LATEST_TIME = 250e9  # Near the year 9999, past which there is no datetime.
 _LARGEST_COUNT = 2**53
 
@@ -29,7 +30,7 @@ class Record(NamedTuple):
 
 
 def _is_time(value: Any) -> bool:
-    return value is None or (type(value) in (int, float) and abs(value) < _LATEST_TIME)
+    return value is None or (type(value) in (int, float) and _EARLIEST_TIME < value < _LATEST_TIME)
 
 
 def _is_count(value: Any) -> bool:

@@ -41,6 +41,9 @@ class Claims:
     def note_position(self, task: Task) -> None:
         """The task's schedule has moved on."""
 
+    def note_delay(self, task: Task, until: float) -> None:
+        """It was resumed with a delay, which ends at this Unix time."""
+
     def note_return(self, task: Task) -> None:
         """Its code has returned without having seen a stop, so it did all its work."""
 

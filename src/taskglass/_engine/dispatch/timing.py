@@ -263,6 +263,7 @@ class Timing:
         schedule = task.policy.schedule
         if schedule is not None and task.policy.singleton and start > self._clock.now() + EARLY:
             self._delayed_until[task] = start
+            self._leader.claims.note_delay(task, start + self._clock.wall_offset())
         if schedule is None or task.run_at is not None:
             if schedule is not None:  # The run that was held stands in for those ticks.
                 self._pass_ticks(task, schedule, start)

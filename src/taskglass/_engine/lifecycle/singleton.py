@@ -118,7 +118,7 @@ class Singleton:
         if position is not None:
             self._saved = None  # Until the answer, the record may hold either.
         pause = self.pause_to_save
-        skip_to = max(not_before, now) if pause is False else self.skip_to
+        skip_to = max(not_before, now, self.skip_to or 0.0) if pause is False else self.skip_to
         return Request(
             self.key, self.owner, self.task.policy, leading, take, position, self.claimed,
             self._ran_unrecorded and self.leads, pause, skip_to, not_before,

@@ -79,6 +79,10 @@ class StoredClaims(Claims):
             entry.position = position_of(entry.task, last, claimed_tick, offset)
         self._touch(entry)
 
+    def note_delay(self, task: Task, until: float) -> None:
+        if (entry := self.entries.get(task)) is not None:
+            entry.skip_to = until
+
     def note_return(self, task: Task) -> None:
         if (entry := self.entries.get(task)) is not None:
             entry.note_return()
@@ -222,7 +226,9 @@ class StoredClaims(Claims):
                 self._steering.pause(entry.task, "record")
             else:
                 delay = max((record.skip_to or 0.0) - self._now(), 0.0)
+                unsaved = entry.skip_to
                 self._steering.resume(entry.task, delay, "record")
+                entry.skip_to = unsaved  # This delay is in the record already.
 
     def _lead(self, entry: Singleton, answer: Answer) -> None:
         task = entry.task
