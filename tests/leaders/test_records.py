@@ -292,3 +292,13 @@ async def test_an_outage_is_counted_though_the_interval_changed(app):
 
 def test_a_time_before_any_date_is_damage():
     assert decode(json.dumps(json.loads(FORMAT_1) | {"next_tick": -2e11})) is None
+
+
+async def test_a_pause_holds_on_a_full_disk(app, monkeypatch):
+    async with app.process(app.nightly()) as sup:
+        sup.tasks()[0].pause()
+    failing_writes(monkeypatch, errno.ENOSPC)
+    async with app.process() as sup:
+        handle = sup.add(app.nightly())
+        await sleep_until(at(3))
+        assert (handle.state, app.starts) == ("paused", [])

@@ -16,6 +16,7 @@ class Singleton:
 
     def __init__(self, task: Task, key: str, owner: str) -> None:
         self.task, self.key, self.owner = task, key, owner
+        self.was_read = False  # A take may fail to write, and would then not show a pause.
         self.owns = False
         self.lost = False  # The lead has ended since it became the owner.
         self.takeover = False  # Another process may have run its ticks.
@@ -65,6 +66,9 @@ class Singleton:
             self.skip_to = self.position.next_tick  # Or the record would have them run again.
         self.position, self._ran_unrecorded = None, False
 
+    def note_answer(self) -> None:
+        self.was_read = True
+
     def note_missing(self) -> None:
         """The record was gone or damaged, so what this process knows must be saved again."""
         self.paused, self._saved = False, None
@@ -113,7 +117,7 @@ class Singleton:
 
     def request(self, *, leading: bool, not_before: float, now: float) -> Request:
         """What it wants of its record now. Times are Unix time."""
-        take = leading and self.may_take()
+        take = leading and self.was_read and self.may_take()
         position = None if take or self.is_saved else self.position
         if position is not None:
             self._saved = None  # Until the answer, the record may hold either.

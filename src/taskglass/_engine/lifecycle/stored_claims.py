@@ -171,6 +171,7 @@ class StoredClaims(Claims):
         if (entry := self.entries.get(task)) is None:
             return
         record = answer.record
+        entry.note_answer()
         if answer.notice is not None:
             self.announce(answer.notice, task)
         if answer.warning is not None:
@@ -181,7 +182,8 @@ class StoredClaims(Claims):
             self._note_writes(entry, request, answer)
         if task.outcome is None and not self._runtime.closing:
             self._follow_pause(entry, record)
-            if self._gate.is_open():
+            # Only the answer to a take tells whether another's code runs.
+            if self._gate.is_open() and (request.take or not entry.may_take() or entry.leads):
                 self._lead(entry, answer)
             unled = not self._gate.leading and (record.owner is None or record.unused_since)
             entry.note_unled(self._runtime.clock.now() if unled else None)
