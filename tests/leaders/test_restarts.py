@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
+from support import eventually_async
 from taskglass import Backoff, ConfigError, Limit, Supervisor, TaskSpec, current
 from taskglass.testing import wall_clock
 
@@ -299,3 +300,13 @@ async def test_the_delay_of_a_resume_outlasts_a_restart(app, pause_is_saved):
         sup.tasks()[0].resume(delay=10 * DAY)
     await app.run_until(at(12), app.nightly())
     assert (app.starts, app.missed) == ([at(11, "02:30")], [])
+
+
+async def test_replays_that_a_lost_lock_drops_are_counted(app, tmp_path):
+    app.takes, app.leader.poll_interval = HOUR, 0.01
+    async with app.process(app.nightly()) as sup:
+        assert all(sup.tasks()[0].run_now(scheduled_at=at(-day)) for day in range(5))
+        await asyncio.sleep(1)
+        (tmp_path / "lock").unlink()
+        await eventually_async(lambda: len(app.starts) == 2)
+    assert app.missed == [4]

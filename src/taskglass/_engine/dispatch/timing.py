@@ -88,7 +88,10 @@ class Timing:
         return room
 
     def drop_queued_runs(self, task: Task) -> None:
-        self._queued_runs.pop(task, None)
+        """Count those that `run_now` accepted as missed, unless the task was canceled."""
+        if (queued := self._queued_runs.pop(task, None)) and task.request != "cancel":
+            detail = f"{len(queued)} requested run(s) did not start, from {iso(queued[0])} on."
+            self._events.emit(EventKind.RUNS_MISSED, task, count=len(queued), detail=detail)
 
     def _take_queued_run(self, task: Task) -> None:
         if task in self._queued_runs and (not task.policy.singleton or self._leader.admits(task)):
@@ -138,7 +141,7 @@ class Timing:
         if task.policy.schedule is not None:
             self._long_runs.forget(task)
             self._delayed_until.pop(task, None)
-            self.drop_queued_runs(task)
+            self._queued_runs.pop(task, None)
 
     def announce_run(self, task: Task, now: float) -> None:
         """Say when the task runs next."""
