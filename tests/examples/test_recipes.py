@@ -12,7 +12,7 @@ import yaml
 
 from support import ROOT
 from support.processes import python
-from taskglass import Supervisor, TaskSpec
+from taskglass import FileLeader, Supervisor, TaskSpec
 
 service = pytest.mark.service
 
@@ -76,13 +76,13 @@ def test_the_queue_recipe_is_the_example():
     assert blocks("python")[-1] in (ROOT / "examples" / "postgres_queue.py").read_text()
 
 
-async def test_the_nightly_singleton_runs_once_a_night(project):
-    runs = []
-    names = {"send_invoices": lambda: runs.append(1)}
-    exec(blocks("python", "singletons.md")[0], names)
-    async with names["sup"]:
-        await asyncio.sleep(2 * 86_400)
-    assert len(runs) == 2
+async def test_the_nightly_singleton_runs_once_a_night_through_deploys(project, capsys):
+    exec(blocks("python", "singletons.md")[0], names := {})
+    for _ in range(3):  # Each process is up from midnight to 01:00 UTC, before the tick.
+        async with Supervisor(specs=names["specs"], leader=FileLeader("state/leader.lock")):
+            await asyncio.sleep(3_600)
+        await asyncio.sleep(23 * 3_600)
+    assert capsys.readouterr().out == "invoices for 2030-01-01\ninvoices for 2030-01-02\n"
 
 
 async def test_a_leader_of_ones_own():
