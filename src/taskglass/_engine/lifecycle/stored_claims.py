@@ -106,7 +106,13 @@ class StoredClaims(Claims):
             if self._keys.get(entry.key) is task:
                 del self._keys[entry.key]
             if entry.unrecorded or not self._has_unsaved(entry):
-                del self.entries[task], self.changed[entry]
+                self._remove(entry)
+
+    def _remove(self, entry: Singleton) -> None:
+        del self.entries[entry.task]
+        self.changed.pop(entry, None)
+        if (replacement := self._keys.get(entry.key)) is not None:
+            self._touch(self.entries[replacement])  # It need not wait for its next look.
 
     def _add(self, task: Task) -> Singleton:
         name, identity, twins = task.policy.name, identity_of(task), 0
@@ -195,7 +201,7 @@ class StoredClaims(Claims):
         else:
             self.changed.pop(entry, None)
             if task.state == "finished":
-                del self.entries[task]
+                self._remove(entry)
 
     def _note_version(self, entry: Singleton, record: Record) -> None:
         newer = record.version if record.version > VERSION else None
