@@ -23,7 +23,7 @@ from prometheus_client import CollectorRegistry
 
 from soak import faults
 from soak.workload import Workload
-from taskglass import Supervisor
+from taskglass import FileLeader, Supervisor
 from taskglass_history import HistoryExporter
 from taskglass_otel import OtelExporter
 from taskglass_prometheus import PrometheusExporter
@@ -97,7 +97,9 @@ async def soak(seconds, rate, folder, receiver, log):
     history, status = HistoryExporter(path), StatusServer(port=0)
     exporters = [PrometheusExporter(registry), OtelExporter(provider), StructlogExporter(log)]
     async with Supervisor(
-        specs=work.long_lived(), subscribers=[*exporters, history, status]
+        specs=work.long_lived(),
+        subscribers=[*exporters, history, status],
+        leader=FileLeader(folder / "leader.lock"),
     ) as sup:
         feeding = asyncio.create_task(work.feed(sup))
         peaks = await asyncio.to_thread(disturb, seconds, sup, status.url, path, receiver, history)
@@ -105,7 +107,7 @@ async def soak(seconds, rate, folder, receiver, log):
         await sup.join()
     provider.shutdown()
 
-    attempts, tasks = work.calls(), work.added + len(work.long_lived())
+    attempts, tasks = work.calls(), work.added + work.children + len(work.long_lived())
     print(
         f"{attempts:,} attempts of {tasks:,} tasks; {receiver.spans:,} spans came; {history.rows}"
     )

@@ -1,19 +1,21 @@
-"""Mixed work at a steady rate: jobs, retries, timeouts, cancels, slots, threads and schedules."""
+"""Mixed work at a steady rate: every kind of task, gate and executor."""
 
 import asyncio
 import itertools
+import os
 import random
 import time
 
-from taskglass import Backoff, TaskSpec, current
+from taskglass import Backoff, Limit, TaskSpec, current
 
 
 class Workload:
     def __init__(self, rate):
         self.rate = rate
-        self.added = 0
+        self.added = self.children = 0
         self._calls = itertools.count()  # Safe to advance from any thread.
         self._random = random.Random(0)
+        self._connection = TaskSpec.worker(self.connect)
 
     def calls(self):
         """How many attempts the functions saw. Call it once, at the end."""
@@ -41,19 +43,47 @@ class Workload:
         await self.slow()
         raise OSError("lost the connection")
 
+    async def connect(self):
+        """It ends between two attempts of the jobs that need it, or in the middle of one."""
+        next(self._calls)
+        current().ready()
+        await asyncio.sleep(5)
+
+    async def parent(self):
+        next(self._calls)
+        async with current().children() as group:
+            for child in self.quick, self.quick, self.on_thread:
+                group.add(child)
+                self.children += 1
+
+    def add_in_process(self, sup, spec):
+        next(self._calls)  # Here, since the child cannot count for us. It makes one attempt.
+        sup.add(spec)
+
     def long_lived(self):
         return [
             *[TaskSpec.periodic(self.quick, every=1, jitter=0.5)] * 50,
             TaskSpec.cron(self.on_thread, "* * * * * *", name="each_second"),
+            TaskSpec.periodic(self.quick, every=1, name="leader_only", singleton=True),
+            self._connection,
             TaskSpec.worker(self.crashes, backoff=Backoff.constant(1)),
         ]
 
     async def feed(self, sup):
         flaky = TaskSpec.restartable(self.flaky, backoff=Backoff.exponential(0.01), timeout=5)
         too_slow = TaskSpec.once(self.slow, name="too_slow", timeout=0.05)
+        limit = Limit("partner", rate=5, concurrent=2, trip_after=8, cool_off=1, by="tenant")
+        limited = TaskSpec.restartable(self.flaky, name="limited", limits=limit)
+        dependent = TaskSpec.once(self.quick, name="dependent", needs=self._connection)
+        in_process = TaskSpec.once(os.getpid, run_in="process", timeout=60)
         loop, pick = asyncio.get_running_loop(), self._random
         kinds = {
-            lambda: sup.add(self.quick): 80,
+            lambda: sup.add(self.quick): 76,
+            lambda: sup.add(self.quick, priority=pick.randrange(-5, 5)): 1,
+            lambda: sup.add(limited, labels={"tenant": self.added // 500}): 0.5,
+            lambda: sup.add(dependent): 1.5,
+            lambda: sup.add(self.parent): 0.5,
+            lambda: self.add_in_process(sup, in_process): 0.5,
             lambda: sup.submit(self.quick, slot=self.added): 8,  # Never the same slot twice.
             lambda: sup.submit(self.slow, slot=pick.randrange(20), policy="replace"): 3,
             lambda: sup.add(self.on_thread): 4,
