@@ -310,3 +310,12 @@ async def test_replays_that_a_lost_lock_drops_are_counted(app, tmp_path):
         (tmp_path / "lock").unlink()
         await eventually_async(lambda: len(app.starts) == 2)
     assert app.missed == [4]
+
+
+@pytest.mark.parametrize("singleton", [True, False])
+async def test_replays_that_a_shutdown_drops_are_counted(app, singleton):
+    app.takes = 25
+    async with app.process(app.nightly(singleton=singleton)) as sup:
+        assert all(sup.tasks()[0].run_now(scheduled_at=at(-day)) for day in range(10))
+        await asyncio.sleep(40)
+    assert (len(app.successes), app.missed) == (2, [8])

@@ -141,7 +141,6 @@ class Timing:
         if task.policy.schedule is not None:
             self._long_runs.forget(task)
             self._delayed_until.pop(task, None)
-            self._queued_runs.pop(task, None)
 
     def announce_run(self, task: Task, now: float) -> None:
         """Say when the task runs next."""

@@ -116,6 +116,8 @@ class Lifecycle:
         registry = self._registry
         task.outcome = ending.kind
         try:
+            if not ending.completed:
+                self.timing.drop_queued_runs(task)
             self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()
