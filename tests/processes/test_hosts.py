@@ -208,6 +208,44 @@ def test_under_a_server(tmp_path, command):
         assert not any(is_running(child) for _, child in pairs)
 
 
+def test_a_call_that_the_loop_made_still_reports_to_sentry_with_its_tags(tmp_path):
+    write(
+        tmp_path,
+        main="""
+        import asyncio, logging, threading, sentry_sdk
+        from sentry_sdk.integrations.logging import LoggingIntegration
+        from taskglass import Supervisor, TaskSpec
+        from taskglass.testing import Recorder
+
+        def work(fails):
+            if fails:
+                logging.error("logged")
+                raise ValueError("raised")
+
+        class Hook(Recorder):
+            def on_attempt(self, attempt):
+                threads.append(threading.current_thread().name)
+
+        async def main():
+            async with Supervisor(max_processes=1, subscribers=[Hook()], log_failures=False) as sup:
+                spec = TaskSpec.once(work, run_in="process")
+                while threads[-1:] != ["MainThread"]:
+                    await sup.add(spec, False)
+                await sup.add(spec, True)
+
+        if __name__ == "__main__":
+            events, threads = [], []
+            keep = lambda event, _: events.append(event["tags"]["task"])
+            logs = LoggingIntegration(event_level=40)
+            options = {"integrations": [logs], "auto_enabling_integrations": False}
+            sentry_sdk.init(dsn="", before_send=keep, **options)
+            asyncio.run(main())
+            print(threads[-1], *events)
+        """,
+    )
+    assert output_of(tmp_path, "main.py").splitlines()[-1] == "MainThread work work"
+
+
 def test_django_is_set_up_with_the_parents_database_and_sentry_gets_the_childs_events(tmp_path):
     write(
         tmp_path,
