@@ -105,6 +105,12 @@ def test_ordinary_results_are_inert(value):
     assert unpickle_if_inert(pickle.dumps(value, pickle.HIGHEST_PROTOCOL)) == (value,)
 
 
+def test_a_class_that_is_known_does_not_vouch_for_what_it_holds():
+    for inner in 1, 2, bodies.Rebuilt(), 3, bodies.Rebuilt():
+        found = unpickle_if_inert(pickle.dumps(bodies.Point(inner), pickle.HIGHEST_PROTOCOL))
+        assert found == ((bodies.Point(inner),) if type(inner) is int else None)
+
+
 @pytest.mark.parametrize("make", [bodies.Rebuilt, bodies.OneWay, Finalized, lambda: bodies.echo])
 def test_what_could_run_code_is_not(make):
     assert unpickle_if_inert(pickle.dumps([make()], pickle.HIGHEST_PROTOCOL)) is None

@@ -24,16 +24,27 @@ _HOOKS = (
     "__setitem__", "__setstate__", "append", "extend",
 )  # fmt: skip
 _DATACLASS_SETSTATE = getattr(dataclasses, "_dataclass_setstate", None)  # For frozen slots.
+_FRAME_HEADER = 11  # It holds the length, which varies.
+_KEPT = 256
+
+_inert_starts: set[bytes] = set()
 
 
 def unpickle_if_inert(data: bytes) -> tuple[Any] | None:
     """`None` leaves it to a thread, which also reports any failure."""
+    # No class is named after this point, so a pickle that begins alike names the same ones.
+    start = data[_FRAME_HEADER : data.rfind(pickle.STACK_GLOBAL) + 1]
     try:
-        if pickle.STACK_GLOBAL not in data:
-            return (pickle.loads(data),)
-        return (_Unpickler(io.BytesIO(data)).load(),)
+        if pickle.STACK_GLOBAL not in data or start in _inert_starts:
+            return (pickle.loads(data),)  # Quicker than an unpickler of our own.
+        value = _Unpickler(io.BytesIO(data)).load()
     except Exception:
         return None
+    if 0 < len(start) <= _KEPT:
+        if len(_inert_starts) >= _KEPT:
+            _inert_starts.clear()
+        _inert_starts.add(start)
+    return (value,)
 
 
 class _Unpickler(pickle.Unpickler):
