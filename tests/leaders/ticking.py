@@ -51,7 +51,8 @@ def make_leader():
 
 sup = Supervisor(
     specs=[
-        TaskSpec.periodic(tick, every=0.25, singleton=True),
+        # With retries, a tick whose success could not be saved would rightly run again.
+        TaskSpec.periodic(tick, every=0.25, singleton=True, max_retries=0),
         TaskSpec.worker(coroutine, singleton=True),
         TaskSpec.worker(thread, singleton=True),
         TaskSpec.periodic(everywhere, every=0.25),

@@ -151,8 +151,7 @@ class RecordKeeper:
             with self._turn:
                 self._exchange()
         except Exception as error:
-            self._failures += 1
-            self._lasting = lasting = isinstance(error, RecordError)
+            lasting = isinstance(error, RecordError)
             self._lock.run(self._note_failure, describe(error, self._runtime.masker), lasting)
             if lasting:
                 return _RETRY_LASTING_AFTER
@@ -166,6 +165,7 @@ class RecordKeeper:
                 self._lock.run(wake_all, self._runtime.changes)
 
     def _note_failure(self, error: ErrorInfo, lasting: bool) -> None:
+        self._failures, self._lasting = self._failures + 1, lasting
         # One failure may be only a connection that has ended, and the lock reports its own.
         if lasting or (self._failures > 1 and self._leadership.lock_trouble is None):
             self.claims.note_failure(error)
