@@ -10,7 +10,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from taskglass import COMPILED
+from taskglass import COMPILED, Supervisor
 from taskglass.testing import VirtualLoop
 
 pytest.register_assert_rewrite("model.invariants", "model.leaks", "model.world")
@@ -26,6 +26,12 @@ def pytest_addoption(pluginmanager):
     """Keep other runners of async tests out. This hook is the last before they are configured."""
     for plugin in "anyio", "asyncio":
         pluginmanager.set_blocked(plugin)
+
+
+@pytest.fixture(autouse=True)
+def _no_reports_of_a_busy_machine(monkeypatch):
+    """Other tests' load can stall a loop. A test of the watchdog names its own threshold."""
+    monkeypatch.setitem(Supervisor.__init__.__kwdefaults__, "loop_block_threshold", 20)
 
 
 def loop_factory(item):

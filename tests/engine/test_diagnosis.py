@@ -102,7 +102,7 @@ async def test_when_native_code_holds_the_gil_nobody_is_blamed():
     async def innocent():
         time.sleep(0.1)
 
-    async with recorded() as (sup, events):
+    async with recorded(loop_block_threshold=0.5) as (sup, events):
         sup.add(native), sup.add(innocent)
         event = await events.wait_for("loop_blocked")
     assert (event.task, "uncertain" in event.detail, event.duration > 0.7) == (None, True, True)
@@ -113,7 +113,7 @@ async def test_many_short_blocks_are_nobodys_fault():
     async def brief():
         time.sleep(0.025)
 
-    async with recorded() as (sup, events):
+    async with recorded(loop_block_threshold=0.5) as (sup, events):
         for _ in range(40):
             sup.add(brief)
         assert (await events.wait_for("loop_blocked")).task is None

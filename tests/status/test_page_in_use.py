@@ -39,11 +39,11 @@ def test_back_undoes_a_filter_and_typing_a_slot_and_pause_keep_the_rest(page):
         expect(page.get_by_label("Name", exact=True)).to_have_value("")
 
         page.get_by_label("Name", exact=True).press_sequentially("char")
-        assert page.url.endswith("#search=char")
+        expect(page).to_have_url(re.compile("#search=char$"))
         expect(rows).to_have_count(3)
         page.locator("#tasks").get_by_role("button", name="a", exact=True).first.click()
         expect(rows).to_have_count(2)
-        assert page.url.endswith("#search=char&slot=a")
+        expect(page).to_have_url(re.compile("#search=char&slot=a$"))
 
         page.clock.install()
         refresh(page)
@@ -55,7 +55,7 @@ def test_back_undoes_a_filter_and_typing_a_slot_and_pause_keep_the_rest(page):
             page.clock.fast_forward(10_000)
             page.evaluate("fetch('marker')")
         assert (asked, rows.count()) == ([first.value], 2)
-        assert page.url.endswith("#search=char&slot=a")
+        expect(page).to_have_url(re.compile("#search=char&slot=a$"))
         page.go_back(), page.go_back()
         expect(rows).to_have_count(5)
 
