@@ -13,8 +13,8 @@ PER = 0.1
 
 
 def _rate(work, binds):
-    """One that binds lets the tasks through in ten steps."""
-    return max(work.size // 10, 1) if binds else 10**9
+    """One that binds is far below what either side could start, and takes ten steps or more."""
+    return min(max(work.size // 10, 1), 1_000) if binds else 10**9
 
 
 async def our_rate(work, binds):

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from support.bodies import now, ok
-from taskglass import ConfigError, Limit, Supervisor, TaskSpec
+from taskglass import ConfigError, Limit, Supervisor, TaskSpec, current
 
 
 class Order(list):
@@ -79,3 +79,22 @@ async def test_a_wrong_priority_is_refused(priority):
         with pytest.raises(ConfigError, match="a head start in seconds"):
             sup.add(ok, priority=priority)
         assert not sup.tasks()
+
+
+async def test_an_urgent_job_passes_those_that_wait_for_a_thread():
+    order = []
+
+    def work(name):
+        order.append(name)
+        current().wait(1)
+
+    async with Supervisor(max_threads=1) as sup:
+        handles = [sup.add(work, name) for name in "abcd"]
+        sup.add(work, "!", priority=30)
+        handles[2].cancel()
+        assert (handles[3].info().held_by, sup.stats().names["work"].held) == (
+            "threads",
+            {"threads": 3},
+        )
+        await sup.join()
+    assert "".join(order) == "a!bd"

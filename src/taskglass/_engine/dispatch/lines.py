@@ -6,6 +6,7 @@ other lines, which is how one step closes or opens the way for any number of tas
     open lines  <-  a gate's barrier  <-  a line of like tasks  <-  a line for one label value
 """
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from heapq import heapify, heappop, heappush
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 from taskglass._engine.base import compact
 from taskglass._engine.dispatch.gates import Gate
 from taskglass._engine.task import Task
+from taskglass._engine.task.names import NameFigures
 
 
 def rank_of(task: Task) -> tuple[float, int]:
@@ -67,6 +69,30 @@ class Line:
             return float(self.turn), 0
         top = self._heap[0]
         return top[0], top[1]
+
+
+class PlainLine:
+    """First in, first out, for the common wait that needs no more: that for a thread."""
+
+    def __init__(self) -> None:
+        self.tasks: OrderedDict[Task, None] = OrderedDict()
+        self.counts: dict[NameFigures, int] = {}
+
+    def first(self) -> Task:
+        return next(iter(self.tasks))
+
+    def add(self, task: Task) -> None:
+        if task not in self.tasks:
+            self.tasks[task] = None
+            self.counts[task.name_state.figures] = self.counts.get(task.name_state.figures, 0) + 1
+
+    def discard(self, task: Task) -> bool:
+        if found := task in self.tasks:
+            del self.tasks[task]
+            self.counts[figures := task.name_state.figures] -= 1
+            if not self.counts[figures]:
+                del self.counts[figures]
+        return found
 
 
 class Lines:

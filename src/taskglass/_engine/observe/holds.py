@@ -24,11 +24,10 @@ class Held:
         self._by_name: defaultdict[NameFigures, Counter[str]] = defaultdict(Counter)
         self._jobs: Counter[NameFigures] = Counter()  # Those that need a permit.
         self._no_permit = engine and engine.dispatcher.held_by_permits()
-        for task, count, reason in engine.dispatcher.held() if engine else ():
-            figures = task.name_state.figures
+        for figures, workers, count, reason in engine.dispatcher.held() if engine else ():
             self.total[reason] += count
             self._by_name[figures][reason] += count
-            self._jobs[figures] += 0 if task.policy.worker else count
+            self._jobs[figures] += 0 if workers else count
 
     def of(self, figures: NameFigures) -> dict[str, int]:
         held = dict(self._by_name.get(figures, ()))
