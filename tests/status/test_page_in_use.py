@@ -82,7 +82,10 @@ def test_the_focus_and_a_selection_stay_with_their_task_and_failure(page):
         expect(page.locator("#facts h2")).to_contain_text(chosen.id)
         page.go_back()
 
+        expect(page.locator("#failures")).to_be_visible()  # Until then, nothing in it takes focus.
+        refresh(page)
         page.locator("#failures summary", has_text="first").focus()
+        expect(page.locator("#failures summary", has_text="first")).to_be_focused()
         for count, name in enumerate(["first", "third", "second", "first"], 3):
             sup.add(once(name))
             settled(server, count)
