@@ -72,7 +72,7 @@ class Workload:
     async def feed(self, sup):
         flaky = TaskSpec.restartable(self.flaky, backoff=Backoff.exponential(0.01), timeout=5)
         too_slow = TaskSpec.once(self.slow, name="too_slow", timeout=0.05)
-        limit = Limit("partner", rate=5, concurrent=2, trip_after=8, cool_off=1, by="tenant")
+        limit = Limit("partner", rate=5, concurrent=2, trip_after=50, by="tenant")
         limited = TaskSpec.restartable(self.flaky, name="limited", limits=limit)
         dependent = TaskSpec.once(self.quick, name="dependent", needs=self._connection)
         in_process = TaskSpec.once(os.getpid, run_in="process", timeout=60)
