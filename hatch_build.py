@@ -52,6 +52,10 @@ class CompileEngine(BuildHookInterface):
         for package in PACKAGES:
             shutil.copytree(Path(self.root, package), folder / Path(package).name)
         command = [sys.executable, __file__, "--quiet", "build_ext", "--build-lib", "built"]
+        command += [
+            "--parallel",
+            str(os.cpu_count() or 1),
+        ]  # Each module has a small extension too.
         if subprocess.run(command, cwd=folder).returncode:
             self.app.display_warning("Compiling failed, so Taskglass is installed as plain Python.")
             return

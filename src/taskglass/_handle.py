@@ -94,7 +94,7 @@ class TaskHandle(Generic[_R_co]):
             try:
                 yield from future
             except BaseException:
-                self._task.need_details().waiters.pop(future, None)
+                self._task.outcome_waiters().pop(future, None)
                 raise
         return self._ending.outcome(self._task.attempts)  # type: ignore[union-attr]
 

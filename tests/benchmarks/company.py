@@ -2,6 +2,7 @@
 
 import asyncio
 import statistics
+from itertools import chain
 
 import aiojobs
 from aiolimiter import AsyncLimiter
@@ -49,6 +50,7 @@ async def _plain(work):
         with work.timed():
             for _ in range(work.size):
                 sup.add(work.body)
+            work.note_added()
             await sup.join()
 
 
@@ -60,6 +62,7 @@ async def _tenants(work):
         with work.timed():
             for number in range(work.size):
                 sup.add(spec, labels={"tenant": str(number // 10)})
+            work.note_added()
             await sup.join()
 
 
@@ -68,6 +71,7 @@ async def _priorities(work):
         with work.timed():
             for number in range(work.size):
                 sup.add(work.body, priority=number * 7919 % 100)
+            work.note_added()
             await sup.join()
 
 
@@ -82,6 +86,7 @@ async def _needs(work):
         with work.timed():
             for _ in range(work.size):
                 sup.add(spec)
+            work.note_added()
             await sup.join()
 
 
@@ -90,6 +95,7 @@ async def _children(work):
         async with current().children() as group:
             for _ in range(work.size):
                 group.add(work.body)
+            work.note_added()
 
     async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
@@ -98,6 +104,7 @@ async def _children(work):
 
 async def _awaited(work):
     async def parent():
+        work.note_added()
         for _ in range(work.size):
             await sup.add(work.body)
 
@@ -108,15 +115,17 @@ async def _awaited(work):
 
 def dispatch(loop_factory):
     for side in _plain, _tenants, _priorities, _needs, _children, _awaited:
-        costs = []
-        for size in 10_000, 100_000:
-            works = [Work(size, "awaits") for _ in range(3)]
-            for work in works:
-                run(side(work), loop_factory)
-                assert work.calls == size
-            costs.append(statistics.median(work.seconds for work in works) / size * 1e6)
-        print(
-            f"dispatch, {side.__name__[1:]:11} {costs[0]:5.1f} us a task at 10,000, {costs[1]:5.1f}"
-            f" at 100,000: {costs[1] / costs[0]:.2f}x",
-            flush=True,
-        )
+        works = [(Work(10_000, "awaits"), Work(100_000, "awaits")) for _ in range(5)]
+        for work in chain(*works):
+            run(side(work), loop_factory)
+            assert work.calls == work.size
+        for part, cost in ("whole", "seconds"), ("dispatch alone", "seconds_since_added"):
+            few, many = (
+                statistics.median(getattr(work, cost) / work.size * 1e6 for work in of_size)
+                for of_size in zip(*works, strict=True)
+            )
+            print(
+                f"{side.__name__[1:]:11} {part:15} {few:5.1f} us a task at 10,000, {many:5.1f} at"
+                f" 100,000: {many / few:.2f}x",
+                flush=True,
+            )

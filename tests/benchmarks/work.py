@@ -20,7 +20,7 @@ class Work:
         self.size = size
         self.calls = 0
         self.fails = body == "fail"
-        self.seconds = self.loop_seconds = None
+        self.seconds = self.loop_seconds = self.seconds_since_added = self._added = None
         self.body = self._make(body)
 
     def _make(self, body):
@@ -63,10 +63,15 @@ class Work:
 
         return locals()[body]
 
+    def note_added(self):
+        """All the tasks have been added."""
+        self._added = time.process_time()
+
     @contextmanager
     def timed(self):
         """Measures processor time: of the process, and of the loop's thread."""
         began, began_on_loop = time.process_time(), time.thread_time()
         yield
         self.seconds = time.process_time() - began
+        self.seconds_since_added = self.seconds - ((self._added or began) - began)
         self.loop_seconds = time.thread_time() - began_on_loop

@@ -128,7 +128,7 @@ class Engine:
             if "priority" not in task.policy.given:
                 details.priority = parent.priority
         if labels is not None or inherited is not task.policy.labels:
-            details.labels = checks.labels("labels", labels, inherited) or {}
+            details.labels = self._resolver.labels_for(labels, inherited) or checks.NO_LABELS
         if priority is not None:
             details.priority = checks.head_start("priority", priority)
 
@@ -181,7 +181,7 @@ class Engine:
         """Woken at the task's outcome. For this one, hold the lock."""
         if task.outcome is None:
             self.deadlocks.refuse_own_outcome(task)
-        return task.need_details().waiters
+        return task.outcome_waiters()
 
     def outcome_future(self, task: Task) -> Future[None] | None:
         """A future of the caller's loop that resolves at the outcome; `None` if that has come."""

@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from functools import cache
 from types import FunctionType, MethodType
-from typing import Any, Final
+from typing import Any
 from weakref import ref
 
+from taskglass._declare import checks
 from taskglass._declare.callables import owner_of
 from taskglass._declare.options import bare_policy, with_defaults
 from taskglass._declare.policy import Policy
 from taskglass._declare.specs import TaskSpec
-from taskglass._engine.base import Settings
+from taskglass._engine.base import Settings, remember
 from taskglass._errors import ConfigError
-
-_MAX_REMEMBERED: Final = 1_024
 
 
 class Resolver:
@@ -22,6 +21,7 @@ class Resolver:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._known: dict[object, Policy] = {}
+        self._labels: dict[object, Any] = {}
 
     def policy_for(self, spec: Any, argument_count: int) -> Policy:
         """The policy of a spec or a bare callable, checked."""
@@ -36,6 +36,16 @@ class Resolver:
         if argument_count < policy.least_args or argument_count > policy.most_args:
             raise _wrong_arguments(policy, argument_count)
         return policy
+
+    def labels_for(self, given: Any, inherited: Any) -> Any:
+        """A task's labels, checked. Tasks with the same ones share them."""
+        if type(given) is not dict or not all(type(value) is str for value in given.values()):
+            return checks.labels("labels", given, inherited)  # As keys, 1 and True are one.
+        key = (*(inherited or checks.NO_LABELS).items(), *given.items())
+        if (labels := self._labels.get(key)) is None:
+            labels = checks.labels("labels", given, inherited)
+            remember(self._labels, key, labels)
+        return labels
 
     def needs_of(
         self, policies: list[Policy], is_active: Callable[[Policy], object]
@@ -67,13 +77,8 @@ class Resolver:
         policy = self._policy_of(spec)
         # These may hold closures too.
         if type(spec) is not TaskSpec or not (spec._policy.around or spec._policy.needs):
-            self._remember(key, policy)
+            remember(self._known, key, policy)
         return policy
-
-    def _remember(self, key: object, policy: Policy) -> None:
-        if len(self._known) >= _MAX_REMEMBERED:
-            self._known.clear()
-        self._known[key] = policy
 
     def _policy_of(self, spec: Any) -> Policy:
         policy: Policy = spec._policy if type(spec) is TaskSpec else bare_policy(spec)
@@ -92,7 +97,7 @@ class Resolver:
             return with_defaults(policy, defaults, around)
         # A partial is a new object each time, but has the same policy.
         if (filled := self._known.get(policy)) is None:
-            self._remember(policy, filled := with_defaults(policy, defaults, around))
+            remember(self._known, policy, filled := with_defaults(policy, defaults, around))
         return filled
 
 

@@ -70,14 +70,14 @@ class Attempt:
 
     __slots__ = (
         "attachments", "begun", "blocks", "code_running", "context", "coroutine", "during_shutdown",
-        "ended", "engine", "executor_calls", "heartbeat", "integrations", "number", "policy",
-        "progress_paid_until", "progress_timer", "protected", "run_again", "run_in", "runner",
-        "slow_timer", "started", "stop", "stop_timer", "stop_waiters", "succeeded", "task",
-        "thread", "trace", "waits",
+        "ended", "engine", "executor_calls", "gates", "heartbeat", "integrations", "number",
+        "policy", "progress_paid_until", "progress_timer", "protected", "run_again", "run_in",
+        "runner", "slow_timer", "started", "stop", "stop_timer", "stop_waiters", "succeeded",
+        "task", "thread", "trace", "waits",
     )  # fmt: skip
 
-    def __init__(self, task: Task, engine: Any) -> None:
-        self.task = task
+    def __init__(self, task: Task, gates: list[Any], engine: Any) -> None:
+        self.task, self.gates = task, gates
         self.engine = engine  # Whose it is. The parts of the engine only compare it.
         self.number = task.attempts + 1
         self.context: Any = task.context.copy()

@@ -1,9 +1,19 @@
 """What every part needs: the settings, the clock, the event loop, timers and the phase."""
 
 from taskglass._engine.base.clock import Clock, VirtualClock
-from taskglass._engine.base.compaction import compact
+from taskglass._engine.base.compaction import compact, remember
 from taskglass._engine.base.runtime import Phase, Runtime, Settings
 from taskglass._engine.base.timer import Timer
 from taskglass._engine.base.timers import EARLY
 
-__all__ = ["EARLY", "Clock", "Phase", "Runtime", "Settings", "Timer", "VirtualClock", "compact"]
+__all__ = [
+    "EARLY",
+    "Clock",
+    "Phase",
+    "Runtime",
+    "Settings",
+    "Timer",
+    "VirtualClock",
+    "compact",
+    "remember",
+]

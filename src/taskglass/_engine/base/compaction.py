@@ -1,7 +1,16 @@
-"""A dict never shrinks by deletion, so after a burst it must be rebuilt."""
+"""Keeps dicts small. One never shrinks by deletion, so after a burst it must be rebuilt."""
 
 import sys
-from typing import Any
+from typing import Any, Final
+
+_MAX_REMEMBERED: Final = 1_024
+
+
+def remember(cache: dict[Any, Any], key: object, value: object) -> None:
+    """Add to a cache, which starts afresh when it is full."""
+    if len(cache) >= _MAX_REMEMBERED:
+        cache.clear()
+    cache[key] = value
 
 
 def compact(*tables: dict[Any, Any]) -> None:

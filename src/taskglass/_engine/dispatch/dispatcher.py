@@ -2,13 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import Final
+from typing import Final, cast
 
 from taskglass._engine.attempt import Attempt, Executor, attempt_of
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.dispatch.gate_set import Gates
 from taskglass._engine.dispatch.gates import Gate, ReadyQueue
-from taskglass._engine.dispatch.lines import Lines, PlainLine, rank_of
+from taskglass._engine.dispatch.lines import Lines, rank_of
 from taskglass._engine.task import Events, Task
 from taskglass._engine.task.names import NameFigures
 
@@ -26,7 +26,6 @@ class Dispatcher(ReadyQueue):
         self._queue: deque[Task] = deque()
         self._withdrawn: dict[Task, int] = {}  # How many of a task's places in it are void.
         self._void = 0
-        self._for_threads = PlainLine()  # From the queue, so they are older than all in it.
         self._lines = Lines()
         self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
         self.gates: Gates = Gates(runtime, events, self)
@@ -53,7 +52,7 @@ class Dispatcher(ReadyQueue):
     def line_up_again(self, tasks: Iterable[Task]) -> None:
         """Rebuild the queue and the lines, which a Ctrl-C may have left half changed."""
         self._queue, self._withdrawn, self._void = deque(), {}, 0
-        self._lines, self._workers, self._for_threads = Lines(), Lines(), PlainLine()
+        self._lines, self._workers = Lines(), Lines()
         for task in tasks:
             if task.state == "ready" and task.attempt is None:
                 self._line_up(task)
@@ -67,7 +66,7 @@ class Dispatcher(ReadyQueue):
             self.end(attempt)  # Its executor will find that it has nothing to do.
         elif task in (lines := self._lines_of(task)).line_of:
             lines.remove(task)
-        elif not self._for_threads.discard(task):
+        else:
             self._withdrawn[task] = self._withdrawn.get(task, 0) + 1
             self._void += 1
             if 2 * self._void > len(self._queue):
@@ -96,12 +95,12 @@ class Dispatcher(ReadyQueue):
 
     def end(self, attempt: Attempt) -> None:
         """Let the attempt out of its gates. Call this again if its code runs on and ends later."""
-        task = attempt.task
+        task, gates = attempt.task, cast(list[Gate], attempt.gates)
         inside, attempt.ended = not attempt.ended, True
         if self._loans.lent:
             self._loans.repay(task)
         try:
-            for gate in self.gates.of(attempt.policy):
+            for gate in gates:
                 if inside:
                     gate.leave(task)
                 if self._lines.barriers or self._workers.barriers:
@@ -132,17 +131,13 @@ class Dispatcher(ReadyQueue):
 
     def may_be_waiting(self, line: object) -> bool:
         lined_up = line in self._lines.barriers or line in self._workers.barriers
-        return lined_up or bool(self._queue or self._for_threads.tasks or self._lines.open.entries)
+        return lined_up or bool(self._queue or self._lines.open.entries)
 
     def refill(self, at_once: bool = False) -> None:
         """Launch more: `at_once`, or when the last batch has begun, since a batch is cheaper."""
-        waiting = self._lines.open.entries or self._workers.open.entries or self._loans.asked_back
-        if waiting or self._thread_is_free() or ((at_once or not self.starting) and self._queue):
+        waiting = self._queue or self._lines.open.entries or self._workers.open.entries
+        if (waiting and (at_once or not self.starting)) or self._loans.asked_back:
             self.launch_ready()
-
-    def _thread_is_free(self) -> bool:
-        """For a task that waits for one."""
-        return bool(self._for_threads.counts) and self._threads.has_room()
 
     def launch_ready(self) -> None:
         """Launch the tasks that may start now, up to one turn's worth."""
@@ -160,10 +155,8 @@ class Dispatcher(ReadyQueue):
             else:
                 if task.policy.worker or (self._lines.line_of and task in self._lines.line_of):
                     self._lines_of(task).remove(task)
-                elif self._for_threads.counts:
-                    self._for_threads.discard(task)
                 room -= 1
-                task.attempt = attempt = Attempt(task, self._engine)
+                task.attempt = attempt = Attempt(task, gates, self._engine)
                 if attempt.run_in == "loop":
                     self.starting += 1
                 executors[attempt.run_in].start(attempt)
@@ -176,28 +169,19 @@ class Dispatcher(ReadyQueue):
         queue, lines = self._queue, self._lines.open
         while self._void and queue and self._skips(queue[0]):
             queue.popleft()
-        held = self._for_threads.first() if self._thread_is_free() else None
-        if lines.entries:
-            rival = held or (queue[0] if queue else None)
-            if rival is None or lines.rank() <= rank_of(rival):
-                return self._lines.first()
-        return held or (queue.popleft() if queue else None)
+        if lines.entries and (not queue or lines.lowest() <= rank_of(queue[0])):
+            return self._lines.first()
+        return queue.popleft() if queue else None
 
     def _hold(self, task: Task, closed: Gate, gates: list[Gate]) -> None:
         for entered in gates[: gates.index(closed)]:
             entered.leave(task)
-        if closed is self._threads and task not in self._lines.line_of:
-            self._for_threads.add(task)
-        else:
-            self._for_threads.discard(task)
-            self._lines_of(task).hold(task, closed, gates)
+        self._lines_of(task).hold(task, closed, gates)
 
     def held_by(self, task: Task) -> str | None:
         """What keeps a ready task from being launched."""
         if task.state != "ready" or task.attempt is not None:
             return None
-        if task in self._for_threads.tasks and not self._threads.has_room():
-            return self._threads.held_by(task)
         lines = self._lines_of(task)
         if (line := lines.line_of.get(task)) is not None:
             if (reason := lines.held_by(line)) is not None:
@@ -213,9 +197,6 @@ class Dispatcher(ReadyQueue):
 
     def held(self) -> Iterator[tuple[NameFigures, bool, int, str]]:
         """The held tasks outside the queue: their name, whether workers, how many, and why."""
-        if not self._threads.has_room():
-            for figures, count in self._for_threads.counts.items():
-                yield figures, False, count, "threads"
         for lines in (self._lines, self._workers):
             for task, count in lines.of_tasks():
                 if (reason := self.held_by(task)) is not None:
@@ -223,8 +204,6 @@ class Dispatcher(ReadyQueue):
 
     def compact(self) -> None:
         compact(self._withdrawn)
-        if not self._for_threads.counts:
-            self._for_threads = PlainLine()
         self._lines.compact()
         self._workers.compact()
         for gate in self.gates.limits.values():

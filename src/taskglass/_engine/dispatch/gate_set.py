@@ -1,10 +1,10 @@
 """All the gates of a run, and which of them a task must pass."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from taskglass._declare.policy import Policy
-from taskglass._engine.base import Runtime
+from taskglass._engine.base import Runtime, remember
 from taskglass._engine.dispatch.gates import (
     AbandonedGate,
     ConcurrencyGate,
@@ -43,46 +43,44 @@ class Gates:
             PoolGate("process", settings.max_processes),
             self.leader,  # Last, so that a tick is claimed only when it can start.
         ]
-        self._last_policy: Policy | None = None
-        self._last_gates: list[Gate] = []
+        self._of_spec: dict[object, list[Gate]] = {}
 
     def of(self, policy: Policy) -> list[Gate]:
         """Those that apply."""
-        if policy is not self._last_policy:
-            gates = [gate for gate in self._fixed if gate.applies_to(policy)]
-            if policy.needs or policy.limits:
-                gates = self._listed_in(policy) + gates
-            self._last_policy, self._last_gates = policy, gates
-        return self._last_gates
+        if (gates := self._of_spec.get(policy.identity)) is None:
+            gates = self._listed_in(policy) + [g for g in self._fixed if g.applies_to(policy)]
+            remember(self._of_spec, policy.identity, gates)
+        return gates
 
     def _listed_in(self, policy: Policy) -> list[Gate]:
         needs = [self._needs.get(spec._policy.identity) for spec in policy.needs]
         gates: list[Gate] = [gate for gate in needs if gate is not None]
         return gates + [self.limits[limit.name] for limit in policy.limits]
 
-    def add_limits(self, policy: Policy) -> None:
-        """Make a gate for each limit that has none yet, or raise."""
-        for limit in policy.limits:
-            gate = self.limits.get(limit.name)
-            if gate is not None and gate.limit is limit:
-                continue
-            check_limits([limit] if gate is None else [gate.limit, limit])
-            if gate is None:
-                _check_count(len(self.limits) + 1)
-                gate = LimitGate(limit, self._runtime, self._events, self._queue)
-                self.limits[limit.name] = gate
+    def add_limits(self, limits: Sequence[Any]) -> None:
+        """Make a gate for each limit that has none yet, or for none of them, and raise."""
+        if all(self._has_gate(limit) for limit in limits):
+            return
+        known = [self.limits[limit.name].limit for limit in limits if limit.name in self.limits]
+        check_limits([*known, *limits], others=len(self.limits) - len({x.name for x in known}))
+        for limit in limits:
+            if limit.name not in self.limits:
+                self.limits[limit.name] = LimitGate(limit, self._runtime, self._events, self._queue)
+
+    def _has_gate(self, limit: Any) -> bool:
+        return (gate := self.limits.get(limit.name)) is not None and gate.limit is limit
 
     def set_need(self, identity: object, gate: NeedGate | None) -> None:
         """Add the gate of a needed spec, or take it away."""
-        self._last_policy = None
+        self._of_spec.clear()
         if gate is None:
             del self._needs[identity]
         else:
             self._needs[identity] = gate
 
 
-def check_limits(limits: Iterable[Any]) -> None:
-    """Raise if these cannot all be a supervisor's."""
+def check_limits(limits: Iterable[Any], others: int = 0) -> None:
+    """Raise if these cannot all be a supervisor's, beside so many of other names."""
     by_name: dict[str, Any] = {}
     for limit in limits:
         if (first := by_name.setdefault(limit.name, limit)) != limit:
@@ -90,11 +88,7 @@ def check_limits(limits: Iterable[Any]) -> None:
                 f"{limit!r} has the name of {first!r}, which this supervisor uses already. List"
                 " that one to share it, or choose another name."
             )
-    _check_count(len(by_name))
-
-
-def _check_count(count: int) -> None:
-    if count > MAX_LIMITS:
+    if others + len(by_name) > MAX_LIMITS:
         raise ConfigError(
             f"A supervisor takes at most {MAX_LIMITS:,} limits. For one limit for each tenant, use"
             ' Limit(..., by="tenant") and add tasks with labels={"tenant": ...}.'

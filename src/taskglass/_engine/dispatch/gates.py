@@ -31,9 +31,9 @@ class Gate(ABC):
 
     by_value: bool = False  # Whether its lines are those of a label's values.
 
-    @abstractmethod
     def applies_to(self, policy: Policy) -> bool:
         """Whether tasks of this policy must pass. The answer must not change."""
+        return True
 
     @abstractmethod
     def enter(self, task: Task) -> bool:
@@ -141,13 +141,13 @@ class PoolGate(Gate):
 
 
 class AbandonedGate(Gate):
-    """Closed to a name with `max_threads` abandoned attempts, or each would leave one more."""
+    """Closed to a name with `max_threads` abandoned attempts, or each would leave one more.
+
+    It applies to coroutines too, which leave threads behind through `to_thread`.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
-
-    def applies_to(self, policy: Policy) -> bool:
-        return True  # A coroutine leaves a thread behind too, through `to_thread`.
 
     def enter(self, task: Task) -> bool:
         return task.name_state.figures.count("abandoned") < self._limit
@@ -213,9 +213,6 @@ class NeedGate(Gate):
 
     def forget_wait(self) -> None:
         self.holding_since = None
-
-    def applies_to(self, policy: Policy) -> bool:
-        return bool(policy.needs)
 
     def would_refuse(self, task: Task) -> bool:
         needed = self.task

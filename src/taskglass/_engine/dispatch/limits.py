@@ -4,7 +4,6 @@ from math import inf
 from typing import Any, Final
 
 from taskglass._declare.checks import Labels
-from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import EARLY, Runtime, Timer, compact
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
@@ -42,9 +41,6 @@ class LimitGate(Gate):
         self._refused_by = ""
         self.running = 0
         self.tripped: dict[str, Breaker] = {}  # By value, oldest first.
-
-    def applies_to(self, policy: Policy) -> bool:
-        return self.limit in policy.limits
 
     def _value(self, task: Task) -> str:
         labels = None if self._by is None else task.labels

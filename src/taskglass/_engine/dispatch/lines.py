@@ -1,223 +1,214 @@
 """The ready tasks that wait outside the plain queue: held by a gate, or ranked in another order.
 
 Tasks that must pass the same gates share a line, so if its first is held, all are. Lines wait in
-other lines, which is how one step closes or opens the way for any number of tasks:
+groups, which is how one step closes or opens the way for any number of tasks:
 
-    open lines  <-  a gate's barrier  <-  a line of like tasks  <-  a line for one label value
+    open  <-  a gate's barrier  <-  a line
+    open  <-  a gate's barrier  <-  the group of a spec's label values  <-  a line for each value
 """
 
+from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator
-from heapq import heapify, heappop, heappush
-from typing import Any
 
 from taskglass._engine.base import compact
 from taskglass._engine.dispatch.gates import Gate
+from taskglass._engine.dispatch.ranking import Rank, Ranking
 from taskglass._engine.task import Task
-from taskglass._engine.task.names import NameFigures
 
 
-def rank_of(task: Task) -> tuple[float, int]:
-    """The lowest goes first."""
+def rank_of(task: Task) -> Rank:
     return task.due - task.priority, task.number
 
 
-class Line:
-    """Tasks or other lines, by rank."""
+class Node(ABC):
+    """A line or a group. It waits in its `parent`, under the rank of its first task."""
 
-    def __init__(self, key: object, parent: "Line | None") -> None:
+    def __init__(self, key: object, parent: "Group | None") -> None:
         self.key, self.parent = key, parent
-        self.entries: dict[Any, Any] = {}  # Each member's live entry in the heap.
-        self.held_by: str | None = None  # Of a barrier.
-        self.value_lines = 0  # How many call this one home, wherever they wait.
-        # Of a line for one label value. If it has a `turn`, that is its rank.
-        self.home: Line | None = None
-        self.turn: int | None = None
-        self._heap: list[Any] = []
-        self._puts = 0
+        self.by_rank = Ranking()
 
-    def put(self, member: Any, rank: tuple[float, int]) -> bool:
-        """False if it has that place already."""
-        old = self.entries.get(member)
-        if old is not None and old[1] == rank[1] and old[0] == rank[0]:
-            return False
-        self._puts += 1  # Breaks ties, since members cannot be compared.
-        entry: tuple[Any, ...] = rank[0], rank[1], self._puts, member
-        self.entries[member] = entry
-        heappush(self._heap, entry)
-        if old is not None:
-            self._prune()
-        return True
-
-    def remove(self, member: Any) -> None:
-        self.entries.pop(member, None)
-        self._prune()
-
-    def _prune(self) -> None:
-        heap, entries = self._heap, self.entries
-        while heap and entries.get(heap[0][3]) is not heap[0]:
-            heappop(heap)
-        if len(heap) > 2 * len(entries) + 8:
-            self._heap = list(entries.values())
-            heapify(self._heap)
-
-    def first(self) -> Any:
-        return self._heap[0][3]
-
-    def rank(self) -> tuple[float, int]:
-        if self.turn is not None:
-            return float(self.turn), 0
-        top = self._heap[0]
-        return top[0], top[1]
+    @abstractmethod
+    def turn(self) -> int:
+        """Its place in the order in which label values take turns; 0 if it has none."""
 
 
-class PlainLine:
-    """First in, first out, for the common wait that needs no more: that for a thread."""
+class Line(Node):
+    """Those of one priority go first in, first out, so only the first of each is ranked."""
 
-    def __init__(self) -> None:
-        self.tasks: OrderedDict[Task, None] = OrderedDict()
-        self.counts: dict[NameFigures, int] = {}
+    def __init__(self, key: object, parent: "Group", turn: int) -> None:
+        super().__init__(key, parent)
+        self.home = parent if turn else None  # The group of a label value's line.
+        self.next_turn = turn
+        self.length = 0
+        self._by_priority: dict[float, OrderedDict[Task, None]] = {}
+
+    def turn(self) -> int:
+        return self.next_turn
 
     def first(self) -> Task:
-        return next(iter(self.tasks))
+        task: Task = self.by_rank.first()
+        return task
 
-    def add(self, task: Task) -> None:
-        if task not in self.tasks:
-            self.tasks[task] = None
-            self.counts[task.name_state.figures] = self.counts.get(task.name_state.figures, 0) + 1
+    def add(self, task: Task) -> bool:
+        """Whether it is the first of its priority."""
+        self.length += 1
+        if (tasks := self._by_priority.get(task.priority)) is None:
+            self._by_priority[task.priority] = tasks = OrderedDict()
+        tasks[task] = None
+        return len(tasks) == 1 and self.by_rank.put(task, rank_of(task))
 
-    def discard(self, task: Task) -> bool:
-        if found := task in self.tasks:
-            del self.tasks[task]
-            self.counts[figures := task.name_state.figures] -= 1
-            if not self.counts[figures]:
-                del self.counts[figures]
-        return found
+    def remove(self, task: Task) -> None:
+        self.length -= 1
+        tasks = self._by_priority[task.priority]
+        del tasks[task]
+        if not tasks:
+            del self._by_priority[task.priority]
+        if self.by_rank.remove(task) and tasks:
+            behind = next(iter(tasks))
+            self.by_rank.put(behind, rank_of(behind))
+
+
+class Group(Node):
+    """Lines and other groups, by rank, and those with label values again by their turns."""
+
+    def __init__(self, key: object, parent: "Group | None") -> None:
+        super().__init__(key, parent)
+        self.by_turn = Ranking()
+        self.held_by: str | None = None  # Of a barrier.
+        self.value_lines = 0  # How many call this one home, wherever they wait.
+
+    def turn(self) -> int:
+        return self.by_turn.lowest()[1] if self.by_turn.entries else 0
+
+    def place(self, node: Node) -> bool:
+        """Bring a member's places up to date, and say whether they have changed."""
+        if not node.by_rank.entries:
+            return self.take_out(node)
+        moved, turn = self.by_rank.put(node, node.by_rank.lowest()), node.turn()
+        return (self.by_turn.put(node, (0.0, turn)) if turn else self.by_turn.remove(node)) or moved
+
+    def take_out(self, node: Node) -> bool:
+        self.by_turn.remove(node)
+        return self.by_rank.remove(node)
+
+    def first(self, in_turn: bool) -> Task:
+        node: Node = (self.by_turn if in_turn else self.by_rank).first()
+        if isinstance(node, Group):
+            return node.first(in_turn)
+        task: Task = node.by_rank.first()
+        return task
 
 
 class Lines:
     """`open` has the lines whose first task may be able to start."""
 
-    def __init__(self, *, in_turn: bool = False) -> None:
-        self.open = Line(None, None)
-        self.barriers: dict[object, Line] = {}  # By `Gate.line`. A closed one has no parent.
+    def __init__(self) -> None:
+        self._root = Group(None, None)
+        self.open = self._root.by_rank
+        self.barriers: dict[object, Group] = {}  # By `Gate.line`. A closed one has no parent.
         self.line_of: dict[Task, Line] = {}
         self._lines: dict[object, Line] = {}
-        self._in_turn, self._turns = in_turn, 0
-        # The lines of label values again, in the order of their turns.
-        self._by_turn: Lines | None = None if in_turn else Lines(in_turn=True)
+        self._homes: dict[object, Group] = {}
+        self._turns = 0
 
     def first(self) -> Task:
         """If the first place is a label value's, it goes to the value whose turn it is."""
-        member = self.open.first()
-        while isinstance(member, Line):
-            member = member.first()
-        task: Task = member
-        if task.policy.takes_turns and self._by_turn is not None:
-            in_turn = self._by_turn.first()
-            return task if task.priority > in_turn.priority else in_turn
-        return task
+        task = self._root.first(in_turn=False)
+        if not task.policy.takes_turns:
+            return task
+        in_turn = self._root.first(in_turn=True)
+        return task if task.priority > in_turn.priority else in_turn
 
     def add(self, task: Task, gates: list[Gate]) -> Line:
-        shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
-        line = self._line((shared, task.policy.takes_turns), self.open)
-        if task.policy.takes_turns:
-            own = tuple([gate.line(task) for gate in gates if gate.by_value])
-            home, line = line, self._line((line, own), line)
-            if line.home is None:
-                line.home, line.turn = home, self._next_turn()
-                home.value_lines += 1
-            if self._by_turn is not None:
-                self._by_turn.add(task, gates)
-        self.line_of[task] = line
-        line.put(task, rank_of(task))
-        self._update(line)
-        return line
-
-    def _next_turn(self) -> int | None:
-        self._turns += 1
-        return self._turns if self._in_turn else None
-
-    def _line(self, key: object, parent: Line) -> Line:
+        key = tuple([gate.line(task) for gate in gates])
         if (line := self._lines.get(key)) is None:
-            self._lines[key] = line = Line(key, parent)
+            self._lines[key] = line = self._new_line(key, task, gates)
+        self.line_of[task] = line
+        if line.add(task):
+            self._update(line)
         return line
+
+    def _new_line(self, key: object, task: Task, gates: list[Gate]) -> Line:
+        if not task.policy.takes_turns:
+            return Line(key, self._root, 0)
+        shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
+        if (home := self._homes.get(shared)) is None:
+            self._homes[shared] = home = Group(shared, self._root)
+        home.value_lines += 1
+        return Line(key, home, self._next_turn())
+
+    def _next_turn(self) -> int:
+        self._turns += 1
+        return self._turns
 
     def remove(self, task: Task) -> None:
         line = self.line_of.pop(task)
         if line.home is not None and line.first() is task:
-            line.turn = self._next_turn()
-        if line.home is not None and self._by_turn is not None:
-            self._by_turn.remove(task)
+            line.next_turn = self._next_turn()
         line.remove(task)
         self._update(line)
 
     def hold(self, task: Task, gate: Gate, gates: list[Gate]) -> None:
         """Put the task's line behind the gate that has refused it, until `reopen`."""
         line, key = self.line_of.get(task) or self.add(task, gates), gate.line(task)
-        if line.home is not None and self._by_turn is not None:
-            self._by_turn.hold(task, gate, gates)
+        if (barrier := self.barriers.get(key)) is None:
+            self.barriers[key] = barrier = Group(key, None)
+        barrier.held_by = gate.held_by(task)
         if line.home is not None and not gate.by_value:
             self._move(line, line.home)
-            line = line.home
-        if (barrier := self.barriers.get(key)) is None:
-            self.barriers[key] = barrier = Line(key, None)
-        barrier.held_by = gate.held_by(task)
-        self._move(line, barrier)
+            self._move(line.home, barrier)
+        else:
+            self._move(line, barrier)
         self._move(barrier, None)
 
     def reopen(self, key: object) -> None:
         if (barrier := self.barriers.get(key)) is not None:
-            self._move(barrier, self.open)
-            if self._by_turn is not None:
-                self._by_turn.reopen(key)
+            self._move(barrier, self._root)
 
-    def _move(self, line: Line, parent: Line | None) -> None:
-        if (old := line.parent) is not parent:
-            line.parent = parent
-            self._update(line)
+    def _move(self, node: Node, parent: Group | None) -> None:
+        if (old := node.parent) is not parent:
+            node.parent = parent
+            self._update(node)
             if old is not None:
-                old.remove(line)
+                old.take_out(node)
                 self._update(old)
 
-    def _update(self, line: Line) -> None:
-        """Bring the line's place in its parent up to date, and so on up."""
-        parent = line.parent
-        if line.entries:
-            if parent is None or not parent.put(line, line.rank()):
-                return
-        elif line is not self.open:
-            self._forget(line)
-            if parent is not None:
-                parent.remove(line)
-        if parent is not None:
+    def _update(self, node: Node) -> None:
+        """Bring its place in its parent up to date, and so on up."""
+        if node is self._root:
+            return
+        parent = node.parent
+        if not node.by_rank.entries:
+            self._forget(node)
+        if parent is not None and parent.place(node):
             self._update(parent)
 
-    def _forget(self, line: Line) -> None:
-        if line.held_by is not None:
-            del self.barriers[line.key]
-        elif line.value_lines:
-            line.parent = self.open  # Its barrier may be gone when one of them comes home.
-        else:
-            self._lines.pop(line.key, None)
-            if (home := line.home) is not None:
+    def _forget(self, node: Node) -> None:
+        if isinstance(node, Line):
+            del self._lines[node.key]
+            if (home := node.home) is not None:
                 home.value_lines -= 1
-                if not home.entries:
+                if not home.by_rank.entries:
                     self._forget(home)
+        elif isinstance(node, Group) and node.held_by is not None:
+            del self.barriers[node.key]
+        elif isinstance(node, Group) and node.value_lines:
+            node.parent = self._root  # Its barrier may be gone when one of them comes home.
+        else:
+            del self._homes[node.key]
 
     def held_by(self, line: Line) -> str | None:
         """What the line waits behind, if that is closed."""
-        while line.parent is not None:
-            line = line.parent
-        return line.held_by
+        group = line.parent
+        while group is not None and group.parent is not None:
+            group = group.parent
+        return None if group is None else group.held_by
 
     def of_tasks(self) -> Iterator[tuple[Task, int]]:
-        """For each line of tasks: its first, and how many it has."""
+        """For each line: its first task, and how many it has."""
         for line in self._lines.values():
-            if line.entries and isinstance(task := line.first(), Task):
-                yield task, len(line.entries)
+            yield line.first(), line.length
 
     def compact(self) -> None:
-        compact(self.barriers, self.line_of, self._lines)
-        if self._by_turn is not None:
-            self._by_turn.compact()
+        compact(self.barriers, self.line_of, self._lines, self._homes)

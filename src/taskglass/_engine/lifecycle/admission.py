@@ -76,10 +76,10 @@ class Admission:
     def add(self, task: Task, delay: float | UnixTime | None) -> None:
         """Take in a task, after what it needs. One with a slot is left for the caller to place."""
         policy = task.policy
-        if policy.limits:
-            self._dispatcher.gates.add_limits(policy)
-        if policy.needs and not self._runtime.closing:
-            self._add_needs(policy)
+        if policy.needs and not self._runtime.closing and (missing := self._missing_needs(policy)):
+            self._add_needs(policy, missing)
+        elif policy.limits:
+            self._dispatcher.gates.add_limits(policy.limits)
         self._register(task)
         if policy.long_lived or policy.needs:
             self._needs.note_added(task)
@@ -91,16 +91,16 @@ class Admission:
             if task.slot is None:
                 self._lifecycle.plan(task, announce=True)
 
-    def _add_needs(self, policy: Policy) -> None:
-        if not (missing := self._missing_needs(policy)):
-            return
-        check_all(self._runtime.settings, [task.policy for task in missing] + [policy])
+    def _add_needs(self, dependent: Policy, missing: list[Task]) -> None:
+        policies = [task.policy for task in missing]
         if len(self._registry.tasks) + len(missing) >= self._max_tasks:
             raise _full(self._runtime.settings)
-        for task in missing:
-            self._dispatcher.gates.add_limits(task.policy)
-            if task.policy.unique:
-                self._refuse_duplicate(task.policy)
+        for policy in policies:
+            if policy.unique:
+                self._refuse_duplicate(policy)
+        policies.append(dependent)
+        _check_names(policies)
+        self._dispatcher.gates.add_limits([limit for each in policies for limit in each.limits])
         for task in missing:
             self._registry.mark_only_needed(task)
             self.add(task, task.policy.delay)
@@ -146,6 +146,10 @@ def check_all(settings: Settings, policies: Sequence[Policy]) -> None:
     if len(policies) > settings.max_tasks:
         raise _full(settings)
     check_limits(limit for policy in policies for limit in policy.limits)
+    _check_names(policies)
+
+
+def _check_names(policies: Sequence[Policy]) -> None:
     names = set()
     for policy in policies:
         if policy.unique and policy.name in names:

@@ -42,7 +42,7 @@ class TaskDetails:
         self.not_before: float | None = None
         self.progress: Progress | None = None
         self.rejection: Rejection | None = None
-        self.waiters: Waiters = {}  # For the outcome.
+        self.waiters: Waiters | None = None  # For the outcome.
         self.parent_id: str | None = None
         self.redone_by_parent = False  # Its parent is a job, which would add it again.
         self.priority: float | None = None  # In place of its spec's.
@@ -151,6 +151,12 @@ class Task:
         last, details.provided, details.provided_in = details.provided, value, attempt
         return last
 
+    def outcome_waiters(self) -> Waiters:
+        details = self.need_details()
+        if details.waiters is None:
+            details.waiters = {}
+        return details.waiters
+
     def need_details(self) -> TaskDetails:
         if self.details is None:
             self.details = TaskDetails()
@@ -213,7 +219,8 @@ class Task:
     def release(self) -> None:
         """After the outcome and without the lock: wake waiters, and drop the user's objects."""
         if self.details is not None:
-            wake_all(self.details.waiters)
+            if self.details.waiters is not None:
+                wake_all(self.details.waiters)
             self.details.provided = None
         self.handle = self.fn = self.args = self.context = None
         if self.policy.around or self.policy.needs:

@@ -1,0 +1,50 @@
+"""A heap whose members can move or leave."""
+
+from heapq import heapify, heappop, heappush
+from typing import Any, TypeAlias
+
+Rank: TypeAlias = tuple[float, int]  # The lowest goes first.
+
+
+class Ranking:
+    """A member's old entries stay in the heap until they reach its top, or fill half of it."""
+
+    def __init__(self) -> None:
+        self.entries: dict[Any, tuple[Any, ...]] = {}
+        self._heap: list[tuple[Any, ...]] = []
+        self._puts = 0  # Breaks ties, since members cannot be compared.
+
+    def put(self, member: object, rank: Rank) -> bool:
+        """False if it has that rank already."""
+        old = self.entries.get(member)
+        if old is not None and old[1] == rank[1] and old[0] == rank[0]:
+            return False
+        self._puts += 1
+        entry: tuple[Any, ...] = rank[0], rank[1], self._puts, member
+        self.entries[member] = entry
+        heappush(self._heap, entry)
+        if old is not None:
+            self._prune()
+        return True
+
+    def remove(self, member: object) -> bool:
+        """False if it is no member."""
+        if found := member in self.entries:
+            del self.entries[member]
+            self._prune()
+        return found
+
+    def _prune(self) -> None:
+        heap, entries = self._heap, self.entries
+        while heap and entries.get(heap[0][3]) is not heap[0]:
+            heappop(heap)
+        if len(heap) > 2 * len(entries) + 8:
+            self._heap = list(entries.values())
+            heapify(self._heap)
+
+    def first(self) -> Any:
+        return self._heap[0][3]
+
+    def lowest(self) -> Rank:
+        top = self._heap[0]
+        return top[0], top[1]
