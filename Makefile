@@ -65,8 +65,8 @@ docs: $(VENV)/.dev
 bench: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
 	$(if $(PURE),PYTHONPATH=tests,$(WITH_COMPILED)) $(BIN)/python -m benchmarks $(ARGS)
 
-soak: $(VENV)/.dev
-	PYTHONPATH=tests $(BIN)/python -m soak $(ARGS)
+soak: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
+	$(if $(PURE),PYTHONPATH=tests,$(WITH_COMPILED)) $(BIN)/python -m soak $(ARGS)
 
 versions:
 	bash .ci/versions $(PYTHONS)
