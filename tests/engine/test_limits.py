@@ -2,6 +2,8 @@
 
 import asyncio
 
+import pytest
+
 from support.bodies import Script, forever, now, ok, recorded, settle
 from taskglass import Backoff, Supervisor, TaskSpec
 
@@ -55,6 +57,22 @@ async def test_cancelling_a_task_whose_turn_has_come_passes_the_turn_on():
         handles = [sup.add(spec) for _ in range(4)]
         handles[0].cancel(), handles[1].pause(), handles[2].cancel()
         assert (await handles[3]).ok
+
+
+@pytest.mark.parametrize("priority", [0, 5])
+async def test_a_loop_that_adds_hundreds_in_each_turn_builds_no_backlog(priority):
+    started = []
+
+    async def job(number):
+        started.append(number)
+
+    async with Supervisor() as sup:
+        for added in range(0, 6_000, 300):
+            assert added - len(started) <= 300
+            for number in range(added, added + 300):
+                sup.add(job, number, priority=priority)
+            await asyncio.sleep(0)
+    assert started == list(range(6_000))
 
 
 async def test_a_burst_starts_in_order_a_few_hundred_a_turn():

@@ -14,6 +14,7 @@ from taskglass._engine.task.names import NameFigures
 
 # More attempts than this in one turn of the loop would stall it, and slow the garbage collector.
 _STARTS_PER_TURN: Final = 40
+_STARTS_WHEN_BEHIND: Final = 1_000
 
 
 class Dispatcher(ReadyQueue):
@@ -22,6 +23,7 @@ class Dispatcher(ReadyQueue):
     def __init__(self, runtime: Runtime, events: Events, engine: object) -> None:
         self._engine = engine
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
+        self._behind = False  # Whether tasks still waited as the last attempt began.
         self._executors: dict[str, Executor] | None = None
         self._queue: deque[Task] = deque()
         self._withdrawn: dict[Task, int] = {}  # How many of a task's places in it are void.
@@ -42,6 +44,9 @@ class Dispatcher(ReadyQueue):
         self._line_up(task)
         if self.starting < _STARTS_PER_TURN:
             self.launch_ready()
+        elif self._behind and self.starting < _STARTS_WHEN_BEHIND:
+            # One more for each that joins a backlog, or a loop with long turns never catches up.
+            self._launch(1)
 
     def _line_up(self, task: Task) -> None:
         if task.policy.first_come and (task.details is None or not task.details.priority):
@@ -90,6 +95,7 @@ class Dispatcher(ReadyQueue):
         """An executor has got to the attempt. Launch more if it was the last of its batch."""
         if attempt.run_in == "loop":
             self.starting -= 1
+            self._behind = bool(self._queue or self._lines.open.entries)
         if not self.starting or attempt.run_in != "loop":
             self.refill(at_once=True)
 
@@ -141,11 +147,13 @@ class Dispatcher(ReadyQueue):
 
     def launch_ready(self) -> None:
         """Launch the tasks that may start now, up to one turn's worth."""
+        self._launch(_STARTS_PER_TURN - self.starting)
+
+    def _launch(self, room: int) -> None:
         if (executors := self._executors) is None:
             return
         while self._loans.asked_back and (lender := self._loans.next_to_repay()) is not None:
             self._loans.repay(lender)
-        room = _STARTS_PER_TURN - self.starting
         while room > 0 and (task := self._next()) is not None:
             gates = self.gates.of(task.policy)
             for gate in gates:
