@@ -7,7 +7,7 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry
 
-from taskglass import COMPILED, Supervisor
+from taskglass import COMPILED, Subscriber, Supervisor
 from taskglass_prometheus import PrometheusExporter
 
 BURST = 1_000_000 if COMPILED else 300_000
@@ -37,18 +37,42 @@ async def test_at_default_capacity_a_burst_drops_nothing(body):
     assert registry.get_sample_value("taskglass_attempt_duration_seconds_count", labels) == BURST
 
 
-@pytest.mark.real_time
-async def test_a_hung_subscriber_is_offered_the_gil_for_five_milliseconds_in_all(monkeypatch):
-    release, pauses, loop_thread = threading.Event(), [], threading.current_thread()
+@pytest.fixture
+def pauses(monkeypatch):
+    """The seconds of each sleep on the loop's thread."""
+    pauses, loop_thread = [], threading.current_thread()
 
     def sleep(seconds):
         if threading.current_thread() is loop_thread:
             pauses.append(seconds)
 
     monkeypatch.setattr(time, "sleep", sleep)
-    async with Supervisor(subscribers=[lambda event: release.wait()]) as sup:
-        for _ in range(40_000):
-            sup.add(returns)
-        await sup.join()
-        assert 0 < sum(pauses) <= 0.005
-        release.set()
+    return pauses
+
+
+class Hung(Subscriber):
+    def __init__(self, starts_trace=False):
+        self.starts_trace, self.release = starts_trace, threading.Event()
+
+    def on_event(self, event):
+        self.release.wait()
+
+    async def sit_out(self, jobs):
+        async with Supervisor(subscribers=[self]) as sup:
+            for _ in range(jobs):
+                sup.add(returns)
+            await sup.join()
+            self.release.set()
+
+
+@pytest.mark.real_time
+async def test_a_hung_subscriber_is_offered_the_gil_for_five_milliseconds_in_all(pauses):
+    await Hung().sit_out(jobs=40_000)
+    assert 0 < sum(pauses) <= 0.005
+
+
+@pytest.mark.real_time
+@pytest.mark.parametrize("starts_trace", [False, True])
+async def test_only_a_tracer_is_offered_the_gil_for_a_short_backlog(pauses, starts_trace):
+    await Hung(starts_trace).sit_out(jobs=500)
+    assert bool(pauses) == starts_trace

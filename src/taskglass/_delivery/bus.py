@@ -103,7 +103,7 @@ class Bus:
         """Offer the event to all that want it. A subscriber sees no attachment but its own."""
         for queue in self._routes[route]:
             if attachments and queue in attachments:
-                queue.offer(Event(*event[:-1], attachments[queue]))
+                queue.offer(Event._make((*event[:-1], attachments[queue])))
             else:
                 queue.offer(event)
         if self._streams:

@@ -23,6 +23,9 @@ MAX_LABELED_TALLIES: Final = 10_000
 _HAND_OVER_EVERY: Final = 512  # Events.
 _HAND_OVER_PAUSE: Final = 0.0001
 _HAND_OVERS_UNANSWERED: Final = 48  # Then the subscriber is blocked, and the GIL would not help.
+# Each of a tracer's events holds a live span, which is some 15 objects. Left waiting by the
+# thousand, they reach the garbage collector's oldest generation and leave the processor's cache.
+_TRACER_BACKLOG: Final = 16
 
 
 def _hand_over_gil() -> None:
@@ -44,6 +47,9 @@ class EventQueue:
         self._lock = lock
         self._unreported_drops = self._unreported_errors = 0
         self._routine_limit = self.capacity - (self.capacity + 8) // 10
+        self._backed_up_at = self.capacity // 16
+        if options.starts_trace:
+            self._backed_up_at = min(self._backed_up_at, _TRACER_BACKLOG)
         self._wake_at = 0  # The depth at which the subscriber's thread wants to be woken.
         self._hand_overs = 0  # Since the subscriber last finished an event.
         self._tallies: dict[DropKey, int] = {}
@@ -67,7 +73,7 @@ class EventQueue:
 
     def is_backed_up(self) -> bool:
         """Whether the subscriber must catch up, even at some cost to the event loop."""
-        return len(self.events) >= self.capacity // 16
+        return len(self.events) >= self._backed_up_at
 
     def wake_when(self, *, filling: bool) -> None:
         """Set `wakeup` at the next event, or only once the queue is `filling`."""
