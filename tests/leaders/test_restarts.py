@@ -3,6 +3,7 @@
 import asyncio
 import random
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import pytest
@@ -208,6 +209,33 @@ async def test_tasks_of_one_name_have_a_record_each_whatever_their_order(app):
             await asyncio.sleep(1)
         await sleep_until(at(1, "03:00"))
     assert (ran, len(app.files)) == ([("b", 1)], 4)
+
+
+async def test_a_task_made_with_partial_does_not_get_the_record_of_one_that_was_removed(app):
+    euro, dollar = (
+        TaskSpec.cron(partial(app.report, each), "@daily", singleton=True)
+        for each in ("EUR", "USD")
+    )
+    async with app.process(euro, dollar) as sup:
+        assert sup.health().status == "ok"
+        sup.tasks()[0].pause()
+    await sleep_until(at(2, "01:00"))
+    await app.run_until(at(2, "02:00"), dollar)
+    assert app.starts == [at(2)]
+
+
+@pytest.mark.parametrize("differ_in", ["nothing", "an object", "their schedule"])
+async def test_health_asks_for_names_if_only_their_order_tells_tasks_apart(app, differ_in):
+    client = object()
+    first, other = (TaskSpec.cron(app.report, at, singleton=True) for at in ("@daily", "@weekly"))
+    async with app.process() as sup:
+        sup.add(first, client)
+        spec = other if differ_in == "their schedule" else first
+        sup.add(spec, object() if differ_in == "an object" else client)
+        await asyncio.sleep(1)
+        reasons = sup.health().reasons
+    assert ["Give each a name=" in each for each in reasons] == [True] * (differ_in != "nothing")
+    assert len(app.files) == 2
 
 
 async def test_a_singleton_that_was_just_added_can_be_run_now(app):

@@ -1,14 +1,8 @@
 """What this process knows of one singleton's record, and what it has yet to save there."""
 
-from enum import Enum
-from typing import Any, Final
-from uuid import UUID
-
 from taskglass._engine.task import Task
 from taskglass._leaders.claims import Request
 from taskglass._leaders.position import Position
-
-_PLAIN: Final = (str, int, float, bool, bytes, UUID, type(None))
 
 
 class Singleton:
@@ -135,17 +129,3 @@ class Singleton:
     def run_unrecorded(self) -> None:
         """Go on without waiting for the record."""
         self.unrecorded = self._ran_unrecorded = True
-
-
-def identity_of(task: Task) -> str:
-    """What tells a task from others of its name in every process. It runs no user code."""
-    if task.policy.unique:
-        return ""
-    return repr([task.slot, *[_plain(each) for each in task.args or ()]])
-
-
-def _plain(value: Any) -> Any:
-    kind = type(value)
-    if issubclass(kind, Enum):
-        return value._name_
-    return value if any(kind is each for each in _PLAIN) else None

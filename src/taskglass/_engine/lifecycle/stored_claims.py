@@ -12,11 +12,12 @@ from taskglass._engine.lifecycle.inheriting import Inheritor
 from taskglass._engine.lifecycle.last_runs import was_cut_short
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
-from taskglass._engine.lifecycle.singleton import Singleton, identity_of
+from taskglass._engine.lifecycle.singleton import Singleton
 from taskglass._engine.lifecycle.steering import Steering, is_ending
 from taskglass._engine.task import PLANNED, Events, Failure, Task
 from taskglass._engine.task.decide import Result
 from taskglass._leaders.claims import Request, missed_meanwhile
+from taskglass._leaders.identity import identity_of, same_objects
 from taskglass._leaders.position import Position
 from taskglass._leaders.record import VERSION, Record
 from taskglass._leaders.records import Answer, key_of, new_process_name
@@ -115,11 +116,15 @@ class StoredClaims(Claims):
             self._touch(self.entries[replacement])  # It need not wait for its next look.
 
     def _add(self, task: Task) -> Singleton:
-        name, identity, twins = task.policy.name, identity_of(task), 0
+        policy, args, twins = task.policy, task.args, 0
+        identity = "" if policy.unique else identity_of(task.fn, args, task.slot)
         # A task that replaces one whose code still winds down must go on with its record.
-        while (key := key_of(name, f"{identity}#{twins}")) in self._keys:
-            if is_ending(self._keys[key]):
+        while (key := key_of(policy.name, f"{identity}#{twins}")) in self._keys:
+            if is_ending(twin := self._keys[key]):
                 break
+            same = twin.policy.identity is policy.identity and same_objects(twin.args, args)
+            if not (twins or same):
+                self._warn_for_a_while(_told_apart_by_order(policy.name), task)
             twins += 1
         self._keys[key] = task
         self.entries[task] = entry = Singleton(task, key, f"{self.process}/{task.number}")
@@ -181,8 +186,7 @@ class StoredClaims(Claims):
         if answer.notice is not None:
             self.announce(answer.notice, task)
         if answer.warning is not None:
-            self._warning = self._runtime.clock.now(), answer.warning
-            self.warn(answer.warning, task)
+            self._warn_for_a_while(answer.warning, task)
         self._note_version(entry, record)
         if entry.newer_version is None:
             self._note_writes(entry, request, answer)
@@ -316,6 +320,10 @@ class StoredClaims(Claims):
             detail = "A record needs attention"
             self._events.emit(EventKind.RECORD_NOTICE, task, detail=detail, error=error)
 
+    def _warn_for_a_while(self, warning: str, task: Task) -> None:
+        self._warning = self._runtime.clock.now(), warning
+        self.warn(warning, task)
+
     def troubles(self, *, of_the_store: bool) -> list[str]:
         failure = [self.failure] if of_the_store and self.failure is not None else []
         return [*failure, *self._troubles_of_records()]
@@ -338,6 +346,13 @@ class StoredClaims(Claims):
                     f"Task {name} runs nowhere: the process that leads does not have it. Give all"
                     " that share a lock the same singletons, and each service a lock of its own."
                 )
+
+
+def _told_apart_by_order(name: str) -> str:
+    return (
+        f"Only their order tells the singletons named {name} apart, so if that changes, one gets"
+        " the record of another. Give each a name=, or a plain argument of its own."
+    )
 
 
 def _newer_format(entry: Singleton) -> str:
