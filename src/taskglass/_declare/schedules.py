@@ -13,16 +13,18 @@ from taskglass._errors import ConfigError
 
 MAX_COUNTED_CRON_TICKS: Final = 1_000
 CLOCK_CORRECTION: Final = 3 * 3_600.0  # As in cron(8): a clock set back further was wrong.
+_CLOCK_NOISE: Final = 0.05
 
 
 class Interval:
     """Ticks `every` seconds apart, on the monotonic clock."""
 
-    __slots__ = ("every", "fixed_rate")
+    __slots__ = ("every", "fixed_rate", "on_wall_clock")
 
     def __init__(self, every: float, fixed_rate: bool) -> None:
         self.every: Final = every
         self.fixed_rate: Final = fixed_rate
+        self.on_wall_clock: Final = False
 
     def after(self, tick: float) -> float:
         """The tick that follows `tick`."""
@@ -33,6 +35,10 @@ class Interval:
         if not self.fixed_rate:
             return max(tick, moment)
         return tick + max(math.ceil((moment - tick) / self.every - 0.001), 0) * self.every
+
+    def first_after(self, tick: float, moment: float) -> float:
+        """The first tick, from `tick` on, that is later than `moment`."""
+        return tick if moment < tick else self.after(self.catch_up(tick, moment - tick)[0])
 
     def catch_up(self, tick: float, late: float, most: int = 0) -> tuple[float, int]:
         """For a run that starts `late`: the last tick that has passed, and how many it skips.
@@ -47,6 +53,13 @@ class Interval:
         # The tolerance keeps the noise in reading two clocks from skipping a whole interval.
         tolerance = min(self.every / 10, 1.0)
         return math.ceil((tick + wall_offset - tolerance) / self.every) * self.every - wall_offset
+
+    def to_unix(self, tick: float, wall_offset: float, shared: bool) -> float:
+        """The tick in Unix time. A `shared` one is the same number in every process."""
+        tick += wall_offset
+        on_grid = round(tick / self.every) * self.every
+        near = shared and self.fixed_rate and abs(tick - on_grid) < _CLOCK_NOISE
+        return on_grid if near else tick
 
     def identity(self) -> str:
         """The same text in every process, and another for every other schedule."""
@@ -72,12 +85,14 @@ class Interval:
 class Cron:
     """The ticks of a crontab expression, in Unix time."""
 
-    __slots__ = ("_crontab", "expression", "zone")
+    __slots__ = ("_crontab", "expression", "fixed_rate", "on_wall_clock", "zone")
 
     def __init__(self, crontab: Crontab) -> None:
         self._crontab: Final = crontab
         self.expression: Final[str] = crontab.expression
         self.zone: Final[tzinfo] = crontab.zone
+        self.fixed_rate: Final = True  # No tick depends on when a run ends.
+        self.on_wall_clock: Final = True
 
     def after(self, tick: float) -> float:
         """The first tick later than `tick`."""
@@ -86,6 +101,14 @@ class Cron:
     def first_from(self, tick: float, moment: float) -> float:
         """The first tick, from `tick` on, that is not before `moment`."""
         return tick if moment <= tick else self.after(moment - 0.001)
+
+    def first_after(self, tick: float, moment: float) -> float:
+        """The first tick, from `tick` on, that is later than `moment`."""
+        return tick if moment < tick else self.after(moment)
+
+    def to_unix(self, tick: float, wall_offset: float, shared: bool) -> float:
+        """It is that already."""
+        return tick
 
     def catch_up(
         self, tick: float, late: float, most: int = MAX_COUNTED_CRON_TICKS

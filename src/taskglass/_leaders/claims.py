@@ -165,14 +165,9 @@ def _catch_up(
     """The tick to run next, which may have passed, and those before it."""
     latest, skipped = schedule.catch_up(tick, now - policy.jitter - tick, MAX_COUNTED_TICKS)
     if policy.catch_up is not None and now - policy.jitter - latest > policy.catch_up:
-        latest, skipped = max(schedule.after(latest), _earliest(schedule, now)), skipped + 1
+        # With no fixed rate, the interval counts from the run that was given up.
+        latest, skipped = schedule.after(latest if schedule.fixed_rate else now), skipped + 1
     return latest, Missed(tick, skipped) if skipped else None
-
-
-def _earliest(schedule: Schedule, now: float) -> float:
-    """With no fixed rate, the interval counts from the run that was given up."""
-    free = isinstance(schedule, Interval) and not schedule.fixed_rate
-    return schedule.after(now) if free else 0.0
 
 
 def missed_meanwhile(record: Record, policy: Policy, now: float) -> tuple[Missed, float] | None:

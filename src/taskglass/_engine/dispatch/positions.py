@@ -2,7 +2,6 @@
 
 from typing import Final
 
-from taskglass._engine.dispatch.timing import in_unix_time
 from taskglass._engine.task import Task
 from taskglass._leaders.position import Position
 
@@ -19,7 +18,7 @@ def position_of(task: Task, last: Position, claimed_tick: float | None, offset: 
     return Position(
         schedule=schedule.identity(),
         last_tick=last.last_tick if claimed_tick is None else claimed_tick,
-        next_tick=_steady(in_unix_time(task, task.tick, offset), 0.0, last.next_tick, 0.001),
+        next_tick=_steady(schedule.to_unix(task.tick, offset, True), 0.0, last.next_tick, 0.001),
         run_at=run_at,
         retries=task.retries if retrying else 0,
         retry_at=_steady(task.due, offset, last.retry_at, 0.001) if retrying else None,

@@ -18,7 +18,6 @@ from taskglass._leaders.position import Position
 from taskglass._words import EventKind
 
 OVERDUE_SLACK: Final = 10.0
-_CLOCK_NOISE: Final = 0.05
 _WALL_CHECK_EVERY: Final = 45.0
 _WALL_STEP: Final = 0.5
 MAX_QUEUED_RUNS: Final = 1_000
@@ -39,6 +38,10 @@ class Timing:
         self._queued_runs: dict[Task, deque[float]] = {}  # The ticks that `run_now` asked for.
         self._delayed_until: dict[Task, float] = {}  # Of singletons, whatever their records say.
 
+    def _offset(self, schedule: Schedule) -> float:
+        """What to add to a monotonic time to get one on the clock of the schedule's ticks."""
+        return self._clock.wall_offset() if schedule.on_wall_clock else 0.0
+
     def set_first_due(self, task: Task, delay: float | UnixTime | None) -> None:
         """Set when a new task first runs."""
         schedule, now = task.policy.schedule, task.due
@@ -57,11 +60,9 @@ class Timing:
         if schedule is not None:
             if task.policy.singleton and task.due > now:
                 self._delayed_until[task] = task.due
-            if isinstance(schedule, Cron):
-                task.tick = schedule.after(task.due + self._clock.wall_offset())
-            else:
-                task.tick = task.due
-            if delay is None or isinstance(schedule, Cron):
+            cron, start = isinstance(schedule, Cron), task.due + self._offset(schedule)
+            task.tick = schedule.after(start) if cron else task.due
+            if cron or delay is None:
                 self._aim_at_tick(task, schedule, jitter=delay is None)
             self.renew_deadline(task)
 
@@ -170,11 +171,15 @@ class Timing:
         tick, missed = schedule.catch_up(task.tick, now - task.due)
         offset = self._clock.wall_ns() / 1e9 - now
         if missed:
-            self.report_missed(task, in_unix_time(task, task.tick, offset), missed)
+            self._report_skipped(task, schedule, missed)
         task.tick = schedule.after(tick)
         if isinstance(schedule, Interval) and task.policy.singleton and schedule.fixed_rate:
             task.tick = schedule.shared(task.tick, offset)
-        task.run_at = in_unix_time(task, tick, offset)
+        task.run_at = schedule.to_unix(tick, offset, task.policy.singleton)
+
+    def _report_skipped(self, task: Task, schedule: Schedule, count: int) -> None:
+        first = schedule.to_unix(task.tick, self._clock.wall_offset(), task.policy.singleton)
+        self.report_missed(task, first, count)
 
     def report_missed(self, task: Task, first: float, count: int) -> None:
         """`first` is in Unix time."""
@@ -182,23 +187,20 @@ class Timing:
         self._events.emit(EventKind.RUNS_MISSED, task, count=count, detail=detail)
 
     def _watch_for_missed(self, task: Task, schedule: Schedule, tick: float, now: float) -> None:
-        if isinstance(schedule, Cron):
-            tick -= self._clock.wall_offset()
-        elif not schedule.fixed_rate:
-            return
-        self._long_runs.watch(task, tick + task.policy.jitter, now)
+        if schedule.fixed_rate:
+            self._long_runs.watch(task, tick - self._offset(schedule) + task.policy.jitter, now)
 
     def _count_missed(self, task: Task) -> None:
         """A run that hangs must not hide what it costs. A tick is missed once the next is due."""
-        policy, now, offset = task.policy, self._clock.now(), self._clock.wall_offset()
+        policy, now = task.policy, self._clock.now()
         # Whoever has a singleton's record next counts these.
         leaving = policy.singleton and (task.request == "cancel" or not self._leader.admits(task))
         if (schedule := policy.schedule) is None or task.request == "pause" or leaving:
             return
-        late = now + (offset if isinstance(schedule, Cron) else 0.0) - task.tick - policy.jitter
+        late = now + self._offset(schedule) - task.tick - policy.jitter
         tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)
         if missed:
-            self.report_missed(task, in_unix_time(task, task.tick, offset), missed)
+            self._report_skipped(task, schedule, missed)
             task.tick = tick
             if task.run_at is None:  # It waits for abandoned code.
                 self._aim_at_tick(task, schedule)
@@ -212,7 +214,7 @@ class Timing:
             return
         now, offset = self._clock.now(), self._clock.wall_offset()
         if position.next_tick is not None:
-            task.tick = position.next_tick - (0.0 if isinstance(schedule, Cron) else offset)
+            task.tick = position.next_tick - (0.0 if schedule.on_wall_clock else offset)
             self.forget_wall_time(task)
             self._aim_at_tick(task, schedule)
         if position.run_at is not None:
@@ -241,8 +243,8 @@ class Timing:
     def end_run(self, task: Task, schedule: Schedule, now: float) -> None:
         """Aim at the run that follows the one that has just ended."""
         self.drop_run(task)
-        if isinstance(schedule, Interval) and not schedule.fixed_rate:
-            task.tick = now + schedule.every
+        if not schedule.fixed_rate:
+            task.tick = schedule.after(now)
         self._aim_at_tick(task, schedule)
 
     def drop_run(self, task: Task) -> None:
@@ -253,7 +255,7 @@ class Timing:
     def _aim_at_tick(self, task: Task, schedule: Schedule, jitter: bool = True) -> None:
         spread = task.policy.jitter
         task.due = task.tick + spread * draw() if jitter and spread else task.tick
-        if isinstance(schedule, Cron):
+        if schedule.on_wall_clock:
             self._wall_due[task] = task.due
             task.due -= self._clock.wall_offset()
 
@@ -286,11 +288,7 @@ class Timing:
         self.renew_deadline(task)
 
     def _pass_ticks(self, task: Task, schedule: Schedule, until: float) -> None:
-        if isinstance(schedule, Cron):
-            if task.tick <= (until := until + self._clock.wall_offset()):
-                task.tick = schedule.after(until)
-        elif task.tick <= until:
-            task.tick = schedule.after(schedule.catch_up(task.tick, until - task.tick)[0])
+        task.tick = schedule.first_after(task.tick, until + self._offset(schedule))
 
     def reschedule(self, task: Task, old: Schedule, new: Schedule) -> None:
         """Move the next tick to where the new schedule puts it."""
@@ -312,9 +310,7 @@ class Timing:
         """The task is overdue if it has not succeeded by the tick after its next, plus slack."""
         policy = task.policy
         if (schedule := policy.schedule) is not None:
-            limit = schedule.after(task.tick)
-            if isinstance(schedule, Cron):
-                limit -= self._clock.wall_offset()
+            limit = schedule.after(task.tick) - self._offset(schedule)
             running_time = _running_time(task, policy)
             limit = max(limit, max(task.due, self._clock.now()))
             task.set_deadline(math.ceil(limit + policy.jitter + running_time + OVERDUE_SLACK))
@@ -357,16 +353,6 @@ class Timing:
     def compact(self) -> None:
         compact(self._wall_due, self._queued_runs, self._delayed_until)
         self._long_runs.compact()
-
-
-def in_unix_time(task: Task, tick: float, offset: float) -> float:
-    """A tick of the task's schedule. A singleton's is the same number in every process."""
-    if not isinstance(schedule := task.policy.schedule, Interval):
-        return tick
-    tick += offset
-    on_grid = round(tick / schedule.every) * schedule.every
-    shared = task.policy.singleton and schedule.fixed_rate
-    return on_grid if shared and abs(tick - on_grid) < _CLOCK_NOISE else tick
 
 
 def _running_time(task: Task, policy: Policy) -> float:
