@@ -198,6 +198,30 @@ async def test_messages_are_masked_through_causes():
     assert [("***" in each, "hunter2" in each) for each in messages] == [(True, False)] * 2
 
 
+@pytest.mark.parametrize("way", ["raises", "cause", "group", "timeout", "thread"])
+async def test_no_argument_local_or_secret_in_the_source_is_sent(way):
+    def connect(card):
+        dsn = "postgres://app:hunter2@db/shop"
+        raise ConnectionError(len(card + dsn))
+
+    async def job(card):
+        if way == "timeout":
+            await asyncio.sleep(10)
+        try:
+            connect(card)
+        except ConnectionError as error:
+            if way == "raises":
+                raise
+            raise (KeyError() if way == "cause" else ExceptionGroup("", [error])) from error
+
+    events, card = init(), str(4242 * 10_001)
+    async with Supervisor() as sup:
+        await sup.add(TaskSpec.once(connect if way == "thread" else job, timeout=5), card)
+    [event] = events
+    assert (card in str(event), "hunter2" in str(event)) == (False, False)
+    assert "postgres://app:***@db/shop" in str(event)
+
+
 class Broken(Subscriber):
     def on_event(self, event):
         if event.kind == "attempt_failed":

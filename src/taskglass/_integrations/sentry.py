@@ -27,6 +27,7 @@ _ENGINE = "taskglass._engine."
 _EXIT_WAIT = 2.0  # As long as Sentry itself waits for its queue.
 _FAILED_TASKS_KEPT = 20_000  # The logs may be a whole queue of events behind.
 _LOG_THREADS = ("taskglass-failure_log", "taskglass-structlog")
+_SOURCE_LINES = frozenset({"pre_context", "context_line", "post_context"})
 _TASK_ID = re.compile(r"[0-9a-f]{16}-\d+")
 _FAILURE_KIND = re.compile(
     r"attempt_(?:failed|timed_out|canceled|aborted)|retries_exhausted|task_finished"
@@ -131,9 +132,10 @@ class SentryAttempt(AttemptIntegration):
 
 
 def _options() -> dict[str, Any]:
-    """Sentry 2 sends local variables, whatever its settings say, unless it is handed them."""
+    """Sentry 2 ignores its settings unless it is handed them."""
     takes_them = "client_options" in event_from_exception.__code__.co_varnames[:2]
-    return {"client_options": get_client().options} if takes_them else {}
+    options = {**get_client().options, "include_local_variables": False}
+    return {"client_options": options} if takes_them else {}
 
 
 def _describe_frame(frame: FrameType, masker: Masker) -> dict[str, Any]:
@@ -149,13 +151,25 @@ def _describe_frame(frame: FrameType, masker: Masker) -> dict[str, Any]:
 
 
 def _tidy(exception: dict[str, Any], masker: Masker) -> None:
-    """Mask the message, and leave out the engine's frames."""
+    """Mask the message and the source lines. Leave out variables, and the engine's frames."""
     if isinstance(message := exception.get("value"), str):
         exception["value"] = masker.mask(message)
     if isinstance(stack := exception.get("stacktrace"), dict):
         stack["frames"] = [f for f in stack["frames"] if not str(f["module"]).startswith(_ENGINE)]
+        for frame in stack["frames"]:
+            frame.pop("vars", None)
+            for part in frame.keys() & _SOURCE_LINES:
+                frame[part] = _masked(frame[part], masker)
         if not stack["frames"]:
             del exception["stacktrace"]
+
+
+def _masked(source: Any, masker: Masker) -> Any:
+    """A line or a list of them. One that Sentry has cut short is an object with a `value`."""
+    if isinstance(source, list):
+        return [_masked(line, masker) for line in source]
+    line = getattr(source, "value", source)
+    return masker.mask(line) if isinstance(line, str) else line
 
 
 def _locate_timeout(error: BaseException, exceptions: list[Any], stuck_at: list[Any]) -> None:
