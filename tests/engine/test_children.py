@@ -347,3 +347,85 @@ async def test_mistakes_say_how_to_do_it():
 
     async with Supervisor() as sup:
         (await sup.add(parent)).unwrap()
+
+
+@pytest.mark.parametrize("canceler", ["outsider", "parent", "sibling"])
+async def test_only_a_cancel_from_inside_the_block_is_no_failure(canceler):
+    async def cancels(handle):
+        await asyncio.sleep(1)
+        handle.cancel()
+
+    async def parent():
+        async with current().children() as group:
+            child = group.add(forever)
+            if canceler == "parent":
+                await cancels(child)
+            elif canceler == "sibling":
+                group.add(cancels, child)
+
+    async with Supervisor(log_failures=False) as sup:
+        handle = sup.add(parent)
+        await settle()
+        if canceler == "outsider":
+            await cancels(sup.tasks(parent=handle)[0])
+        outcome = await handle
+    if canceler == "outsider":
+        assert [error.outcome.kind for error in outcome.error.exceptions] == ["canceled"]
+    else:
+        assert outcome.ok
+
+
+async def test_a_parents_timeout_reaches_protected_descendants_at_once():
+    async def descend(levels):
+        with current().protect():
+            async with current().children() as group:
+                group.add(descend, levels - 1) if levels else await forever()
+
+    async with Supervisor(log_failures=False) as sup:
+        outcome = await sup.add(TaskSpec.once(descend, timeout=1), 3)
+        assert (outcome.kind, now()) == ("failed", 1)
+
+
+async def test_a_child_that_is_canceled_late_is_aborted_no_later_than_its_parent():
+    async def parent():
+        async with current().children() as group:
+            children.append(group.add(stubborn))
+            with current().protect():
+                await asyncio.sleep(15)
+
+    children = []
+    async with Supervisor(log_failures=False) as sup:
+        handle = sup.add(parent)
+        await settle()
+        handle.cancel()
+        assert ((await children[0]).kind, now()) == ("force_aborted", 20.5)
+
+
+@pytest.mark.parametrize(
+    ("declare", "undone"),
+    [
+        (TaskSpec.worker, ["ok", "ok"]),
+        (lambda fn: TaskSpec.cron(fn, "* * * * *"), ["batch"]),
+        (lambda fn: TaskSpec.periodic(fn, every=60), []),
+    ],
+    ids=["worker", "cron", "periodic"],
+)
+async def test_undone_has_a_child_only_if_no_later_run_of_its_parent_would_add_it(declare, undone):
+    async def batch():
+        async with current().children() as group:
+            group.add(ok, delay=1_000), group.add(ok, delay=2_000)
+
+    async with Supervisor(specs=[declare(batch)]) as sup:
+        await asyncio.sleep(61)
+    assert [job.name for job in (await sup.shutdown()).undone] == undone
+
+
+async def test_running_children_that_a_shutdown_cancels_with_their_worker_are_undone():
+    async def batch():
+        async with current().children() as group:
+            group.add(asyncio.sleep, 5)
+
+    async with Supervisor(specs=[TaskSpec.worker(batch)]) as sup:
+        await asyncio.sleep(1)
+    report = await sup.shutdown()
+    assert (report.clean, [job.args for job in report.undone]) == (False, [(5,)])

@@ -206,6 +206,7 @@ async def test_at_max_tasks_add_raises_and_add_when_ready_waits_its_turn():
         sup.add(asyncio.sleep, 1)
         late = asyncio.create_task(sup.add_when_ready(ok))
         await settle()
+        sup.request_shutdown()
     with pytest.raises(NotRunningError):
         await late
 

@@ -14,7 +14,7 @@ import pytest
 
 from support import eventually_async
 from support.bodies import Script, boom, forever, now, ok, recorded, settle
-from taskglass import Backoff, FatalError, Supervisor, TaskError, TaskSpec, current, testing
+from taskglass import Backoff, FatalError, Limit, Supervisor, TaskError, TaskSpec, current, testing
 
 
 @pytest.mark.real_time
@@ -248,7 +248,53 @@ async def test_the_block_waits_while_one_of_its_jobs_starts_in_each_half_grace()
 async def test_the_block_gives_up_when_none_starts():
     async with Supervisor(max_concurrent=1, log_failures=False) as sup:
         sup.add(forever), sup.add(ok)
-    assert now() == pytest.approx(10 + 20)
+    assert now() == pytest.approx(20, abs=1e-3)  # The wait counts towards that job's grace.
+
+
+async def test_the_blocks_own_jobs_are_not_told_to_stop_and_are_retried():
+    async def parent():
+        async with current().children() as group:
+            for _ in range(500):
+                group.add(paced)
+
+    paced = TaskSpec.once(ok, limits=Limit("api", rate=10))
+    async with Supervisor(log_failures=False) as sup:
+        flaky = TaskSpec.restartable(Script(OSError(), OSError(), 0))
+        handles = [sup.add(careful), sup.add(flaky), sup.add(parent)]
+        await asyncio.sleep(0.01)
+    assert [handle.outcome[:2] for handle in handles] == [
+        ("completed", False),
+        ("completed", 3),
+        ("completed", None),
+    ]
+
+
+@pytest.mark.parametrize(("backoff", "waited"), [(0, 0), (4, 8), (30, 0)])
+async def test_a_job_that_always_fails_does_not_hold_the_block(backoff, waited):
+    async with Supervisor(log_failures=False) as sup:
+        sup.add(TaskSpec.restartable(boom, backoff=Backoff.constant(backoff)))
+    assert (now(), (await sup.shutdown()).unfinished) == (waited, 1)
+
+
+@pytest.mark.real_time
+async def test_a_restart_does_not_start_a_worker_beside_its_abandoned_thread():
+    release, starts = threading.Event(), []
+
+    def hangs():
+        starts.append(release.is_set())
+        release.wait()
+
+    sup = Supervisor(specs=[TaskSpec.worker(hangs)], grace=0, log_failures=False)
+    async with sup:
+        await eventually_async(lambda: starts)
+    for last in False, True:
+        async with sup:
+            assert sup.tasks()[0].info().held_by == "abandoned"
+            assert "abandoned before the restart" in sup.health().reasons[0]
+            if last:
+                release.set()
+                await eventually_async(lambda: len(starts) > 1)
+    assert starts[:2] == [False, True]
 
 
 @pytest.mark.parametrize("how", ["exception", "request", "another caller", "cancel"])

@@ -15,6 +15,7 @@ from taskglass import (
     DependencyError,
     DuplicateTaskError,
     FatalError,
+    FileLeader,
     NotRunningError,
     Supervisor,
     TaskSpec,
@@ -378,3 +379,54 @@ async def test_nothing_keeps_the_value_or_the_function_of_a_need_that_has_ended(
         await sup.add(ok)
         gc.collect()
         assert (alive(), sup.stats().needs) == (None, {})
+
+
+async def test_dependents_are_interrupted_before_their_need_begins_to_close():
+    async def hold():
+        current().ready(connection := {"open": True})
+        try:
+            await forever()
+        finally:
+            connection["open"] = False
+            await asyncio.sleep(1)
+
+    async def query():
+        for _ in range(20):
+            await asyncio.sleep(0.1)
+            assert current().need(db)["open"]
+
+    db = TaskSpec.worker(hold)
+    async with Supervisor() as sup:
+        needed, job = sup.add(db), sup.add(TaskSpec.once(query, needs=db))
+        await asyncio.sleep(1)
+        needed.cancel_attempt()
+        assert not sup.stats().ready
+        assert ((await job).kind, job.outcome.attempts) == ("completed", 2)
+
+
+async def test_a_job_that_keeps_losing_its_need_degrades_health_until_it_ends():
+    async def session():
+        current().ready()
+        await asyncio.sleep(5 if current().attempt <= 6 else 1_000)
+
+    async with Supervisor() as sup:
+        job = sup.add(TaskSpec.once(Script(10), name="send", needs=TaskSpec.worker(session)))
+        await asyncio.sleep(22)
+        assert sup.health().status == "ok"
+        await asyncio.sleep(6)
+        assert "send was interrupted 5 times in a row" in sup.health().reasons[0]
+        assert (await job).ok and sup.health().status == "ok"
+
+
+async def test_a_singleton_with_no_retries_runs_a_tick_once_although_its_need_restarts(tmp_path):
+    async def hold():
+        current().ready()
+        await asyncio.sleep(65 if current().attempt == 1 else 1_000)
+
+    charge = Script(10)
+    spec = TaskSpec.cron(
+        charge, "* * * * *", singleton=True, max_retries=0, needs=TaskSpec.worker(hold)
+    )
+    async with Supervisor(specs=[spec], leader=FileLeader(tmp_path / "lock")):
+        await asyncio.sleep(135)
+    assert [round(start) for start in charge.starts] == [60, 120]

@@ -4,16 +4,18 @@ import asyncio
 import copy
 import gc
 import pickle
+import sys
+import threading
 import time
 from collections import Counter
 from datetime import timedelta
-from itertools import pairwise
+from itertools import count, pairwise
 
 import httpx
 import pytest
 
 from support.bodies import Script, boom, forever, now, ok, recorded, settle
-from taskglass import Backoff, ConfigError, Limit, Supervisor, TaskSpec, current
+from taskglass import COMPILED, Backoff, ConfigError, Limit, Supervisor, TaskSpec, current
 
 AT_ONCE = Backoff.constant(0)
 
@@ -371,3 +373,48 @@ async def test_a_name_stands_for_one_limit_and_there_are_at_most_1000():
             for number in range(1_000):
                 sup.add(TaskSpec.once(ok, limits=Limit(str(number), rate=1)))
         assert (number, sup.health().status) == (999, "ok")
+
+
+async def test_a_closed_breaker_does_not_hold_the_children_of_those_that_it_let_in():
+    async def crawl():
+        async with current().children() as group:
+            group.add(page, 0.01)
+
+    api = Limit("api", trip_after=5)
+    page, parent = (TaskSpec.once(fn, limits=api, timeout=10) for fn in (asyncio.sleep, crawl))
+    async with Supervisor() as sup:
+        handles = [sup.add(parent) for _ in range(100)]
+        await sup.join()
+    assert all(handle.outcome.ok for handle in handles) and now() < 1
+
+
+@pytest.mark.real_time
+async def test_abandoned_code_keeps_its_place_under_a_limit_until_it_ends():
+    release, limit = threading.Event(), Limit("db", concurrent=1)
+    async with Supervisor(grace=0, log_failures=False) as sup:
+        hung = await sup.add(TaskSpec.once(release.wait, timeout=0.01, limits=limit))
+        behind = sup.add(TaskSpec.once(ok, limits=limit))
+        assert (hung.kind, behind.info().held_by) == ("force_aborted", "limit:db")
+        release.set()
+        assert (await behind).ok
+
+
+@pytest.mark.skipif(COMPILED, reason="Compiled code makes no calls that could be counted.")
+@pytest.mark.parametrize("kind", ["tenants", "priorities"])
+async def test_dispatch_takes_as_many_steps_for_each_task_among_ten_times_as_many(kind):
+    async def steps_for_each(size):
+        limits = [Limit("each", concurrent=2, by="tenant"), Limit("all", concurrent=8)]
+        spec = TaskSpec.once(asyncio.sleep, limits=limits if kind == "tenants" else ())
+        steps = count()
+        async with Supervisor(max_concurrent=10) as sup:
+            for n in range(size):
+                priority = n * 7919 % 100 if kind == "priorities" else None
+                sup.add(spec, 0, labels={"tenant": str(n // 2)}, priority=priority)
+            sys.setprofile(lambda *_: next(steps))
+            try:
+                await sup.join()
+            finally:
+                sys.setprofile(None)
+        return next(steps) / size
+
+    assert await steps_for_each(3_000) < 1.1 * await steps_for_each(300)

@@ -54,6 +54,7 @@ async def test_each_kind_of_task_ends_as_promised(caplog):
             "stubborn": sup.add(stubborn),
         }
         await settle()
+        sup.request_shutdown()
     assert 10 <= now() <= 11
     assert {key: (h.outcome.kind, h.outcome.attempts) for key, h in handles.items()} == {
         "finishes": ("completed", 1),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 from taskglass._declare import checks
 from taskglass._declare.backoff import Backoff, checked_backoff
@@ -15,6 +15,8 @@ from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import Cron, Interval, Schedule, parse_cron
 from taskglass._errors import ConfigError
 from taskglass._words import OTHER_NAME, Mode, OnShutdown
+
+RunIn: TypeAlias = Literal["process"]  # The executors that a spec may ask for.
 
 MIN_INTERVAL = 1e-6
 MAX_NEEDS = 32
@@ -82,10 +84,10 @@ def _lateness(keyword: str, value: object) -> float | None:
 
 
 def _run_in(keyword: str, value: object) -> str | None:
-    if value is not None and not (isinstance(value, str) and value.lower() == "process"):
+    if value is not None and not (isinstance(value, str) and value.lower() in get_args(RunIn)):
         wanted = '"process", or left out: coroutines run on the loop, plain functions on threads'
         raise wrong(keyword, value, wanted)
-    return value and "process"
+    return value and value.lower()
 
 
 _ALL = frozenset(Mode)

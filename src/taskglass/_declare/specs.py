@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import tzinfo
-from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar, Unpack
+from typing import Any, Generic, TypeAlias, TypedDict, TypeVar, Unpack
 
 from taskglass._declare.backoff import Backoff
 from taskglass._declare.callables import check_importable, read_function
 from taskglass._declare.checks import Delay, Duration
 from taskglass._declare.limits import Limit
-from taskglass._declare.options import build_policy, interval
+from taskglass._declare.options import RunIn, build_policy, interval
 from taskglass._declare.policy import Policy
 from taskglass._declare.schedules import Schedule, parse_cron
 from taskglass._errors import ConfigError
@@ -36,7 +36,7 @@ class _Options(TypedDict, total=False):
     needs: "TaskSpec[Any] | Iterable[TaskSpec[Any]]"
     limits: Limit | Iterable[Limit]
     priority: Duration
-    run_in: Literal["process"] | None
+    run_in: RunIn | None
 
 
 class _RetryOptions(_Options, total=False):

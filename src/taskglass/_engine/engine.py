@@ -51,7 +51,8 @@ class Engine:
         self.events = events = Events(settings.name, bus, runtime.clock, self.ids)
         self.registry: Registry = Registry(runtime, self)
         registry = self.registry
-        self.dispatcher: Dispatcher = Dispatcher(runtime, events, self)
+        left_over = previous.left_over() if previous else []
+        self.dispatcher: Dispatcher = Dispatcher(runtime, events, self, left_over)
         self.block = block = Block(runtime)
         self.losses = losses = Losses(runtime, on_critical)
         dispatcher, slots, leader = self.dispatcher, self.slots, self.dispatcher.gates.leader
@@ -76,6 +77,10 @@ class Engine:
         self.deadlocks = Deadlocks(runtime, self)
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
 
+    def left_over(self) -> list[Task]:
+        """Once the run has ended: the tasks that it, or one before it, has abandoned."""
+        return [*self.registry.tasks.values(), *self.dispatcher.gates.earlier_run.abandoned]
+
     def add(
         self, spec: Any, args: Any, delay: Any, labels: Any, priority: Any,
         slot: str | None = None, when_busy: SlotPolicy | None = None,
@@ -91,7 +96,9 @@ class Engine:
         handle = task.handle
         if labels is not None or priority is not None or group is not None:
             self._customize(task, labels, priority, group)
-        if policy.may_start_late:
+        if group is not None:
+            task.from_block = group.parent.task.from_block
+        elif policy.may_start_late:
             task.from_block = self.block.is_caller()
         if lock.held_here():
             self._put_off(task, self.admission.admit_or_reject, task, start, when_busy)

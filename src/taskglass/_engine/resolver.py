@@ -39,7 +39,7 @@ class Resolver:
 
     def labels_for(self, given: Any, inherited: Any) -> Any:
         """A task's labels, checked. Tasks with the same ones share them."""
-        if type(given) is not dict or not all(type(value) is str for value in given.values()):
+        if type(given) is not dict or {type(value) for value in given.values()} != {str}:
             return checks.labels("labels", given, inherited)  # As keys, 1 and True are one.
         key = (*(inherited or checks.NO_LABELS).items(), *given.items())
         if (labels := self._labels.get(key)) is None:

@@ -38,6 +38,9 @@ class OpenBlock(Watcher):
     def interrupt(self) -> None:
         """The attempt is interrupted."""
 
+    def pass_on(self, stop: Stop) -> None:
+        """The attempt's stop may have become more urgent."""
+
     def note_unprotected(self) -> None:
         """The attempt has left `protect()`, which may have held back a child's failure."""
 
@@ -149,6 +152,12 @@ def running_attempt(task: Task) -> Attempt | None:
     """The task's attempt that has begun and not ended."""
     attempt = attempt_of(task)
     return attempt if attempt is not None and attempt.under_way else None
+
+
+def has_thread(task: Task) -> bool:
+    """Whether its code runs on a thread, which works on even when the loop is gone."""
+    attempt = attempt_of(task)
+    return attempt is not None and bool(attempt.thread or attempt.unfinished_call())
 
 
 CURRENT: Final[ContextVar[Attempt]] = ContextVar("taskglass_attempt")

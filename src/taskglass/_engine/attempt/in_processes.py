@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.calls import run_in_process
 from taskglass._engine.attempt.executor import AttemptHost, Executor
-from taskglass._engine.attempt.stopping import Stopper
+from taskglass._engine.attempt.stopping import KILL_AFTER_TIMEOUT, Stopper
 from taskglass._engine.attempt.wrappers import call_wrapped, integrations_of
 from taskglass._engine.base import Runtime, Timer, VirtualClock
 from taskglass._report.stacks import render
@@ -17,7 +17,6 @@ from taskglass._waiting import wake_all
 if TYPE_CHECKING:
     from taskglass._processes import Call, Calls, Pool, Runner, Shortcut
 
-KILL_AFTER_TIMEOUT: Final = 1.0
 # A killed attempt ends at once, unless its thread here is stuck, as in a handler of its logs.
 _GIVE_UP_AFTER_TIMEOUT: Final = 10.0
 _GIVE_UP_AFTER_GRACE: Final = 0.9

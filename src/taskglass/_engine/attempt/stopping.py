@@ -12,6 +12,7 @@ from taskglass._engine.base import EARLY, Runtime
 from taskglass._waiting import Waiters, wake_all
 
 KILL_AFTER: Final = 0.5  # Between the forced cancel and closing the coroutine.
+KILL_AFTER_TIMEOUT: Final = 1.0  # Where the executor can kill.
 STABLE_WORKER: Final = 60.0  # A worker's attempt that lasts this long ends its streak.
 
 
@@ -72,6 +73,8 @@ class Stopper:
             attempt.task.move("stopping")
             if attempt.stop_waiters:
                 wake_all(attempt.stop_waiters)
+            for watcher in attempt.task.watchers:
+                watcher.on_stopping(attempt.task)
         self._executors[attempt.run_in].notify_stop(attempt)
         return stop
 
@@ -99,9 +102,21 @@ class Stopper:
         """Cancel its children when it is, or would be, canceled. A thread never is."""
         if attempt.blocks and (stop := attempt.stop) is not None:
             due = stop.cancel_pending and not stop.cancel_sent
-            if stop.forced or (due and (stop.urgent or not attempt.protected)):
-                for block in attempt.blocks:
+            for block in attempt.blocks:
+                if stop.forced or (due and (stop.urgent or not attempt.protected)):
                     block.interrupt()
+                block.pass_on(stop)
+
+    def follow_parent(self, attempt: Attempt, parent: Stop) -> None:
+        """Stop a canceled child as urgently as its parent, and no later."""
+        force_at = self._runtime.clock.now() if parent.forced else parent.force_at
+        grace = inf if force_at is None else force_at - self._runtime.clock.now()
+        if parent.urgent and self.can_kill(attempt):
+            grace = min(grace, KILL_AFTER_TIMEOUT)
+        self.interrupt(attempt, None if grace == inf else grace, parent.urgent)
+
+    def can_kill(self, attempt: Attempt) -> bool:
+        return self._executors[attempt.run_in].can_kill
 
     def cancel(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> None:
         """Interrupt it, and count it as canceled even if its code goes on to succeed."""
@@ -230,8 +245,7 @@ class Stopper:
             attempt.task.end_streak()
         if now >= _expiry(attempt) and (stop is None or stop.timeout_message is None):
             stack = self._stack(attempt)
-            killed = self._executors[attempt.run_in].can_kill
-            grace = None if killed else self._runtime.settings.grace
+            grace = None if self.can_kill(attempt) else self._runtime.settings.grace
             stop = self.interrupt(attempt, grace, urgent=True)
             stop.timeout_message, stop.stack = _timeout_message(attempt), stack or None
         self._arm(attempt)

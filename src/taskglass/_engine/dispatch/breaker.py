@@ -28,15 +28,24 @@ class Breaker:
         # otherwise be on its way, whole, before its first failure came back.
         self._first_allowance = inf if limit.concurrent else float(limit.trip_after)
         self._allowance = self._first_allowance
-        self._running = 0  # But for workers, which never succeed.
+        self._on_trial: set[Task] = set()  # Those that count against the allowance.
 
-    def admits(self, task: Task, now: float) -> bool:
+    def admits(self, task: Task) -> bool:
         if self.state != "closed":
             return self.wants_probe and task not in self.last_to_fail
-        if task.policy.worker or self._running < self._allowance:
-            return True
-        self.changes_at = min(self.changes_at, now + self.cool_off)
-        return False
+        return task.policy.worker or len(self._on_trial) < self._allowance
+
+    def note_refusal(self, now: float) -> float:
+        """Returns when to call `advance`."""
+        if self.state == "closed":
+            self.changes_at = min(self.changes_at, now + self.cool_off)
+        return self.changes_at
+
+    def note_wait(self, task: Task) -> bool:
+        """It may be waiting for a task that the allowance holds. True if that makes room."""
+        found = task in self._on_trial
+        self._on_trial.discard(task)
+        return found
 
     def note_uptime(self, seconds: float) -> None:
         """A worker never succeeds, but one that has run for long ends the failures in a row."""
@@ -44,14 +53,15 @@ class Breaker:
             self.failures = 0
 
     def enter(self, task: Task, now: float) -> None:
-        self._running += not task.policy.worker
+        if not task.policy.worker:  # A worker never succeeds.
+            self._on_trial.add(task)
         if self.wants_probe:
             self._probes.add(task)
             self.wants_probe, self.changes_at = False, now + self.cool_off
 
     def leave(self, task: Task, succeeded: bool | None, now: float) -> None:
         """While it is not closed, only probes count: the others began before it opened."""
-        self._running -= not task.policy.worker
+        self._on_trial.discard(task)
         probed = task in self._probes
         self._probes.discard(task)
         if succeeded is None:

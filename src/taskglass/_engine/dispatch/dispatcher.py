@@ -20,7 +20,9 @@ _STARTS_WHEN_BEHIND: Final = 1_000
 class Dispatcher(ReadyQueue):
     """First come, first served, but for priorities and turns. A held task blocks nobody else."""
 
-    def __init__(self, runtime: Runtime, events: Events, engine: object) -> None:
+    def __init__(
+        self, runtime: Runtime, events: Events, engine: object, left_over: list[Task]
+    ) -> None:
         self._engine = engine
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
         self._behind = False  # Whether tasks still waited as the last attempt began.
@@ -30,7 +32,7 @@ class Dispatcher(ReadyQueue):
         self._void = 0
         self._lines = Lines()
         self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
-        self.gates: Gates = Gates(runtime, events, self)
+        self.gates: Gates = Gates(runtime, events, self, left_over)
         self._loans, self._permits = self.gates.loans, self.gates.concurrency
         self._threads = self.gates.threads
 
@@ -109,6 +111,8 @@ class Dispatcher(ReadyQueue):
             for gate in gates:
                 if inside:
                     gate.leave(task)
+                elif not attempt.code_running:
+                    gate.note_abandoned_end(task)
                 if self._lines.barriers or self._workers.barriers:
                     self.unblock(gate.line(task))
         finally:
@@ -124,10 +128,11 @@ class Dispatcher(ReadyQueue):
     def lend(self, task: Task, fans_out: bool) -> None:
         """Let others use the running task's permit and thread."""
         self._loans.lend(task, fans_out)
+        for gate in self.gates.of(task.policy):
+            gate.note_wait(task)
         self.reopen(self._threads.line(task))
 
     def reopen(self, line: object) -> None:
-        """A gate may have room again for the tasks in this line of its."""
         self.unblock(line)
         self.refill(at_once=True)
 
@@ -195,8 +200,8 @@ class Dispatcher(ReadyQueue):
             if (reason := lines.held_by(line)) is not None:
                 return reason
             for gate in self.gates.of(task.policy):  # For want of a permit, it was not tried again.
-                if gate.would_refuse(task):
-                    return gate.held_by(task)
+                if (reason := gate.obstacle(task)) is not None:
+                    return reason
         return None if task.policy.worker else self.held_by_permits()
 
     def held_by_permits(self) -> str | None:

@@ -8,6 +8,7 @@ from taskglass._engine.base import Runtime, remember
 from taskglass._engine.dispatch.gates import (
     AbandonedGate,
     ConcurrencyGate,
+    EarlierRunGate,
     Gate,
     LeaderGate,
     NeedGate,
@@ -16,7 +17,7 @@ from taskglass._engine.dispatch.gates import (
 )
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.dispatch.loans import Loans
-from taskglass._engine.task import Events
+from taskglass._engine.task import Events, Task
 from taskglass._errors import ConfigError
 
 MAX_LIMITS: Final = 1_000
@@ -25,22 +26,26 @@ MAX_LIMITS: Final = 1_000
 class Gates:
     """Needs and limits have gates that come and go. The others are fixed."""
 
-    def __init__(self, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
+    def __init__(
+        self, runtime: Runtime, events: Events, queue: ReadyQueue, left_over: list[Task]
+    ) -> None:
         self._runtime, self._events, self._queue = runtime, events, queue
         settings = runtime.settings
         self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
-        self.threads = PoolGate("thread", settings.max_threads)
+        self.threads = PoolGate("thread", settings.max_threads, "threads")
         self.leader = LeaderGate()
         self.loans = Loans(runtime, self.concurrency, self.threads, queue)
+        self.earlier_run = EarlierRunGate(left_over, runtime, queue)
         self.limits: dict[str, LimitGate] = {}
         self._needs: dict[object, NeedGate] = {}
         # In the order in which they are tried, after a task's needs and limits.
         self._fixed: list[Gate] = [
             AbandonedGate(settings.max_threads),
+            self.earlier_run,
             self.loans,
             self.concurrency,
             self.threads,
-            PoolGate("process", settings.max_processes),
+            PoolGate("process", settings.max_processes, "processes"),
             self.leader,  # Last, so that a tick is claimed only when it can start.
         ]
         self._of_spec: dict[object, list[Gate]] = {}
@@ -59,7 +64,7 @@ class Gates:
 
     def add_limits(self, limits: Sequence[Any]) -> None:
         """Make a gate for each limit that has none yet, or for none of them, and raise."""
-        if all(self._has_gate(limit) for limit in limits):
+        if not (limits := [limit for limit in limits if not self._has_gate(limit)]):
             return
         known = [self.limits[limit.name].limit for limit in limits if limit.name in self.limits]
         check_limits([*known, *limits], others=len(self.limits) - len({x.name for x in known}))

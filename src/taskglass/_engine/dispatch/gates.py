@@ -5,7 +5,8 @@ import time
 from abc import ABC, abstractmethod
 
 from taskglass._declare.policy import Policy
-from taskglass._engine.base import Clock
+from taskglass._engine.attempt import has_thread
+from taskglass._engine.base import Clock, Runtime
 from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.task import Task
 
@@ -18,8 +19,8 @@ class ReadyQueue(ABC):
         """Try the tasks in this line again, at the next launch."""
 
     @abstractmethod
-    def launch_ready(self) -> None:
-        """Launch the tasks that may start now. Not while an attempt is being ended."""
+    def reopen(self, line: object) -> None:
+        """`unblock`, and launch now. Not while an attempt is being ended."""
 
     @abstractmethod
     def may_be_waiting(self, line: object) -> bool:
@@ -32,7 +33,7 @@ class Gate(ABC):
     by_value: bool = False  # Whether its lines are those of a label's values.
 
     def applies_to(self, policy: Policy) -> bool:
-        """Whether tasks of this policy must pass. The answer must not change."""
+        """Whether tasks of this policy must pass. It is asked once for each spec."""
         return True
 
     @abstractmethod
@@ -47,14 +48,20 @@ class Gate(ABC):
     def held_by(self, task: Task) -> str:
         """What to tell users about a task that it has just refused."""
 
-    def would_refuse(self, task: Task) -> bool:
-        """For a gate that stays closed for long: whether `enter` would say no now."""
-        return False
+    def obstacle(self, task: Task) -> str | None:
+        """For a gate that stays closed for long: `held_by`, if `enter` would say no now."""
+        return None
+
+    def note_wait(self, task: Task) -> None:  # noqa: B027
+        """Its attempt has begun to wait for other tasks."""
+
+    def note_abandoned_end(self, task: Task) -> None:  # noqa: B027
+        """Code that ran on after `leave` has ended."""
 
     def line(self, task: Task) -> object:
         """A key. If the gate refuses a task, it would refuse all with the same key.
 
-        They are tried again when one of them ends, or the key is given to `Dispatcher.reopen`.
+        They are tried again when one of them ends, or the key is given to `ReadyQueue.reopen`.
         """
         return self
 
@@ -112,8 +119,8 @@ class ConcurrencyGate(Gate):
 class PoolGate(Gate):
     """`max_threads` or `max_processes`. Workers have threads and processes of their own."""
 
-    def __init__(self, run_in: str, limit: int) -> None:
-        self._run_in, self._limit = run_in, limit
+    def __init__(self, run_in: str, limit: int, name: str) -> None:
+        self._run_in, self._limit, self._name = run_in, limit, name
         self._inside: set[Task] = set()
 
     def applies_to(self, policy: Policy) -> bool:
@@ -137,7 +144,7 @@ class PoolGate(Gate):
         self._inside.discard(task)  # It may have left early: to wait, or to move to the loop.
 
     def held_by(self, task: Task) -> str:
-        return "threads" if self._run_in == "thread" else "processes"
+        return self._name
 
 
 class AbandonedGate(Gate):
@@ -160,6 +167,33 @@ class AbandonedGate(Gate):
 
     def line(self, task: Task) -> object:
         return task.name_state.figures
+
+
+class EarlierRunGate(Gate):
+    """Closed to a long-lived spec while a thread that an earlier run abandoned works for it."""
+
+    def __init__(self, abandoned: list[Task], runtime: Runtime, queue: ReadyQueue) -> None:
+        self._runtime, self._queue = runtime, queue
+        self.abandoned = [task for task in abandoned if task.policy.long_lived and has_thread(task)]
+
+    def applies_to(self, policy: Policy) -> bool:
+        return any(task.policy.identity is policy.identity for task in self.abandoned)
+
+    def enter(self, task: Task) -> bool:
+        self.abandoned = [each for each in self.abandoned if has_thread(each)]
+        if held := self.applies_to(task.policy):  # Its end is told only to its own run.
+            look_again = self._runtime.clock.now() + 1
+            self._runtime.timers.set(look_again, self._queue.reopen, self.line(task))
+        return not held
+
+    def leave(self, task: Task) -> None:
+        pass
+
+    def held_by(self, task: Task) -> str:
+        return "abandoned"
+
+    def line(self, task: Task) -> object:
+        return self, task.policy.identity
 
 
 class LeaderGate(Gate):
@@ -214,18 +248,15 @@ class NeedGate(Gate):
     def forget_wait(self) -> None:
         self.holding_since = None
 
-    def would_refuse(self, task: Task) -> bool:
-        needed = self.task
-        stopping = needed is not None and needed.policy.worker and needed.state == "stopping"
-        return stopping or not self.ready
+    def obstacle(self, task: Task) -> str | None:
+        return None if self.ready else self.held_by(task)
 
     def enter(self, task: Task) -> bool:
-        if not self.would_refuse(task):
+        if self.ready:
             self.inside[task] = None
-            return True
-        if self.holding_since is None:
+        elif self.holding_since is None:
             self.holding_since = self._clock.now()
-        return False
+        return self.ready
 
     def leave(self, task: Task) -> None:
         self.inside.pop(task, None)

@@ -21,6 +21,7 @@ class Usage:
     def __init__(self, limit: Any, value: str) -> None:
         self.value = value
         self.running: dict[Task, None] = {}
+        self.abandoned: dict[Task, None] = {}  # Their code runs on, so they count as running.
         self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
         self.breaker = Breaker(limit) if limit.trip_after else None
         self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
@@ -38,7 +39,8 @@ class LimitGate(Gate):
         self._by: str | None = limit.by
         self._concurrent: int | None = limit.concurrent
         self._usage: dict[str, Usage] = {}
-        self._refused_by = ""
+        self._by_rate, self._by_number = f"rate:{limit.name}", f"limit:{limit.name}"
+        self._by_breaker = self._last_refusal = f"breaker:{limit.name}"
         self.running = 0
         self.tripped: dict[str, Breaker] = {}  # By value, oldest first.
 
@@ -53,26 +55,56 @@ class LimitGate(Gate):
         return self, task if breaker is not None and task in breaker.last_to_fail else value
 
     def held_by(self, task: Task) -> str:
-        return f"{self._refused_by}:{self.limit.name}"
+        return self._last_refusal
 
     def holders(self, task: Task) -> list[Task]:
         usage = self._usage.get(self._value(task))
-        return list(usage.running) if usage is not None and self._is_full(usage) else []
+        if usage is None or usage.abandoned or not self._is_full(usage):
+            return []
+        return list(usage.running)
 
     def _is_full(self, usage: Usage) -> bool:
-        return self._concurrent is not None and len(usage.running) >= self._concurrent
+        most = self._concurrent
+        return most is not None and len(usage.running) + len(usage.abandoned) >= most
 
-    def would_refuse(self, task: Task) -> bool:
+    def obstacle(self, task: Task) -> str | None:
         usage = self._usage.get(self._value(task))
-        self._refused_by = "" if usage is None else self._refusal(usage, task, self._clock.now())
-        return bool(self._refused_by)
+        return None if usage is None else self._obstacle(usage, task, self._clock.now())
+
+    def _obstacle(self, usage: Usage, task: Task, now: float) -> str | None:
+        if usage.breaker is not None and not usage.breaker.admits(task):
+            return self._by_breaker
+        if self._is_full(usage):
+            return self._by_number
+        if usage.window is not None and (usage.over_rate or usage.window.next_start(now) > now):
+            return self._by_rate
+        return None
+
+    def _note_refusal(self, usage: Usage, obstacle: str, now: float) -> None:
+        """Set the timer that will open the way, unless the end of an attempt will."""
+        self._last_refusal = obstacle
+        if usage.breaker is not None and obstacle == self._by_breaker:
+            self._wake_at(usage, usage.breaker.note_refusal(now))
+        elif usage.window is not None and obstacle == self._by_rate and not usage.over_rate:
+            usage.over_rate = True
+            self._wake_at(usage, usage.window.next_start(now))
+
+    def note_wait(self, task: Task) -> None:
+        usage = self._usage.get(self._value(task))
+        if usage is not None and usage.breaker is not None and usage.breaker.note_wait(task):
+            self._queue.unblock((self, usage.value))
+
+    def note_abandoned_end(self, task: Task) -> None:
+        if (usage := self._usage.get(self._value(task))) is not None and task in usage.abandoned:
+            del usage.abandoned[task]
+            self._wake_at(usage, self._clock.now() + _KEPT_IDLE)
 
     def enter(self, task: Task) -> bool:
         value, now = self._value(task), self._clock.now()
         if (usage := self._usage.get(value)) is None:
             self._usage[value] = usage = Usage(self.limit, value)
-        if refusal := self._refusal(usage, task, now):
-            self._refused_by = refusal
+        if (obstacle := self._obstacle(usage, task, now)) is not None:
+            self._note_refusal(usage, obstacle, now)
             return False
         self.running += 1
         usage.running[task] = None
@@ -83,22 +115,12 @@ class LimitGate(Gate):
             self._wake_at(usage, usage.breaker.changes_at)
         return True
 
-    def _refusal(self, usage: Usage, task: Task, now: float) -> str:
-        if usage.breaker is not None and not usage.breaker.admits(task, now):
-            self._wake_at(usage, usage.breaker.changes_at)
-            return "breaker"
-        if self._is_full(usage):
-            return "limit"
-        if usage.window is not None and not usage.over_rate:
-            usage.over_rate = (next_start := usage.window.next_start(now)) > now
-            if usage.over_rate:
-                self._wake_at(usage, next_start)
-        return "rate" if usage.over_rate else ""
-
     def leave(self, task: Task) -> None:
         usage, attempt, now = self._usage[self._value(task)], attempt_of(task), self._clock.now()
         self.running -= 1
         del usage.running[task]
+        if attempt is not None and attempt.code_running:
+            usage.abandoned[task] = None
         usage.last_used, usage.over_rate = now, False
         if usage.window is not None:
             usage.window.leave(task, attempt.started if attempt and attempt.begun else None, now)
@@ -142,18 +164,16 @@ class LimitGate(Gate):
             before = breaker.state
             breaker.advance(now)
             self._report(usage, breaker, before)
-        self._queue.unblock((self, usage.value))
-        self._queue.launch_ready()
+        self._queue.reopen((self, usage.value))
         if breaker is not None:
             # Only if no other task probes may one that has failed before.
             while breaker.wants_probe and breaker.last_to_fail:
                 if self._queue.may_be_waiting((self, usage.value)):
                     self._wake_at(usage, now + self.limit.cool_off)
                     break
-                self._queue.unblock((self, breaker.forgive_oldest()))
-                self._queue.launch_ready()
+                self._queue.reopen((self, breaker.forgive_oldest()))
             self._wake_at(usage, breaker.changes_at)
-        if not usage.running and usage.value not in self.tripped:
+        if not (usage.running or usage.abandoned or usage.value in self.tripped):
             self._forget_if_idle(usage, now)
 
     def _forget_if_idle(self, usage: Usage, now: float) -> None:

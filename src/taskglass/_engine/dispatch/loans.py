@@ -69,8 +69,7 @@ class Loans(Gate):
     def _let_one_more_in(self, lenders: Lenders) -> None:
         lenders.timer, lenders.wait = None, min(2 * lenders.wait, _LONGEST_WAIT)
         lenders.extra += 1
-        self._queue.unblock(lenders.line)
-        self._queue.launch_ready()
+        self._queue.reopen(lenders.line)
 
     def leave(self, task: Task) -> None:
         pass

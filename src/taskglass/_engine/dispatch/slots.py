@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable
 
-from taskglass._engine.attempt import attempt_of
+from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import compact
 from taskglass._engine.task import Task
 
@@ -22,7 +22,7 @@ class Slots:
         self.on_free = on_free
         # An abandoned thread works on, but an abandoned coroutine's loop may be gone.
         owners = self.owners.items()
-        self.owners = {slot: task for slot, task in owners if _has_thread(task)}
+        self.owners = {slot: task for slot, task in owners if has_thread(task)}
 
     def waiting(self, slot: str) -> int:
         """How many tasks wait behind the owner."""
@@ -57,8 +57,3 @@ class Slots:
 
     def compact(self) -> None:
         compact(self.owners, self.queues)
-
-
-def _has_thread(task: Task) -> bool:
-    attempt = attempt_of(task)
-    return attempt is not None and bool(attempt.thread or attempt.unfinished_call())

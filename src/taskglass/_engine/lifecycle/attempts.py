@@ -7,10 +7,8 @@ from functools import partial
 from typing import Any
 
 from taskglass._engine.attempt import CURRENT, Attempt, AttemptHost, Executor
+from taskglass._engine.attempt.executors import make_executors
 from taskglass._engine.attempt.hooks import run_hooks
-from taskglass._engine.attempt.in_processes import ProcessExecutor
-from taskglass._engine.attempt.on_loop import LoopExecutor
-from taskglass._engine.attempt.on_threads import ThreadExecutor
 from taskglass._engine.attempt.progress import ProgressReports
 from taskglass._engine.attempt.slowness import SlowAttempts
 from taskglass._engine.attempt.stopping import Stopper
@@ -38,14 +36,9 @@ class Attempts(AttemptHost):
         self._lifecycle, self._timing = lifecycle, lifecycle.timing
         self._block, self._integrations = block, Integrations(runtime.settings.integrations)
         self.progress = ProgressReports(runtime, events)
-        self.executors: dict[str, Executor] = {
-            "loop": LoopExecutor(runtime, self),
-            "thread": ThreadExecutor(runtime, self),
-        }
+        self.executors: dict[str, Executor] = {}
         self.stopper = Stopper(runtime, self, self.executors)
-        self.executors["process"] = ProcessExecutor(
-            runtime, self, self.stopper, context_of, carried
-        )
+        self.executors.update(make_executors(runtime, self, self.stopper, context_of, carried))
         self._slow = SlowAttempts(runtime, events, self.stopper)
         self.conclusions = Conclusions(
             runtime, events, dispatcher, lifecycle, self.stopper, self.progress
@@ -75,7 +68,7 @@ class Attempts(AttemptHost):
     def _begin(self, attempt: Attempt) -> None:
         task, runtime = attempt.task, self._runtime
         attempt.policy = policy = task.policy
-        attempt.during_shutdown = runtime.closing or (self._block.leaving and task.from_block)
+        attempt.during_shutdown = runtime.closing
         # A shutdown may have begun, or the lead been lost, since the launch.
         too_late = runtime.closing and not self._lifecycle.may_start_late(task)
         if too_late or (policy.singleton and not self._dispatcher.gates.leader.admits(task)):
@@ -88,7 +81,7 @@ class Attempts(AttemptHost):
         task.attempts = attempt.number
         attempt.begun = True
         if self._block.leaving and task.from_block and attempt.number == 1:
-            self._block.note_turn()
+            self._block.note_change(took_turn=True)
         if task.details is not None:
             self.progress.forget(task.details)
         if "attempt_started" in self._events.bus.wanted:

@@ -6,8 +6,8 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from taskglass._engine.attempt import Attempt
-from taskglass._engine.attempt.attempt import OpenBlock
+from taskglass._engine.attempt import CURRENT, Attempt, running_attempt
+from taskglass._engine.attempt.attempt import OpenBlock, Stop
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
 from taskglass._engine.lifecycle.losses import is_lost
@@ -21,7 +21,7 @@ class ChildGroups:
 
     def __init__(self, runtime: Runtime, steering: Steering, stopper: Stopper) -> None:
         self._runtime, self._steering, self._stopper = runtime, steering, stopper
-        self._to_cancel: deque[Task] = deque()
+        self._to_cancel: deque[tuple[Task, Stop | None]] = deque()
 
     def open(self, parent: Attempt, on_failure: Callable[[], None] | None) -> "ChildGroup":
         """With `on_failure`, which is called without the lock, one bad child ends the rest."""
@@ -30,20 +30,27 @@ class ChildGroups:
         self._stopper.interrupt_blocks(parent)
         return group
 
-    def cancel(self, children: list[Task]) -> None:
+    def cancel(self, children: list[Task], like: Stop | None) -> None:
+        """Cancel them, as urgently as `like`."""
         under_way = bool(self._to_cancel)
-        self._to_cancel.extend(children)
+        self._to_cancel.extend([(child, like) for child in children])
         while self._to_cancel and not under_way:
-            self._runtime.guarded(partial(self._steering.cancel, why="parent"), self._to_cancel[0])
+            child, like = self._to_cancel[0]
+            self._runtime.guarded(partial(self._cancel_child, like), child)
             self._to_cancel.popleft()
+
+    def _cancel_child(self, like: Stop | None, child: Task) -> None:
+        self._steering.cancel(child, "parent")
+        if like is not None and (attempt := running_attempt(child)) is not None:
+            self._stopper.follow_parent(attempt, like)
 
 
 class ChildGroup(OpenBlock):
     """A child is `active` until its code has really ended, also after its outcome."""
 
     def __init__(
-        self, runtime: Runtime, cancel: Callable[[list[Task]], None], parent: Attempt,
-        on_failure: Callable[[], None] | None,
+        self, runtime: Runtime, cancel: Callable[[list[Task], Stop | None], None],
+        parent: Attempt, on_failure: Callable[[], None] | None,
     ) -> None:  # fmt: skip
         self._runtime, self._cancel, self._on_failure = runtime, cancel, on_failure
         self.parent = parent
@@ -52,12 +59,14 @@ class ChildGroup(OpenBlock):
         self.canceled = self._interrupted = False
         self.cut_short = False  # A child was, by a stop of the parent or by the shutdown.
         self.waiters: Waiters = {}  # Woken when none is active.
+        self._dismissed: set[Task] = set()  # Canceled from inside the block, so no failure.
+        self._passed_on: object = None
         self._all_ended: Future[None] | None = None
 
     def adopt(self, task: Task, parent_id: str) -> None:
         """Make a new task its child. Needs no lock."""
         details, parent = task.need_details(), self.parent.task
-        details.parent_id, details.redone_by_parent = parent_id, not parent.policy.long_lived
+        details.parent_id, details.redone_by_parent = parent_id, not parent.policy.worker
         task.raise_depth(parent.depth + 1)
         task.watch(self)
 
@@ -65,12 +74,20 @@ class ChildGroup(OpenBlock):
         if task.outcome is None:
             self.active[task] = None
             if self.canceled:
-                self._cancel([task])
+                self._cancel([task], None)
+
+    def on_cancel(self, task: Task) -> None:
+        task.need_details().canceled_by_parent = self.canceled
+        caller = CURRENT.get(None)
+        if caller is self.parent or (caller and caller.task in self.active):
+            self._dismissed.add(task)
 
     def on_outcome(self, task: Task, ending: Ending) -> None:
+        dismissed = task in self._dismissed
+        self._dismissed.discard(task)
         if ending.completed:
             return
-        if task.request == "cancel":
+        if dismissed or (task.request == "cancel" and self.canceled):
             self.note_cancel()
             return
         if self._runtime.closing and (is_lost(task, ending) or ending.kind == "force_aborted"):
@@ -105,11 +122,17 @@ class ChildGroup(OpenBlock):
         """Cancel the children, and any that are still added."""
         if not self.canceled:
             self.canceled = True
-            self._cancel(list(self.active))
+            self._cancel(list(self.active), None)
 
     def interrupt(self) -> None:
         self._interrupted = True
         self.cancel()
+
+    def pass_on(self, stop: Stop) -> None:
+        urgency = stop.urgent, stop.forced, stop.force_at
+        if self.canceled and urgency != self._passed_on:
+            self._passed_on = urgency
+            self._cancel(list(self.active), stop)
 
     def outlast(self) -> Future[None] | None:
         self.interrupt()

@@ -57,6 +57,8 @@ class Lifecycle:
                 self.timing.announce_run(task, now)
             _stay_or_move(task, "ready")
             self._dispatcher.offer(task)
+        if self._block.leaving and task.from_block:
+            self._block.note_change(took_turn=False)
 
     def enqueue(self, task: Task, slot: str, *, first: bool) -> None:
         """Make a task wait behind the owner of its slot."""
@@ -108,8 +110,6 @@ class Lifecycle:
         """Give a task that is neither waiting nor running its one outcome."""
         self.record_outcome(task, ending, self._runtime.clock.now())
         self._runtime.lock.after_release(task.release)
-        if task.from_block and not task.attempts:
-            self._block.note_turn()
 
     def record_outcome(self, task: Task, ending: Ending, now: float) -> None:
         """`finish`, for a caller that calls `task.release` itself."""
@@ -136,6 +136,8 @@ class Lifecycle:
                 registry.count_outcome(task)
                 if task.details is not None:
                     self._tell_watchers(task, ending)
+                if self._block.leaving and task.from_block:
+                    self._block.note_change(took_turn=not task.attempts)
         if not registry.jobs and registry.removed_lately >= _COMPACT_AFTER + len(registry.figures):
             self.compact()
 

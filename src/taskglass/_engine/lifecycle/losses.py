@@ -28,7 +28,8 @@ class Losses:
 
     def record(self, task: Task, ending: Ending) -> None:
         """Count the task, and begin the shutdown if it was critical."""
-        policy, kind, wanted = task.policy, ending.kind, task.request == "cancel"
+        policy, kind, details = task.policy, ending.kind, task.details
+        wanted = task.request == "cancel" and not (details and details.canceled_by_parent)
         failed = kind in ("failed", "fatal", "force_aborted")
         if ending.rejection is not None:
             task.need_details().rejection = ending.rejection
@@ -38,7 +39,7 @@ class Losses:
         else:
             if kind == "force_aborted":
                 self.aborted[task] = ending.stack
-            redone = task.details is not None and task.details.redone_by_parent
+            redone = details is not None and details.redone_by_parent
             if not (policy.long_lived or wanted or redone):
                 self._record_job(task, ending)
         if policy.critical and failed and self.critical_error is None:

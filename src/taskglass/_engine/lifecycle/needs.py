@@ -18,6 +18,7 @@ from taskglass._waiting import wake_all
 from taskglass._words import EventKind, OutcomeKind
 
 _FAILURES_KEPT: Final = 100
+_TOO_MANY_INTERRUPTIONS: Final = 5
 _NO_VALUE: Final = object()
 
 
@@ -45,6 +46,8 @@ class Needs(Watcher):
         self._dispatcher, self._lifecycle, self._stopper = dispatcher, lifecycle, stopper
         self.all: dict[object, Need] = {}
         self.failed: dict[str, Need] = {}  # Ended by failure, and not added again.
+        self._interruptions: dict[Task, int] = {}  # Of a job, or of a schedule's present run.
+        self._starved: dict[Task, None] = {}  # Those with too many.
 
     def task_of(self, policy: Policy) -> Task | None:
         """The active task of a long-lived spec: the first, if there are several."""
@@ -133,13 +136,40 @@ class Needs(Watcher):
             if task.state == "ready":  # It is launched, and has not begun.
                 self._lifecycle.replan(task)
             return
-        if task.policy.worker and (own := self._provided_by(task)) is not None:
-            self._set_ready(own, False)  # So that its own dependents are told before it is.
+        self._count_interruption(task)
         # A job that runs on may still complete, and would be repeated if it were abandoned.
-        grace = self._runtime.settings.grace if task.policy.long_lived else None
-        self._stopper.interrupt_for_need(attempt, grace)
+        forced = task.policy.long_lived or self._stopper.can_kill(attempt)
+        self._stopper.interrupt_for_need(attempt, self._runtime.settings.grace if forced else None)
+
+    def _count_interruption(self, task: Task) -> None:
+        if not task.policy.worker:
+            self._interruptions[task] = self._interruptions.get(task, 0) + 1
+            if self._interruptions[task] >= _TOO_MANY_INTERRUPTIONS:
+                self._starved[task] = None
+
+    def _forget_interruptions(self, task: Task) -> None:
+        if self._interruptions:
+            self._interruptions.pop(task, None)
+            self._starved.pop(task, None)
+
+    def trouble(self) -> str | None:
+        """Work that starts over again and again, which no failure would show."""
+        if (task := next(iter(self._starved), None)) is None:
+            return None
+        names = ", ".join([spec.name for spec in task.policy.needs])
+        return (
+            f"Task {task.policy.name} was interrupted {self._interruptions[task]} times in a row,"
+            f" because what it needs ({names}) does not stay ready for long enough."
+        )
+
+    def on_stopping(self, task: Task) -> None:
+        """A worker's dependents are interrupted first, since it is about to close what they use."""
+        if (own := self._provided_by(task)) is not None:
+            self._refresh(own)
 
     def on_attempt_end(self, task: Task) -> None:
+        if task.policy.schedule is not None and task.run_at is None:
+            self._forget_interruptions(task)
         if (own := self._provided_by(task)) is not None:
             self._refresh(own)
         self.on_added(task)
@@ -149,6 +179,7 @@ class Needs(Watcher):
             self._end_if_hopeless(need, task)
 
     def on_outcome(self, task: Task, ending: Ending) -> None:
+        self._forget_interruptions(task)
         if (own := self._provided_by(task)) is not None:
             self._provider_ended(own, task, ending)
         for need in self._needed_by(task):
@@ -231,7 +262,7 @@ def _is_ready(task: Task) -> bool:
     if not task.policy.worker:
         return task.succeeded is not None
     attempt = running_attempt(task)
-    if attempt is None or (attempt.stop is not None and attempt.stop.need_lost):
+    if attempt is None or attempt.stop is not None:
         return False
     return task.details is not None and task.details.provided_in == attempt.number
 

@@ -31,6 +31,8 @@ class Steering:
         task.need_details().request = "cancel"
         if "cancel_requested" in self._events.bus.wanted:
             self._events.emit(EventKind.CANCEL_REQUESTED, task, detail=why, requested_by=by)
+        for watcher in task.watchers:
+            watcher.on_cancel(task)
         if (attempt := running_attempt(task)) is not None:
             self._stopper.cancel(attempt, self._runtime.settings.grace)
             return True

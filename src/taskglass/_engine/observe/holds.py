@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from itertools import islice
 
+from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import not_running
@@ -76,7 +77,9 @@ def hold_troubles(engine: Engine) -> Iterator[str]:
     if engine.runtime.ended:
         return
     now = engine.runtime.clock.now()
-    yield from filter(None, [engine.waits.trouble()])
+    yield from filter(None, [engine.waits.trouble(), engine.needs.trouble()])
+    for task in filter(has_thread, engine.dispatcher.gates.earlier_run.abandoned):
+        yield f"Task {task.policy.name} was abandoned before the restart, and its code runs on."
     for need in engine.needs.all.values():
         since = need.gate.holding_since
         if since is None or now - since <= NEED_PATIENCE:

@@ -132,7 +132,7 @@ class Run:
         return is_down(self.engine, self.watchdog.loop_stuck_for)
 
     async def leave_block(self) -> None:
-        """Let the jobs that the block added get their turn, while one starts in each half grace."""
+        """Wait for the jobs that the block added, while one starts in each half grace."""
         block = self._begin_leaving()
         while (left := self._lock.run(block.time_left)) > 0:
             with suppress(TimeoutError):

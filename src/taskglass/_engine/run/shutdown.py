@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from taskglass._delivery.failure_log import log_without_waiting, logger
-from taskglass._engine.attempt import running_attempt
+from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
@@ -135,12 +135,20 @@ class Shutdown:
             return
         elif self._loop_ending and attempt.runner is not None and attempt.runner.cancelling():
             stopper.note_foreign_cancel(attempt)
+        elif self._had_its_grace(attempt):
+            stopper.force_abort(attempt)
         elif self._engine.needs.put_off_stop(task, partial(self._wind_down_later, task)):
             return
         elif attempt.policy.on_shutdown == "interrupt":
             stopper.interrupt(attempt, None)
         else:
             stopper.flag(attempt)
+
+    def _had_its_grace(self, attempt: Attempt) -> bool:
+        """The block has waited half a grace for it, and the shutdown the other half."""
+        waited = self._engine.block.timed_out and self._runtime.phase is Phase.CLOSING
+        own = attempt.task.from_block and not attempt.during_shutdown
+        return waited and own and not self._loop_ending
 
     def _wind_down_later(self, task: Task) -> None:
         self._lock.run(self._for_each, [task], self._wind_down)

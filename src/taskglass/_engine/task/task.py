@@ -15,10 +15,16 @@ from taskglass._words import OutcomeKind, Rejection
 
 
 class Watcher:
-    """Hears of the tasks that it watches, under the lock, once each change is complete."""
+    """Hears of the tasks that it watches, under the lock."""
 
     def on_added(self, task: "Task") -> None:
         """It has been admitted, and may have its outcome already."""
+
+    def on_cancel(self, task: "Task") -> None:
+        """Its cancel has been requested, and is about to take effect."""
+
+    def on_stopping(self, task: "Task") -> None:
+        """Its attempt has been told to stop."""
 
     def on_attempt_end(self, task: "Task") -> None:
         """An attempt has ended, and the task goes on."""
@@ -44,7 +50,8 @@ class TaskDetails:
         self.rejection: Rejection | None = None
         self.waiters: Waiters | None = None  # For the outcome.
         self.parent_id: str | None = None
-        self.redone_by_parent = False  # Its parent is a job, which would add it again.
+        self.redone_by_parent = False  # Its parent is no worker, so it would be added again.
+        self.canceled_by_parent = False
         self.priority: float | None = None  # In place of its spec's.
         self.depth = 0  # How many levels of tasks wait for it.
         self.watchers: tuple[Watcher, ...] = ()
@@ -72,7 +79,7 @@ class Task:
         self.outcome: OutcomeKind | None = None
         self.attempt: Any = None  # From its launch until its code has ended. See `attempt_of`.
         self.attempts = 0
-        self.from_block = False  # A job that the supervisor's own `with` block added.
+        self.from_block = False  # A job that the supervisor's `with` block added, or its child.
         self.added = self.due = now
         self.timer: Timer | None = None
         # A schedule's position: the next tick that no run has used, on the schedule's own clock,
