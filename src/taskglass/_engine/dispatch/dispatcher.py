@@ -12,8 +12,8 @@ from taskglass._engine.dispatch.lines import Lines, rank_of
 from taskglass._engine.task import Events, Task
 from taskglass._engine.task.names import NameFigures
 
-# More attempts than this in one turn of the loop would stall it, and slow the garbage collector.
-_STARTS_PER_TURN: Final = 40
+# More in one turn of the loop would stall it, and with their spans set off the garbage collector.
+_STARTS_PER_TURN: Final = 16
 _STARTS_WHEN_BEHIND: Final = 1_000
 
 
