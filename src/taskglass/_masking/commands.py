@@ -51,6 +51,11 @@ def _is_a_statement(text: str, at: int) -> bool:
     return before is not None or text.startswith("ID", at)
 
 
+def has_an_option(text: str) -> bool:
+    """Whether a word begins with a hyphen. Most stacks have others, as in "site-packages"."""
+    return "-" in text and (" -" in text or "'-" in text or '"-' in text)
+
+
 def short_options(text: str) -> Iterator[Span]:
     """A one-letter option holds a password only for certain programs."""
     for program, option in _SHORT_OPTIONS.items():

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, Final, TypeAlias
 
 from taskglass._errors import ConfigError
-from taskglass._masking.commands import short_options, sql_passwords
+from taskglass._masking.commands import has_an_option, short_options, sql_passwords
 from taskglass._masking.credentials import PRIVATE_KEY, QUOTED_TOKEN, credentials
 from taskglass._masking.encoded import in_decoded_words, is_encoded
 from taskglass._masking.named import named_values
@@ -138,7 +138,7 @@ def _may_hold_a_secret(text: str) -> bool:
         or "\\/" in text
         or "@" in text
         or "?" in text
-        or ("-" in text and (" -" in text or "'-" in text or '"-' in text))
+        or has_an_option(text)
         or "bearer" in lower
         or "basic" in lower
         or "PRIVATE KEY" in text
@@ -172,7 +172,7 @@ def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
         yield from credentials(text)
     if "PRIVATE KEY" in text:
         yield from (match.span(1) for match in compiled(PRIVATE_KEY).finditer(text))
-    if "-" in text:
+    if has_an_option(text):
         yield from short_options(text)
     if "token " in lower:
         yield from (match.span(1) for match in compiled(QUOTED_TOKEN).finditer(text))
