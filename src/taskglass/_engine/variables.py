@@ -4,14 +4,11 @@ A job outlives the request that added it. A live object of that request, such as
 executor, would be closed under the job, or be shared with it across threads.
 """
 
-import sys
 from contextvars import Context, ContextVar, copy_context
-from datetime import date, time, timedelta
-from enum import Enum
-from numbers import Number
 from typing import Any, Final
 
-_PLAIN: Final = (str, bytes, Number, Enum, date, time, timedelta, type(None))
+from taskglass._declare.plain import is_plain
+
 _TRACE_KEYS: Final = ("current-span", "baggage")  # How their keys begin in OpenTelemetry's context.
 _ABOUT_THE_CALLER: Final = "deadlock_context"  # asgiref's flag for the thread that it has taken.
 _ABSENT: Final = object()
@@ -60,8 +57,7 @@ class Variables:
 
     def _is_plain(self, kind: type) -> bool:
         if (plain := self._plain_types.get(kind)) is None:
-            uuid = getattr(sys.modules.get("uuid"), "UUID", str)  # Too slow to import for this.
-            plain = issubclass(kind, _PLAIN) or issubclass(kind, uuid)
+            plain = is_plain(kind)
             if len(self._plain_types) < 256:
                 self._plain_types[kind] = plain
         return plain
