@@ -77,6 +77,48 @@ async def test_missed_ticks_are_counted_while_a_run_backs_off():
     assert (starts, missed_at(events)) == ([0, 35, 35, 40], [(20, 1), (30, 1)])
 
 
+@pytest.mark.parametrize("kind", ["periodic", "cron"])
+async def test_missed_ticks_are_counted_while_a_run_is_held_and_it_keeps_its_place(kind):
+    ticks, later = [], Script()
+
+    async def note():
+        ticks.append((now(), current().scheduled_at.minute))
+
+    minutely = TaskSpec.periodic(note, every=60, delay=60)
+    async with recorded(max_concurrent=1) as (sup, events):
+        sup.add(Script(250))
+        sup.add(TaskSpec.cron(note, "* * * * *") if kind == "cron" else minutely)
+        sup.add(later, delay=70)
+        await asyncio.sleep(310)
+    assert missed_at(events) == [(120, 1), (180, 1), (240, 1)]
+    assert ticks == [(250, 4), (300, 5)]
+    assert [event.task for event in events.find("attempt_started")][1:3] == ["note", "Script"]
+
+
+@pytest.mark.parametrize("how", ["shutdown", "pause", "update", "cancel"])
+@pytest.mark.parametrize("held_by", ["a permit", "its jitter", "its last run"])
+async def test_a_cron_tick_that_has_come_and_is_dropped_is_counted(held_by, how, monkeypatch):
+    monkeypatch.setattr("taskglass._engine.dispatch.timing.draw", lambda: 1.0)
+    body = Script(70, 0)
+    spec = TaskSpec.cron(body, "@hourly", jitter=10 if held_by == "its jitter" else 0)
+    async with recorded(max_concurrent=1) as (sup, events):
+        handle = sup.add(spec)
+        await asyncio.sleep(HOUR - 60)
+        if held_by == "a permit":
+            sup.add(Script(70))
+        elif held_by == "its last run":
+            handle.run_now()
+        await asyncio.sleep(65)
+        if how == "pause":
+            assert handle.pause() and handle.resume()
+        elif how != "shutdown":
+            assert handle.cancel() if how == "cancel" else handle.update(expression="@daily")
+        await asyncio.sleep(0 if how == "shutdown" else 600)
+    assert all(start < HOUR for start in body.starts)
+    counted = ["1 tick(s) did not run, from 2030-01-01T01:00:00+00:00 on."] * (how != "cancel")
+    assert [event.detail for event in events.find("runs_missed")] == counted
+
+
 @pytest.mark.real_time
 async def test_missed_ticks_are_counted_while_abandoned_code_hangs():
     may_end, ticks = threading.Event(), []

@@ -56,6 +56,34 @@ async def test_catch_up_bounds_how_late_a_run_may_be(app, catch_up, starts, miss
     assert (app.starts, app.missed) == ([at(day, "02:30") for day in (1, *starts, 3)], missed)
 
 
+@pytest.mark.parametrize("kind", ["cron", "periodic"])
+@pytest.mark.parametrize(("held", "hours"), [(3, [0, 1, 2]), (5, [0, 2])])
+async def test_catch_up_also_bounds_a_tick_that_is_made_up_and_then_held(app, kind, held, hours):
+    options = {"catch_up": 5 * MINUTE, "limits": Limit("one", concurrent=1)}
+    spec = app.nightly("@hourly", **options) if kind == "cron" else app.periodic(HOUR, **options)
+    await sleep_until(at(2) - timedelta(seconds=kind == "cron"))
+    await app.run_until(at(2, "00:10"), spec)
+    await sleep_until(at(2, "01:01"))
+    async with app.process() as sup:
+        sup.add(TaskSpec.once(asyncio.sleep, limits=options["limits"]), held * MINUTE)
+        sup.add(spec)
+        await sleep_until(at(2, "01:30"))
+    await app.run_until(at(2, "02:10"), spec)
+    assert ([each.hour for each in app.starts], sum(app.missed)) == (hours, 3 - len(hours))
+
+
+async def test_a_tick_that_was_due_before_a_pause_is_counted_once(app):
+    one = Limit("one", concurrent=1)
+    async with app.process(app.nightly(limits=one)) as sup:
+        sup.add(TaskSpec.once(asyncio.sleep, limits=one), 3 * HOUR)
+        await sleep_until(at(1, "02:31"))
+        sup.tasks()[0].pause()
+    async with app.process(app.nightly()) as sup:
+        sup.tasks()[0].resume()
+        await sleep_until(at(3))
+    assert (app.starts, app.missed) == ([at(2, "02:30")], [1])
+
+
 def test_catch_up_needs_a_record(app):
     with pytest.raises(ConfigError, match="catch_up needs singleton=True"):
         app.nightly(singleton=False, catch_up=60)

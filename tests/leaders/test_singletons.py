@@ -187,6 +187,18 @@ async def test_a_retry_is_not_carried_into_the_next_lead(paused):
     assert ticks == ["01:00", "05:00"]
 
 
+@each_schedule
+@pytest.mark.parametrize("how", ["loss", "shutdown"])
+async def test_a_held_tick_that_no_record_keeps_is_counted(schedule, how):
+    ticks, lock, recorder = [], Switch(), Recorder()
+    async with Supervisor(leader=lock, subscribers=recorder, max_concurrent=1) as sup:
+        sup.add(asyncio.sleep, 70)
+        sup.add(schedule(noting(ticks), delay=30))
+        await sleep_until(1, 5)
+        lock.turn(sup, how != "loss")
+    assert (ticks, [event.count for event in recorder.find("runs_missed")]) == ([], [1])
+
+
 async def test_a_loss_interrupts_at_once_whatever_protects_and_is_no_failure():
     lock, recorder = Switch(), Recorder()
 

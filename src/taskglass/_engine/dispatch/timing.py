@@ -63,7 +63,7 @@ class Timing:
             cron, start = isinstance(schedule, Cron), task.due + self._offset(schedule)
             task.tick = schedule.after(start) if cron else task.due
             if cron or delay is None:
-                self._aim_at_tick(task, schedule, jitter=delay is None)
+                self.aim_at_tick(task, schedule, jitter=delay is None)
             self.renew_deadline(task)
 
     def set_due(self, task: Task, due: float) -> None:
@@ -87,12 +87,6 @@ class Timing:
         if room := len(queued) < MAX_QUEUED_RUNS:
             queued.append(self._clock.wall_ns() / 1e9 if tick is None else tick)
         return room
-
-    def drop_queued_runs(self, task: Task) -> None:
-        """Count those that `run_now` accepted as missed, unless the task was canceled."""
-        if (queued := self._queued_runs.pop(task, None)) and task.request != "cancel":
-            detail = f"{len(queued)} requested run(s) did not start, from {iso(queued[0])} on."
-            self._events.emit(EventKind.RUNS_MISSED, task, count=len(queued), detail=detail)
 
     def _take_queued_run(self, task: Task) -> None:
         if task in self._queued_runs and (not task.policy.singleton or self._leader.admits(task)):
@@ -149,12 +143,19 @@ class Timing:
             delay = max(task.due - now, 0.0)
             self._events.emit(EventKind.RUN_SCHEDULED, task, attempt=task.attempts + 1, delay=delay)
 
+    def note_ready(self, task: Task, schedule: Schedule, now: float) -> None:
+        """A run is due. Until it has ended, whatever holds it, the ticks it costs are counted."""
+        if not schedule.on_wall_clock and self._wall_due and task in self._wall_due:
+            task.tick = task.due  # A datetime delay followed the wall clock until now.
+            self.forget_wall_time(task)
+        if schedule.fixed_rate and task not in self._long_runs.times:
+            # Finding cron's next tick is slow, and most runs have ended before the first look.
+            when = now if schedule.on_wall_clock else schedule.after(task.tick)
+            self._long_runs.watch(task, when, now)
+
     def begin_attempt(self, task: Task, now: float) -> None:
-        if (schedule := task.policy.schedule) is not None:
-            if task.run_at is None:
-                self._begin_run(task, schedule, now)
-            if task not in self._long_runs.times:
-                self._watch_for_missed(task, schedule, task.tick, now)
+        if (schedule := task.policy.schedule) is not None and task.run_at is None:
+            self._begin_run(task, schedule, now)
         if self._wall_due:
             self.forget_wall_time(task)
 
@@ -166,9 +167,9 @@ class Timing:
 
     def _begin_run(self, task: Task, schedule: Schedule, now: float) -> None:
         """Use up the tick that is due, and any that have passed since."""
-        if isinstance(schedule, Interval) and not task.attempts and task in self._wall_due:
-            task.tick = task.due  # A datetime delay followed the wall clock until now.
-        tick, missed = schedule.catch_up(task.tick, now - task.due)
+        # `due` stays behind `tick` while the task is held, so that it keeps its place in line.
+        late = now - max(task.due, task.tick - self._offset(schedule))
+        tick, missed = schedule.catch_up(task.tick, late)
         offset = self._clock.wall_ns() / 1e9 - now
         if missed:
             self._report_skipped(task, schedule, missed)
@@ -201,12 +202,43 @@ class Timing:
         tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)
         if missed:
             self._report_skipped(task, schedule, missed)
-            task.tick = tick
-            if task.run_at is None:  # It waits for abandoned code.
-                self._aim_at_tick(task, schedule)
-            if policy.singleton:
-                self._leader.claims.note_position(task)
+            self._skip_to(task, schedule, tick)
         self._watch_for_missed(task, schedule, schedule.after(tick), now)
+
+    def _skip_to(self, task: Task, schedule: Schedule, tick: float) -> None:
+        task.tick = tick
+        if task.run_at is None and task.state != "ready":
+            self.aim_at_tick(task, schedule)
+        if task.policy.singleton:
+            self._leader.claims.note_position(task)
+
+    def drop_due_ticks(self, task: Task) -> None:
+        """The ticks that have come will not run, so count them. Call it before the task moves.
+
+        A periodic task that is no singleton loses none: it runs as soon as it is back.
+        """
+        schedule = task.policy.schedule
+        if schedule is not None and (task.policy.singleton or isinstance(schedule, Cron)):
+            self._drop_due_ticks(task, schedule)
+
+    def _drop_due_ticks(self, task: Task, schedule: Schedule) -> None:
+        if task.state in ("new", "queued", "paused", "standby") or task.request is not None:
+            return
+        if task.policy.singleton and task.state != "ready" and not self._leader.admits(task):
+            return
+        now = self._clock.now() + self._offset(schedule)
+        if task.tick <= now + EARLY and (schedule.fixed_rate or task.run_at is None):
+            last, earlier = schedule.catch_up(task.tick, now - task.tick)
+            self._report_skipped(task, schedule, earlier + 1)
+            self._skip_to(task, schedule, schedule.after(last if schedule.fixed_rate else now))
+
+    def drop_pending_runs(self, task: Task) -> None:
+        """The task ends, or its process leads no more. Count what no other leader will run."""
+        if (queued := self._queued_runs.pop(task, None)) and task.request != "cancel":
+            detail = f"{len(queued)} requested run(s) did not start, from {iso(queued[0])} on."
+            self._events.emit(EventKind.RUNS_MISSED, task, count=len(queued), detail=detail)
+        if task.policy.schedule is not None and not self._leader.claims.keeps_run(task):
+            self.drop_due_ticks(task)
 
     def restore(self, task: Task, position: Position) -> None:
         """Put a schedule that is held where `position` says."""
@@ -216,7 +248,7 @@ class Timing:
         if position.next_tick is not None:
             task.tick = position.next_tick - (0.0 if schedule.on_wall_clock else offset)
             self.forget_wall_time(task)
-            self._aim_at_tick(task, schedule)
+            self.aim_at_tick(task, schedule)
         if position.run_at is not None:
             task.run_at = position.run_at
             task.set_retries(position.retries)
@@ -245,14 +277,15 @@ class Timing:
         self.drop_run(task)
         if not schedule.fixed_rate:
             task.tick = schedule.after(now)
-        self._aim_at_tick(task, schedule)
+        self.aim_at_tick(task, schedule)
 
     def drop_run(self, task: Task) -> None:
         """The run in progress gets no more attempts."""
         task.run_at = None
         task.set_retries(0)
 
-    def _aim_at_tick(self, task: Task, schedule: Schedule, jitter: bool = True) -> None:
+    def aim_at_tick(self, task: Task, schedule: Schedule, jitter: bool = True) -> None:
+        """Make a task that is in no wait due at its next tick."""
         spread = task.policy.jitter
         task.due = task.tick + spread * draw() if jitter and spread else task.tick
         if schedule.on_wall_clock:
@@ -275,12 +308,12 @@ class Timing:
                 self.set_due(task, start)
         elif isinstance(schedule, Cron):
             self._pass_ticks(task, schedule, start)
-            self._aim_at_tick(task, schedule)
+            self.aim_at_tick(task, schedule)
         elif shared:
             task.tick = schedule.shared(max(task.tick, start), self._clock.wall_offset())
             if task.tick <= start:
                 task.tick = schedule.after(task.tick)
-            self._aim_at_tick(task, schedule)
+            self.aim_at_tick(task, schedule)
         elif task.due < start:
             latest = schedule.catch_up(task.tick, start - task.tick)[0]
             task.tick = latest if task.attempts else start
@@ -295,13 +328,14 @@ class Timing:
         now = self._clock.now()
         if isinstance(new, Cron):
             if new != old:
+                self._drop_due_ticks(task, old)
                 task.tick = new.after(now + self._clock.wall_offset())
         elif isinstance(old, Interval) and task.attempts and new != old:
             task.tick = max(task.tick - old.every + new.every, now)
             if task.policy.singleton and new.fixed_rate:
                 task.tick = new.shared(task.tick, self._clock.wall_offset())
         if task.run_at is None and (task.attempts or isinstance(new, Cron)):
-            self._aim_at_tick(task, new)
+            self.aim_at_tick(task, new)
         if task in self._long_runs.times:
             self._watch_for_missed(task, new, task.tick, now)
         self.renew_deadline(task)
@@ -345,7 +379,7 @@ class Timing:
         corrected = step < -CLOCK_CORRECTION
         if corrected and isinstance(schedule, Cron) and task.tick <= schedule.after(now - step):
             task.tick = schedule.after(now)
-            self._aim_at_tick(task, schedule)
+            self.aim_at_tick(task, schedule)
         self._on_due(task)
         if task.state == "scheduled" and not task.streak:  # It is not to blame for the wait.
             self.renew_deadline(task)

@@ -1,10 +1,12 @@
 """Starts a singleton from what its record holds, and reports what the last leader could not."""
 
+from functools import partial
+
 from taskglass._engine.base import Runtime
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.singleton import Singleton
-from taskglass._engine.task import Events, Task
+from taskglass._engine.task import PLANNED, Events, Task
 from taskglass._leaders.claims import Inheritance, cut_short_message
 from taskglass._leaders.position import Position
 from taskglass._report.events import ErrorInfo
@@ -18,7 +20,7 @@ class Inheritor:
         self, runtime: Runtime, events: Events, lifecycle: Lifecycle, needs: Needs
     ) -> None:
         self._clock, self._events, self._needs = runtime.clock, events, needs
-        self._lifecycle, self._timing = lifecycle, lifecycle.timing
+        self._lifecycle, self._timing, self._timers = lifecycle, lifecycle.timing, runtime.timers
 
     def start_unrecorded(self, entry: Singleton) -> None:
         """As under a leader that keeps no records."""
@@ -43,7 +45,28 @@ class Inheritor:
             self._timing.report_missed(task, inheritance.missed.first, inheritance.missed.ticks)
         overdue = task.deadline is not None and task.deadline < self._clock.now()
         entry.own(position, troubled=overdue or task.streak > 0)
+        self._bound_lateness(entry, position.next_tick)
         self._start(task)
+
+    def _bound_lateness(self, entry: Singleton, tick: float | None) -> None:
+        """`catch_up` still applies while a limit, a need or a retry holds a late tick."""
+        task, offset = entry.task, self._clock.wall_offset()
+        self._timers.cancel(entry.expiry)
+        if (catch_up := task.policy.catch_up) is None or tick is None:
+            return
+        if (passed_at := tick - offset) < self._clock.now():
+            limit = passed_at + task.policy.jitter + catch_up
+            entry.expiry = self._timers.set(limit, partial(self._expire, task.tick), task)
+
+    def _expire(self, tick: float, task: Task) -> None:
+        if task.tick != tick or (schedule := task.policy.schedule) is None:
+            return
+        if between_runs := task.state in PLANNED and task.run_at is None:
+            self._lifecycle.withdraw(task)
+        self._timing.drop_due_ticks(task)
+        if between_runs:
+            self._timing.aim_at_tick(task, schedule)
+            self._lifecycle.plan(task, announce=True)
 
     def _note_last_success(self, task: Task, then: float) -> None:
         """Only a success in this process sets `succeeded`, which makes a needed schedule ready."""

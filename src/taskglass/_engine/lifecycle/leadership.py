@@ -82,14 +82,14 @@ class Leadership:
             self._runtime.guarded(step, task)
 
     def _stop(self, task: Task) -> None:
-        self._lifecycle.timing.drop_queued_runs(task)
+        self._lifecycle.timing.drop_pending_runs(task)
         if (attempt := running_attempt(task)) is not None:
             self._stopper.cancel(attempt, _NO_GRACE, urgent=True)
         elif task.state in PLANNED:
             self._lifecycle.replan(task)
 
     def _wind_down(self, task: Task) -> None:
-        self._lifecycle.timing.drop_queued_runs(task)
+        self._lifecycle.timing.drop_pending_runs(task)
         if (attempt := running_attempt(task)) is None:
             self._stop(task)
         elif task.policy.worker:

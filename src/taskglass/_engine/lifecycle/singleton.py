@@ -1,5 +1,6 @@
 """What this process knows of one singleton's record, and what it has yet to save there."""
 
+from taskglass._engine.base import Timer
 from taskglass._engine.task import Task
 from taskglass._leaders.claims import Request
 from taskglass._leaders.position import Position
@@ -23,6 +24,7 @@ class Singleton:
         self.held_by: str | None = None  # The process whose code keeps it from starting,
         self.held_since = self.held_seen = 0.0  # on the engine's clock and in real time.
         self.unled_since: float | None = None  # While it stands by, and no leader takes the record.
+        self.expiry: Timer | None = None  # When the tick that it makes up is too late.
         self.newer_version: int | None = None
         self._saved: tuple[Position, bool] | None = None
         self._open_attempt = 0  # The number of the attempt that is claimed and has no result.

@@ -104,6 +104,7 @@ class StoredClaims(Claims):
         if task.attempt is None:
             entry.release(self._now())
         if task.state == "finished":
+            self._runtime.timers.cancel(entry.expiry)
             if self._keys.get(entry.key) is task:
                 del self._keys[entry.key]
             if entry.unrecorded or not self._has_unsaved(entry):
