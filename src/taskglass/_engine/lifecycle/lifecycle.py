@@ -55,6 +55,8 @@ class Lifecycle:
         else:
             if announce and task.attempts:
                 self.timing.announce_run(task, now)
+            if policy.schedule is not None:
+                self.timing.note_ready(task, policy.schedule, now)
             _stay_or_move(task, "ready")
             self._dispatcher.offer(task)
         if self._block.leaving and task.from_block:
@@ -117,7 +119,7 @@ class Lifecycle:
         task.outcome = ending.kind
         try:
             if not ending.completed:
-                self.timing.drop_queued_runs(task)
+                self.timing.drop_pending_runs(task)
             self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()

@@ -59,6 +59,7 @@ class Steering:
         """Hold the next attempt."""
         if is_ending(task) or task.request == "pause":
             return False
+        self._timing.drop_due_ticks(task)
         task.need_details().request = "pause"
         self._events.emit(EventKind.TASK_PAUSED, task, requested_by=by)
         if (attempt := running_attempt(task)) is not None:
