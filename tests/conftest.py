@@ -13,7 +13,7 @@ from hypothesis import settings
 from taskglass import COMPILED, Supervisor
 from taskglass.testing import VirtualLoop
 
-pytest.register_assert_rewrite("model.invariants", "model.leaks", "model.world")
+pytest.register_assert_rewrite("model")
 
 VARIANT = os.environ.get("TASKGLASS_TEST_LOOP", "")
 assert ("TASKGLASS_TEST_COMPILED" in os.environ) == COMPILED, "The wrong build was imported."
