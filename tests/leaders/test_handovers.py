@@ -10,9 +10,10 @@ import pytest
 from leaders.nightly import warm_leader
 from support import eventually, eventually_async
 from support.postgres import PASSWORD, Proxy
-from taskglass import Backoff, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
+from taskglass import Backoff, FatalError, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
 from taskglass._engine.observe import health
 from taskglass._engine.run import record_keeper
+from taskglass._leaders.succession import Wanted
 from taskglass.testing import Recorder
 
 pytestmark = pytest.mark.real_time
@@ -159,6 +160,49 @@ async def test_a_leader_that_is_down_steps_down_once_a_standby_is_well(leader):
         await heard.wait_for("attempt_started", task="worker")
         assert heard_old.find("leadership_changed")[1].error.type == "SteppedDown"
         assert state(old, "worker") == state(old, "often") == "standby"
+
+
+def fatal(name):
+    async def fail():
+        raise FatalError
+
+    return TaskSpec.periodic(fail, every=0.05, name=name, singleton=True)
+
+
+async def test_a_leader_whose_singleton_has_failed_leaves_it_to_a_standby(leader):
+    async with Processes() as processes:
+        old, heard_old = await processes.start(leader, fatal("often"))
+        await heard_old.wait_for("task_finished")
+        assert old.stats().leader
+        _, heard = await processes.start(leader, often())
+        await heard.wait_for("attempt_succeeded")
+        error = (await heard_old.wait_for("leadership_changed", detail="standby")).error
+        assert (error.type, error.message[:27]) == ("SteppedDown", "A singleton has failed here")
+
+
+@pytest.mark.parametrize(
+    ("case", "leads"), [("fails everywhere", 2), ("the standby lacks it", 1), ("canceled", 1)]
+)
+async def test_the_lead_stays_unless_a_standby_would_run_more(leader, case, leads):
+    first = [often(), often("x") if case == "canceled" else fatal("x")]
+    async with Processes() as processes:
+        one, heard_one = await processes.start(leader, *first)
+        if case == "canceled":
+            one.tasks(name="x")[0].cancel()
+        await heard_one.wait_for("task_finished")
+        _, heard_two = await processes.start(leader, *first[: 1 if "lacks" in case else 2])
+        heard = heard_two if leads == 2 else heard_one
+        await heard.wait_for("task_finished")
+        runs = len(heard.find("attempt_succeeded"))
+        await heard.wait_for("attempt_succeeded", times=runs + 10)
+        both = [each.find("leadership_changed", detail="leader") for each in (heard_one, heard_two)]
+    assert sum(map(len, both)) == leads
+
+
+def test_a_standby_that_has_lost_another_singleton_is_no_better():
+    wanted, keys = Wanted(False, frozenset("xy")), ("", "x", "xy", "z", "xz")
+    better = [each for each in keys if wanted.gains_from(set("xyz") - set(each), frozenset(each))]
+    assert better == ["", "x"]
 
 
 async def test_a_leader_whose_loop_is_stuck_steps_down(leader, monkeypatch):

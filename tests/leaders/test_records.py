@@ -162,7 +162,7 @@ async def test_a_record_from_a_clock_that_was_ahead(app, ahead, says, first):
 
 async def test_a_folder_that_cannot_be_made_stops_no_task(app):
     app.folder.touch()
-    health, _ = await app.run_until(at(3), app.nightly())
+    health, _ = await app.run_until(at(3), app.nightly(max_retries=0))
     assert app.starts == [at(1, "02:30"), at(2, "02:30")]
     assert health.status == "degraded"
     assert f"Make {app.folder} a folder that this user can write to" in health.reasons[0]
@@ -197,6 +197,24 @@ async def test_a_full_disk_stops_no_task_and_repeats_no_tick(app, monkeypatch):
     await app.run_until(at(3), app.nightly())
     assert app.starts == [at(1, "02:30"), at(2, "02:30")]
     assert app.notices[-1] == "Records are kept again."
+
+
+@pytest.mark.parametrize("full_from", ["the start", "later"])
+@pytest.mark.parametrize("room_for", ["this process", "the next"])
+async def test_a_tick_that_may_run_only_once_waits_for_room(app, monkeypatch, full_from, room_for):
+    spec = app.nightly(max_retries=0)
+    await app.run_until(at(1, "01:00"), spec)
+    broken = full_from == "the start" and failing_writes(monkeypatch, errno.ENOSPC)
+    async with app.process(spec) as sup:
+        broken = broken or failing_writes(monkeypatch, errno.ENOSPC)
+        await sleep_until(at(1, "03:00"))
+        assert "it waits until its record can be kept" in sup.health().reasons[-1]
+        if room_for == "this process":
+            broken.clear()
+            await eventually_async(lambda: app.starts and sup.health().status == "ok")
+    broken.clear()
+    await app.run_until(at(2), spec)
+    assert (app.starts, app.missed) == ([at(1, "02:30")], [])
 
 
 async def test_a_tick_is_still_made_up_when_the_records_come_back_before_any_run(app, monkeypatch):

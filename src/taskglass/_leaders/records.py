@@ -1,6 +1,5 @@
 """Reads and writes the records, in the same way for every store."""
 
-import json
 import os
 import socket
 from collections.abc import Collection, Iterator, Sequence
@@ -15,9 +14,6 @@ KEEP_UNUSED = 7 * 86_400.0
 
 _TASK = "task-"
 _HANDOVER = "handover"
-_SUCCESSOR = "successor"
-_OFFERED = json.dumps({"version": VERSION, "successor": "offered"})
-_WANTED = json.dumps({"version": VERSION, "successor": "wanted"})
 
 
 class Answer(NamedTuple):
@@ -49,7 +45,6 @@ class Records:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._seeking = False
 
     def exchange(
         self, requests: Sequence[Request], known: Collection[str], now: float
@@ -145,26 +140,6 @@ class Records:
         if announced := self._store.is_alive(_HANDOVER):
             self._store.forget(_HANDOVER)
         return announced
-
-    def seek_successor(self, wanted: bool) -> bool:
-        """As the leader, ask for one or stop asking. True once a standby has offered itself."""
-        if not (wanted or self._seeking):
-            return False
-        text = self._store.read([_SUCCESSOR]).get(_SUCCESSOR)
-        found = wanted and self._seeking and text == _OFFERED
-        new = _WANTED if wanted and not found else None
-        if new == text or self._store.swap(_SUCCESSOR, text, new):
-            self._seeking = new is not None
-        return found
-
-    def successor_is_wanted(self) -> bool:
-        """As a standby, whether the leader asks for one."""
-        self._seeking = False
-        return self._store.read([_SUCCESSOR]).get(_SUCCESSOR) == _WANTED
-
-    def offer_to_succeed(self) -> None:
-        """Answer the leader's request."""
-        self._store.swap(_SUCCESSOR, _WANTED, _OFFERED)
 
 
 def _writes(request: Request) -> bool:

@@ -19,10 +19,6 @@ from taskglass._report.failures import describe
 from taskglass._words import EventKind
 
 _NO_GRACE: Final = 0.1  # Only time enough for a canceled coroutine to unwind.
-_STEPPED_DOWN: Final = ErrorInfo(
-    "SteppedDown", "This process's health is down, so it leaves the lead to a standby.", "",
-    "taskglass.SteppedDown",
-)  # fmt: skip
 
 
 class Leadership:
@@ -63,9 +59,9 @@ class Leadership:
         """Interrupt the singletons at once, whatever protects them, and make them stand by."""
         self._end_lead(self._stop, error)
 
-    def step_down(self) -> None:
+    def step_down(self, why: str) -> None:
         """Stand by, but let scheduled runs end under their claims, and give workers the grace."""
-        self._end_lead(self._wind_down, _STEPPED_DOWN)
+        self._end_lead(self._wind_down, ErrorInfo("SteppedDown", why, "", "taskglass.SteppedDown"))
 
     def _end_lead(self, stop: Callable[[Task], None], error: ErrorInfo | None) -> None:
         self._close_gate()

@@ -4,6 +4,7 @@ from taskglass._engine.base import Timer
 from taskglass._engine.task import Task
 from taskglass._leaders.claims import Request
 from taskglass._leaders.position import Position
+from taskglass._leaders.record import Record
 
 
 class Singleton:
@@ -28,6 +29,7 @@ class Singleton:
         self.newer_version: int | None = None
         self._saved: tuple[Position, bool] | None = None
         self._open_attempt = 0  # The number of the attempt that is claimed and has no result.
+        self._has_ticks = False  # The record has, as we last saw it.
         self._returned = False
         self._ran_unrecorded = False
 
@@ -39,6 +41,11 @@ class Singleton:
     def is_saved(self) -> bool:
         """Whether the record has its position and its claim as they are now."""
         return self.position is None or self._saved == (self.position, self.claimed)
+
+    @property
+    def needs_record(self) -> bool:
+        """Whether a later leader would repeat, from the record, a tick that may run only once."""
+        return self._has_ticks and self.task.policy.max_retries == 0 and not self.unrecorded
 
     @property
     def pause_to_save(self) -> bool | None:
@@ -62,8 +69,8 @@ class Singleton:
             self.skip_to = self.position.next_tick  # Or the record would have them run again.
         self.position, self._ran_unrecorded = None, False
 
-    def note_answer(self) -> None:
-        self.was_read = True
+    def note_answer(self, record: Record) -> None:
+        self.was_read, self._has_ticks = True, record.position.next_tick is not None
 
     def note_missing(self) -> None:
         """The record was gone or damaged, so what this process knows must be saved again."""

@@ -28,6 +28,7 @@ from taskglass._words import EventKind
 _LONG_WAIT: Final = 60.0
 _LONG_ROLLOUT: Final = 600.0  # During which an older release may lead.
 _WARNINGS_LAST: Final = 300.0
+_FAILED_KEPT: Final = 500  # Their keys must fit into one text of the store.
 
 
 class StoredClaims(Claims):
@@ -47,6 +48,7 @@ class StoredClaims(Claims):
         self.waiters: Waiters = {}  # Woken when `changed` grows.
         self.failure: str | None = None  # Why the store does not work.
         self.given_up = False  # On the store, until it works again.
+        self.failed: set[str] = set()  # The keys of those that ended so, and were not added again.
         self._keys: dict[str, Task] = {}  # The latest task to use each, until it leaves.
         self._warning: tuple[float, str] | None = None
 
@@ -59,7 +61,7 @@ class StoredClaims(Claims):
         if not entry.claimed:
             entry.claim()
             self._note_position(entry, self._timing.use_tick(task))
-        if self.given_up:
+        if self.given_up and not entry.needs_record:
             entry.run_unrecorded()
         return entry.unrecorded or entry.is_saved
 
@@ -107,6 +109,8 @@ class StoredClaims(Claims):
             self._runtime.timers.cancel(entry.expiry)
             if self._keys.get(entry.key) is task:
                 del self._keys[entry.key]
+                if _has_failed(task) and len(self.failed) < _FAILED_KEPT:
+                    self.failed.add(entry.key)
             if entry.unrecorded or not self._has_unsaved(entry):
                 self._remove(entry)
 
@@ -128,6 +132,7 @@ class StoredClaims(Claims):
                 self._warn_for_a_while(_told_apart_by_order(policy.name), task)
             twins += 1
         self._keys[key] = task
+        self.failed.discard(key)
         self.entries[task] = entry = Singleton(task, key, f"{self.process}/{task.number}")
         return entry
 
@@ -183,7 +188,7 @@ class StoredClaims(Claims):
         if (entry := self.entries.get(task)) is None:
             return
         record = answer.record
-        entry.note_answer()
+        entry.note_answer(record)
         if answer.notice is not None:
             self.announce(answer.notice, task)
         if answer.warning is not None:
@@ -299,7 +304,7 @@ class StoredClaims(Claims):
 
     def _give_up_on(self, task: Task) -> None:
         entry = self.entries[task]
-        if not (entry.leads and entry.claimed and entry.is_saved):
+        if not (entry.needs_record or (entry.leads and entry.claimed and entry.is_saved)):
             self._go_unrecorded(entry)
 
     def try_again(self) -> None:
@@ -342,11 +347,17 @@ class StoredClaims(Claims):
             late = entry.held_since + _LONG_WAIT if task.deadline is None else task.deadline
             if entry.held_by is not None and now > late:
                 yield f"Task {name} cannot start: its code still runs in {entry.held_by}."
+            elif self.given_up and self._gate.leading and entry.needs_record:
+                yield f"Task {name} has max_retries=0, so it waits until its record can be kept."
             elif unled_since is not None and now > unled_since + _LONG_ROLLOUT:
                 yield (
                     f"Task {name} runs nowhere: the process that leads does not have it. Give all"
                     " that share a lock the same singletons, and each service a lock of its own."
                 )
+
+
+def _has_failed(task: Task) -> bool:
+    return task.outcome in ("failed", "fatal") and task.request != "cancel"
 
 
 def _told_apart_by_order(name: str) -> str:

@@ -130,15 +130,17 @@ class Election:
         return now + lease + STOP_MARGIN
 
     def _may_resign(self) -> bool:
-        wanted = self._keeper is not None and self._keeper.has_successor and self._gate.leading
-        return (self._closing() or wanted) and not self._leadership.needs_lock()
+        wanted = self._keeper and self._keeper.step_down_for and self._gate.leading
+        return bool(self._closing() or wanted) and not self._leadership.needs_lock()
 
     def _resign(self) -> bool:
         if not self._may_resign():
             return False
-        if not self._leadership.resign_if_done() and self._keeper is not None:
-            self._leadership.step_down()
-            self._keeper.note_step_down()
+        keeper = self._keeper
+        if not self._leadership.resign_if_done() and keeper is not None:
+            if (why := keeper.step_down_for) is None:  # Its thread has just withdrawn the wish.
+                return False
+            keeper.step_down(why)
             self._retry_wait = _POLLS_FOR_A_SUCCESSOR * self._leader.poll_interval
         return True
 

@@ -15,6 +15,7 @@ from taskglass._leaders.base import Leader
 from taskglass._leaders.claims import Request
 from taskglass._leaders.records import Records
 from taskglass._leaders.store import RecordError, Store
+from taskglass._leaders.succession import Succession, Wanted
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
 from taskglass._waiting import block_until, wake_all
@@ -24,7 +25,7 @@ _R = TypeVar("_R")
 PATIENCE = 10.0  # For which a leader waits on a store that fails, before it runs without.
 READ_EVERY = 1.0  # To see a pause, or a leader's wish to step down.
 _RETRY_LASTING_AFTER = 5.0
-_STEP_DOWN_REST = 60.0  # If the trouble moves with the lead, the lead must not move all the time.
+_NO_OFFER_FOR = 60.0  # If the trouble moves with the lead, the lead must not move all the time.
 _FIRST_PRUNE, _PRUNE_EVERY = 60.0, 3_600.0  # The application may still be adding its tasks.
 _TURN_WAIT = 0.5
 
@@ -38,19 +39,20 @@ class RecordKeeper:
         self._engine, self._runtime, self._lock = engine, engine.runtime, engine.lock
         self._leadership, self._gate = engine.leadership, engine.leadership.gate
         self._leader, self._is_down = leader, is_down
-        self._store, self._records = store, Records(store)
+        self._store, self._records, self._succession = store, Records(store), Succession(store)
         self._turn = threading.Lock()  # At the store, which the election uses too.
         self.claims = StoredClaims(
             engine.runtime, engine.events, engine.dispatcher, engine.lifecycle, engine.steering,
             engine.needs,
         )  # fmt: skip
         self._leadership.keep_records(self.claims)
-        self.has_successor = False
+        self.step_down_for: Wanted | None = None  # Once a standby has offered itself.
         self.active = self._working = self._used = self._lasting = False
         self._failing_since: float | None = None  # Or waiting for its answer.
         self._answered_at = -math.inf  # In this round, which is long with many singletons.
         self._failures = 0
-        self._next_read = self._next_renewal = self._rested_at = -math.inf
+        self._next_read = self._next_renewal = self._stepped_down_at = -math.inf
+        self._times_down = 0
         self._next_prune = math.inf
 
     def start(self) -> None:
@@ -77,7 +79,7 @@ class RecordKeeper:
 
     def note_lead(self) -> None:
         """This process has begun to lead. Trouble from before may have passed with the lock's."""
-        self.has_successor = False
+        self.step_down_for = None
         self._failing_since = self._failing_since and time.monotonic()
         self._next_prune = self._runtime.clock.now() + _FIRST_PRUNE
         if self._failures and self._lasting:
@@ -85,8 +87,13 @@ class RecordKeeper:
         else:
             self.claims.try_again()
 
-    def note_step_down(self) -> None:
-        self.has_successor, self._rested_at = False, time.monotonic() + _STEP_DOWN_REST
+    def step_down(self, why: Wanted) -> None:
+        """Leave the lead to the standby that has offered itself."""
+        self.step_down_for = None
+        if why.down:
+            self._stepped_down_at, self._times_down = time.monotonic(), self._times_down + 1
+        reason = "This process's health is down" if why.down else "A singleton has failed here"
+        self._leadership.step_down(f"{reason}, so it leaves the lead to a standby.")
 
     def check_patience(self) -> None:
         """Called while the lock answers, since this thread may be stuck in the store."""
@@ -161,7 +168,7 @@ class RecordKeeper:
             return self._lock.run(self._end_round)
         finally:
             self._working, self._answered_at = False, -math.inf
-            if self._runtime.closing or not self._gate.leading or self.has_successor:
+            if self._runtime.closing or not self._gate.leading or self.step_down_for:
                 self._lock.run(wake_all, self._runtime.changes)
 
     def _note_failure(self, error: ErrorInfo, lasting: bool) -> None:
@@ -188,7 +195,7 @@ class RecordKeeper:
         if everything:
             self._next_read = time.monotonic() + READ_EVERY
         pairs, known, claimed = self._lock.run(self._collect, everything)
-        if not known:  # A supervisor with no singletons makes no table and no folder.
+        if not (known or claims.failed):  # With no singletons it makes no table and no folder.
             return
         self._used = True
         tasks = {request.owner: task for task, request in pairs}
@@ -202,7 +209,7 @@ class RecordKeeper:
         if self._runtime.closing:
             return
         if everything:
-            self._arrange_succession()
+            self._arrange_succession(known)
         if self._gate.leading and clock.now() >= self._next_prune:
             self._next_prune = clock.now() + _PRUNE_EVERY
             for notice in self._records.prune(known, clock.wall_ns() / 1e9):
@@ -219,15 +226,19 @@ class RecordKeeper:
             self._next_renewal = asked_at + (READ_EVERY if lease is None else lease / 5)
             self._lock.run(self._leadership.confirm_claims, asked_at + (lease or math.inf))
 
-    def _arrange_succession(self) -> None:
-        """A leader that is down steps down, but only for a standby that is not."""
-        records = self._records
+    def _arrange_succession(self, known: set[str]) -> None:
+        """A leader that is down, or whose singleton has failed, leaves for a better standby."""
+        failed = self._lock.run(lambda: frozenset(self.claims.failed))
         if self._gate.leading:
-            self.has_successor = records.seek_successor(self._is_down())
-        elif (
-            records.successor_is_wanted()
-            and time.monotonic() >= self._rested_at
-            and self._leadership.lock_trouble is None
-            and not self._is_down()
-        ):
-            records.offer_to_succeed()
+            why = Wanted(self._is_down(), failed)
+            self.step_down_for = why if self._succession.seek(why) else None
+        elif (wanted := self._succession.wanted()) is not None:
+            helps = wanted.down or wanted.gains_from(known, failed)
+            if helps and self._may_offer(wanted):
+                self._succession.offer(wanted)
+
+    def _may_offer(self, wanted: Wanted) -> bool:
+        # A process that is down only while it leads looks well again as a standby.
+        wait = _NO_OFFER_FOR * (1 if wanted.down else 2 ** min(self._times_down, 10))
+        waited = time.monotonic() >= self._stepped_down_at + wait
+        return waited and self._leadership.lock_trouble is None and not self._is_down()
