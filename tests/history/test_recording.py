@@ -210,7 +210,7 @@ def test_labels_are_on_every_kind_of_row_and_filter(tmp_path):
 
     with Supervisor(subscribers=HistoryExporter(history.path), grace=0) as sup:
         sup.add(job, labels=labels).wait()
-        sup.add(job, labels={"tenant": 70, "7": "tenant"}).wait()
+        sup.add(job, labels={"tenant": 70, "7": "tenant", '"tenant': 7}).wait()
         sup.add(job).wait()
         sup.add(hang, labels={"tenant": 7, "long": "x\n" * 200})
         eventually(lambda: len(found()) == 7)

@@ -19,7 +19,7 @@ from taskglass_history import _format, _schema
 from taskglass_history._checks import file_path, row_limit
 from taskglass_history._format import HistoryError
 from taskglass_history._liveness import dead_recordings
-from taskglass_history._rows import EVENT_RESULTS
+from taskglass_history._rows import EVENT_RESULTS, to_json
 
 Moment: TypeAlias = datetime | timedelta | float
 Kind: TypeAlias = Literal["attempt", "outcome", "event"]
@@ -182,17 +182,23 @@ class History:
         """
         if kind not in (None, *get_args(Kind)):
             raise wrong("kind", kind, "'attempt', 'outcome' or 'event'")
+        wanted = _labels(labels)
+        # Looking for the text of each label is several times quicker than parsing every row's.
+        texts = (_text(to_json({key: value})[1:-1]) for key, value in wanted.items())
+        pairs = {f"pair{n}": text for n, text in enumerate(texts)}
         filters = {
             "task_id": _text(task_id),
             "name": _text(name),
             "slot": _text(slot),
-            "labels": _labels(labels),
+            "labels": _text(to_json(wanted)) if wanted else None,
             "kind": kind,
             "result": _results(result),
             "since": _unix("since", since),
             "until": _unix("until", until),
         }
-        where = " AND ".join(_CONDITIONS[key] for key in filters if filters[key] is not None) or "1"
+        conditions = [f"instr({{labels}}, :{pair})" for pair in pairs]
+        conditions += [_CONDITIONS[key] for key in filters if filters[key] is not None]
+        where = " AND ".join(conditions) or "1"
         most = row_limit("limit", limit)
 
         def select(db: sqlite3.Connection, dead: str) -> list[Record]:
@@ -209,7 +215,7 @@ class History:
                     f"SELECT {', '.join(columns.values())} FROM {table} t"
                     f" LEFT JOIN recordings r ON r.id = t.recording"
                     f" WHERE {condition.format(**columns)} ORDER BY 1 DESC{tie} LIMIT :limit",
-                    filters | {"dead": dead, "limit": most},
+                    filters | pairs | {"dead": dead, "limit": most},
                 )
                 found += map(_record, rows)
             return sorted(found, key=lambda record: record.time, reverse=True)[:most]
@@ -277,13 +283,12 @@ def _record(row: tuple[Any, ...]) -> Record:
     return Record._make(fields)
 
 
-def _labels(labels: Mapping[str, object] | None) -> str | None:
+def _labels(labels: Mapping[str, object] | None) -> dict[str, str]:
     if labels is None:
-        return None
+        return {}
     if not (isinstance(labels, Mapping) and all(isinstance(key, str) for key in labels)):
         raise wrong("labels", labels, 'a dict, such as {"team": "billing"}')
-    wanted = {key: text for key, value in labels.items() if (text := label_value("labels", value))}
-    return _text(json.dumps(wanted, ensure_ascii=False)) if wanted else None
+    return {key: text for key, value in labels.items() if (text := label_value("labels", value))}
 
 
 def _text(value: object) -> str | None:

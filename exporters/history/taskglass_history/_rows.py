@@ -43,7 +43,7 @@ _KINDS_AND_RESULTS = {
     **{kind: ("attempt", str(result)) for kind, result in ATTEMPT_ENDINGS.items()},
     **{kind: ("event", result) for kind, result in EVENT_RESULTS.items()},
 }
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STATEMENT_SIZES = (4, 32, 256, 1_024)  # Few sizes, so that each is compiled once.
 _ROWS_PER_MOVE = 240  # SQLite before 3.32 takes 999 variables.
 _SELECT_INLINE = f"""SELECT
@@ -58,7 +58,7 @@ def start_row(event: Event, seconds_ago: float = 0) -> Row:
         event.task_id, event.task, _WORDS[event.mode], event.slot or _NULL, event.attempt or 0,
         event.time_ns / 1e9 - seconds_ago, _NULL if event.waited is None else event.waited,
         event.trace_id or _NULL, event.span_id or _NULL,
-        _to_json(dict(event.labels)) if event.labels else _NULL, event.parent_id or _NULL,
+        to_json(dict(event.labels)) if event.labels else _NULL, event.parent_id or _NULL,
     )  # fmt: skip
 
 
