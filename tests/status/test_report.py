@@ -6,10 +6,11 @@ import pytest
 
 from support import eventually
 from support.status import MARKUP, fail, get, hang, report, serving, settled, succeed, troubled_shop
-from taskglass import DropKey, Event, EventKind, Mode, TaskSpec
+from taskglass import DropKey, Event, EventKind, Limit, Mode, State, TaskSpec
 from taskglass.testing import Recorder
 from taskglass_status import StatusServer
 from taskglass_status._activity import Activity, Totals
+from taskglass_status._describe import why
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +21,27 @@ def shop():
 
 def by_name(rows):
     return {row["name"]: row for row in rows}
+
+
+@pytest.mark.parametrize("by", [None, "tenant"])
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (fail, "Held by the open breaker of limit api"),
+        (hang, "Held by the breaker of limit api, until an attempt succeeds"),
+    ],
+)
+def test_a_breaker_is_called_open_only_if_it_is(by, body, words):
+    spec = TaskSpec.once(body, limits=Limit("api", trip_after=1, by=by), labels={"tenant": "acme"})
+    with serving() as (sup, server):
+        _, held = sup.add(spec), sup.add(spec)
+        eventually(lambda: words == get(server, f"/tasks/{held.id}.json").json()["task"]["why"])
+
+
+def test_a_hold_that_the_page_has_no_words_for_is_still_named():
+    with serving() as (sup, _):
+        held = sup.add(hang, delay=3_600).info()._replace(state=State.READY, held_by="quota:eu")
+        assert why(held, sup.stats()) == "Held by quota:eu"
 
 
 def test_health_has_its_reasons_and_trouble_comes_first(shop):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from taskglass import Event, State, Stats, TaskInfo
+from taskglass import Event, LimitStats, State, Stats, TaskInfo
 
 LOOP_IS_SLOW = 0.5
 
@@ -19,7 +19,7 @@ _HOLDS = {
     "need": "Waits for {}, which it needs, to be ready",
     "rate": "Waits for the rate of limit {}",
     "limit": "Waits for a place in limit {}",
-    "breaker": "Held by the open breaker of limit {}",
+    "breaker": "Held by the breaker of limit {}, until an attempt succeeds",
 }
 
 
@@ -51,6 +51,11 @@ def cancel_effect(info: TaskInfo, stats: Stats) -> str | None:
     return ". ".join(effects) or None
 
 
+def _is_open_for(info: TaskInfo, stats: LimitStats | None) -> bool:
+    """A closed breaker holds tasks too, until its first success."""
+    return stats is not None and info.labels.get(stats.limit.by or "", "") in stats.open_values
+
+
 def why(info: TaskInfo, stats: Stats) -> str:
     """Its state in words."""
     kind, _, holder = (info.held_by or "").partition(":")
@@ -66,8 +71,12 @@ def why(info: TaskInfo, stats: Stats) -> str:
             return "Ignored a stop; its code still runs"
         case State.QUEUED:
             return f"Waits for slot {info.slot}"
+        case State.READY if kind == "breaker" and _is_open_for(info, stats.limits.get(holder)):
+            return f"Held by the open breaker of limit {holder}"
         case State.READY if kind in _HOLDS:
             return _HOLDS[kind].format(holder)
+        case State.READY if info.held_by:
+            return f"Held by {info.held_by}"
         case State.READY if stats.loop_lag >= LOOP_IS_SLOW:
             return "Waits for its turn, and the event loop is slow"
         case State.READY:
