@@ -35,12 +35,12 @@ def act(service: Service, task: str, action: str, *, everyone: bool) -> Reply:
     if len(handles) > 1 and action.startswith("cancel") and not everyone:
         advice = "Give the id of one, or add ?all=true."
         return Reply(HTTPStatus.CONFLICT, f"{len(handles)} tasks have that name. {advice}\n")
-    stats = service.supervisor.stats()
+    moment = Moment(service)
     # The newest first, or canceling a slot's owner would start the next in line.
     unlisted = sum(_steer(handle, action) for handle in reversed(handles[DEFAULT_LIMIT:]))
-    listed = [_act_on(handle, action, stats) for handle in reversed(handles[:DEFAULT_LIMIT])]
+    listed = [_act_on(handle, action, moment.stats) for handle in reversed(handles[:DEFAULT_LIMIT])]
     return json_reply(
-        Moment(service).heading()
+        moment.heading()
         | {
             "action": action,
             "matched": len(handles),

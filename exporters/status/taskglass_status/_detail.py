@@ -13,6 +13,8 @@ from taskglass_status._tasks import urgency
 
 MAX_CHILDREN = 100
 
+_RUNNING_FIRST = {state: urgency(state) for state in State} | {State.RUNNING: -1}
+
 
 def task_report(service: Service, task_id: str) -> dict[str, Any]:
     """All that is known of a task. Its `task` is `None` once only the history remembers it."""
@@ -53,10 +55,7 @@ def stacks_report(service: Service, task: str, limit: int) -> dict[str, Any]:
 
 
 def _most_urgent(handles: list[TaskHandle[Any]], limit: int) -> list[TaskHandle[Any]]:
-    def key(handle: TaskHandle[Any]) -> int:
-        return -1 if (state := handle.state) is State.RUNNING else urgency(state)
-
-    return sorted(handles, key=key)[:limit]
+    return sorted(handles, key=lambda handle: _RUNNING_FIRST[handle.state])[:limit]
 
 
 def _stack(service: Service, task_id: str) -> dict[str, str | None]:

@@ -17,6 +17,7 @@ _BY_URGENCY = (
     "abandoned", "stopping", "backoff", "running", "ready", "queued", "paused", "scheduled",
     "standby", "finished",
 )  # fmt: skip
+_URGENCY = {state: place for place, state in enumerate(_BY_URGENCY)}
 _ALWAYS_FRESH = 2_000  # A pass over this many tasks takes about a millisecond.
 _CACHE_FACTOR = 30  # The result of a longer pass is kept this many times as long as it took.
 
@@ -52,7 +53,7 @@ class TaskIndex:
 
 def urgency(state: State) -> int:
     """Lower for the states that an engineer should see first."""
-    return _BY_URGENCY.index(state)
+    return _URGENCY[state]
 
 
 def interleave(groups: Iterable[list[str]]) -> Iterable[str]:
