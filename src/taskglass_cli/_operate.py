@@ -16,6 +16,7 @@ from taskglass_cli._tables import Colored, plain, print_block, print_table
 from taskglass_status import TOKEN_VARIABLE
 
 _LISTED = 10  # Tasks of each process, when a name is ambiguous.
+_TASKS_A_SECOND = 1_000  # An action's pace on a busy machine, where an idle one cancels 7,000.
 _NO_FRAME = "No frame to show: it is in native code, or its process does not answer."
 _ARGUMENTS = """TASK is an id or a name. An ADDRESS is a URL, host:port, a port on this machine,
 or a range of ports such as 9464-9467."""
@@ -137,6 +138,7 @@ def _act(
             task = holders.found[0].report["tasks"][0]["id"]  # Not one that has come since.
     # In the query, since a proxy would turn a path's "a//b" into another task's name.
     query, reached = {"task": task, "all": "true"}, [each.address for each in holders.found]
+    timeout += max(each.report["matched"] for each in holders.found) // _TASKS_A_SECOND
     done = post(reached, f"tasks/{action}", query, _token(token_file), timeout)
     with reading(done):
         if as_json:

@@ -5,6 +5,7 @@ import os
 import posixpath
 import socket
 import threading
+import time
 from contextlib import ExitStack, closing, suppress
 
 import pytest
@@ -252,6 +253,19 @@ def test_a_proxy_that_tidies_paths_cannot_turn_one_name_into_another():
         handles = [sup.add(TaskSpec.once(hang, name=name)) for name in ("a//b", "a/b")]
         assert taskglass("pause", "a//b", front.url).exit_code == 0
         assert [handle.info().requested for handle in handles] == ["pause", None]
+
+
+def test_an_action_on_many_tasks_is_given_more_time():
+    def slow_to_act(environ, start_response):
+        if environ["REQUEST_METHOD"] == "POST":
+            time.sleep(1.1)
+        return server.wsgi_app(environ, start_response)
+
+    with controlled() as (sup, server), closing(HttpServer(slow_to_act, "127.0.0.1", 0)) as front:
+        for _ in range(5_000):
+            sup.add(hang, delay=3_600)
+        result = taskglass("pause", "hang", front.url, "--timeout", "1s")
+        assert (result.exit_code, "5,000 of 5,000 task(s) changed" in result.stdout) == (0, True)
 
 
 def test_one_long_name_does_not_widen_the_other_rows():
