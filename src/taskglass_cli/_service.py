@@ -7,12 +7,15 @@ free to end the shutdown when a task blocks the loop.
 from __future__ import annotations
 
 import asyncio
+import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
+
+import click
 
 from taskglass import (
     ConfigError,
@@ -28,6 +31,7 @@ from taskglass import (
 from taskglass.exporting import handle_stop_signals, start_loop_thread
 from taskglass_cli._exits import EXIT_WAIT, FAILED, StartError, exit_within
 
+_SKIP_HINT = "Tasks have {:g} s to stop. Press Ctrl-C again to skip that grace."
 _LOOP_WAIT = 0.5
 _SIGNAL_POLL = 0.25  # A signal that lands on another thread does not wake the main one.
 
@@ -42,19 +46,22 @@ class Ending(NamedTuple):
 
 
 class _Milestones(Subscriber):
-    """Tells the main thread of the start, and of a shutdown that a task has asked for."""
+    """Tells the main thread of the start and of a shutdown, and a person how to hurry that."""
 
     name = "command"
     kinds = (EventKind.SUPERVISOR_STARTED, EventKind.SHUTDOWN_REQUESTED)
 
     def __init__(self, on_started: Callable[[], None]) -> None:
         self._on_started = on_started
+        self.signals = 0
         self.news: SimpleQueue[EventKind] = SimpleQueue()  # Its put() is safe in a signal handler.
 
     def on_event(self, event: Event) -> None:
         self.news.put(event.kind)
         if event.kind is EventKind.SUPERVISOR_STARTED:
             self._on_started()  # Not on the main thread, which a full pipe must not hold up.
+        elif self.signals == 1 and event.count and sys.stderr is not None and sys.stderr.isatty():
+            click.echo(_SKIP_HINT.format(event.timeout), err=True)
 
 
 def serve(
@@ -63,11 +70,10 @@ def serve(
     """Run for at most `seconds`. From then on, or from a signal, the process ends in time."""
     milestones = _Milestones(on_started)
     supervisor.subscribe(milestones)
-    signals: list[None] = []
 
     def stop() -> None:
-        signals.append(None)
-        supervisor.request_shutdown(skip_grace=len(signals) > 1)
+        milestones.signals += 1
+        supervisor.request_shutdown(skip_grace=milestones.signals > 1)
         milestones.news.put(EventKind.SHUTDOWN_REQUESTED)
 
     handle_stop_signals(stop)

@@ -1,6 +1,7 @@
 """`taskglass run` ends in time, whatever hangs. Each hang here would last for ever."""
 
 import os
+import pty
 import signal
 
 import pytest
@@ -94,6 +95,21 @@ def test_a_second_signal_skips_the_grace(tmp_path):
         run.await_output("ready")
         run.send_signal(signal.SIGINT)
         run.await_output("is waiting up to 600 s")
+        assert run.stop(IN_TIME) == 1
+
+
+def test_on_a_terminal_the_first_ctrl_c_says_what_a_second_does(tmp_path):
+    ours, theirs = pty.openpty()
+    on_terminal = f"import os; os.dup2(os.open({os.ttyname(theirs)!r}, os.O_WRONLY), 2)"
+    write_jobs(tmp_path, HANGS["thread"] + f"\n        specs = [hang]\n        {on_terminal}")
+    with (
+        open(theirs, "wb"),
+        open(ours, "rb") as terminal,
+        taskglass("run", "jobs:specs", "--grace", "600", cwd=tmp_path) as run,
+    ):
+        run.await_output("ready")
+        run.send_signal(signal.SIGINT)
+        assert b"have 600 s to stop. Press Ctrl-C again" in terminal.readline()
         assert run.stop(IN_TIME) == 1
 
 
