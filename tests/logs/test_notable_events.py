@@ -45,7 +45,8 @@ async def test_a_late_success_is_a_warning_and_one_on_time_is_not_logged(log):
         await sup.add(ok)
         await (handle := sup.add(TaskSpec.once(sync, timeout=0.2)))
     (late,) = log.of("attempt_succeeded")
-    assert (late.levelname, late.detail, "in sync" in late.stack) == ("WARNING", "late", True)
+    assert (late.levelname, late.task, late.detail) == ("WARNING", "sync", "late")
+    assert "in sync" in late.stack
     if log.is_default:
         assert f"sync ({handle.id}) succeeded late on attempt 1: it took" in late.getMessage()
 

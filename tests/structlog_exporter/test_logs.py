@@ -2,7 +2,6 @@ import asyncio
 import json
 import logging
 import re
-import time
 from datetime import datetime
 
 import pytest
@@ -69,20 +68,6 @@ async def test_a_routine_success_is_silent_at_info(records):
     texts = [record["event"] for record in records]
     assert texts == ["supervisor_started", "shutdown_requested", "supervisor_stopped"]
     assert sup.stats().subscribers["structlog"].offered == 3  # Only those.
-
-
-@pytest.mark.real_time
-async def test_a_late_success_is_a_warning(records):
-    def slow():
-        while handle is None or handle.state != "stopping":
-            time.sleep(0.005)
-
-    handle = None
-    async with Supervisor(subscribers=StructlogExporter()) as sup:
-        await sup.add(nothing)
-        await (handle := sup.add(TaskSpec.once(slow, timeout=0.01)))
-    record = one(records, "attempt_succeeded")
-    assert (record["level"], record["task"], record["detail"]) == ("warning", "slow", "late")
 
 
 async def test_debug_logs_every_event_once_and_in_order(records):
