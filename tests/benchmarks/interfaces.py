@@ -75,9 +75,9 @@ def delayed_on_a_busy_loop(sup, size):
         while True:
             await sup.add(_brief)
 
-    sup.add(TaskSpec.worker(churn))
     for _ in range(size):
         sup.add(JOB, delay=3600)
+    sup.add(TaskSpec.worker(churn))
 
 
 LOADS = (running, many_names, many_label_values, full_slots, children, delayed_on_a_busy_loop)
@@ -181,11 +181,7 @@ def _command(*arguments):
 
 async def _time_requests(load, size, table):
     async with _service(load, size) as (sup, url):
-        oldest, lock = (
-            sup.tasks(name="job" if load is delayed_on_a_busy_loop else None),
-            sup._lock(),
-        )
-        task_id = oldest[0].id
+        task_id, lock = sup.tasks(limit=1)[0].id, sup._lock()
         lock.mutex = mutex = TimedMutex(lock.mutex)
         for request in REQUESTS:
             method, path = request.format(id=task_id).split()

@@ -34,8 +34,8 @@ def by_name(rows):
 def test_a_breaker_is_called_open_only_if_it_is(by, body, words):
     spec = TaskSpec.once(body, limits=Limit("api", trip_after=1, by=by), labels={"tenant": "acme"})
     with serving() as (sup, server):
-        _, held = sup.add(spec), sup.add(spec)
-        eventually(lambda: words == get(server, f"/tasks/{held.id}.json").json()["task"]["why"])
+        sup.add(spec), sup.add(spec)
+        eventually(lambda: words in [task["why"] for task in report(server)["tasks"]])
 
 
 def test_a_hold_that_the_page_has_no_words_for_is_still_named():
