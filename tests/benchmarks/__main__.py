@@ -5,7 +5,7 @@ import platform
 
 import click
 
-from benchmarks import company, history, scale
+from benchmarks import company, growth, history, scale
 from benchmarks.compare import CASES, compare
 from benchmarks.processes import processes
 from benchmarks.responsiveness import responsiveness
@@ -18,7 +18,7 @@ def history_rate(loop_factory):
 
 CHECKS = {
     "memory": scale.memory,
-    "growth": scale.growth,
+    "growth": growth.growth,
     "dispatch": company.dispatch,
     "idle": scale.idle,
     "responsiveness": responsiveness,

@@ -1,4 +1,4 @@
-"""Does the cost of one task, or of one snapshot, grow with the number of tasks?"""
+"""What idle tasks cost: their memory, a snapshot of them, and the import."""
 
 import asyncio
 import gc
@@ -14,73 +14,11 @@ from pathlib import Path
 
 from prometheus_client import CollectorRegistry, generate_latest
 
+from benchmarks.growth import nothing
 from benchmarks.jobs import apscheduler_with
 from benchmarks.work import run
 from taskglass import Supervisor, TaskSpec
 from taskglass_prometheus import PrometheusExporter
-
-
-async def nothing():
-    pass
-
-
-async def _add(sup, size):
-    yield
-    for _ in range(size):
-        sup.add(nothing)
-    await sup.join()
-
-
-async def _cancel(sup, size):
-    handles = [sup.add(nothing, delay=3600 + index) for index in range(size)]
-    yield
-    for handle in handles:
-        handle.cancel()
-
-
-async def _submit(sup, size):
-    yield
-    for index in range(size):
-        sup.submit(nothing, slot=f"tenant-{index // 2}")
-    await sup.join()
-
-
-async def _timers(sup, size):
-    yield
-    for index in range(size):
-        sup.add(nothing, delay=0.001 + index * 7919 % 1000 * 1e-5)
-    await sup.join()
-
-
-async def _shutdown(sup, size):
-    spec, never = TaskSpec.worker(asyncio.Event.wait), asyncio.Event
-    for _ in range(size):
-        sup.add(spec, never())
-    while sup.stats().states["running"] < size:
-        await asyncio.sleep(0)
-    yield
-    await sup.shutdown()
-
-
-async def _cost(operation, size):
-    async with Supervisor(log_failures=False) as sup:
-        async for _ in operation(sup, size):
-            gc.collect()
-            began = time.process_time()
-        return (time.process_time() - began) / size * 1e6
-
-
-def growth(loop_factory):
-    for operation in (_add, _cancel, _submit, _timers, _shutdown):
-        rounds = [
-            [run(_cost(operation, size), loop_factory) for size in (10_000, 100_000)]
-            for _ in range(3)
-        ]
-        small, large = (statistics.median(costs) for costs in zip(*rounds, strict=True))
-        print(
-            f"growth {operation.__name__[1:]:9} 10,000: {small:6.2f} us"
-            f"   100,000: {large:6.2f} us   {large / small:.2f}x"
-        )
 
 
 async def _idle(size):
