@@ -7,6 +7,7 @@ import click
 
 from benchmarks import company, growth, history, scale
 from benchmarks.compare import CASES, compare
+from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
 from benchmarks.responsiveness import responsiveness
 from taskglass import COMPILED
@@ -25,6 +26,7 @@ CHECKS = {
     "import": scale.imports,
     "history": history_rate,
     "processes": processes,
+    "interfaces": interfaces,
 }
 KEYS = [case.key for case in CASES] + list(CHECKS)
 
