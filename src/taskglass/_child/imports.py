@@ -11,8 +11,9 @@ from typing import Any
 from taskglass._errors import FatalError
 from taskglass._forks import refusing_supervisors
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
+from taskglass._processes.large_loads import Unpickler
 from taskglass._processes.messages import Setup
-from taskglass._processes.pickling import SMALL, Unpickler
+from taskglass._processes.pickling import SMALL
 
 
 class Imports:
@@ -59,7 +60,7 @@ def _call_script(code: Any, module: ModuleType) -> None:
 
 class _Unpickler(Unpickler):
     def __init__(self, data: bytes, imports: Imports) -> None:
-        super().__init__(io.BytesIO(data))
+        super().__init__(io.BytesIO(data), imports.unpickle)
         self._imports = imports
 
     def find_class(self, module: str, name: str) -> Any:

@@ -18,8 +18,9 @@ from taskglass._masking import Masker
 from taskglass._processes import bridges
 from taskglass._processes.channel import Closed
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
+from taskglass._processes.large_dumps import TooLarge
 from taskglass._processes.messages import RETURNED, Setup, Stopped
-from taskglass._processes.pickling import Pickled, TooLarge, framed, pickled
+from taskglass._processes.pickling import Pickled, framed, pickled
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess, import_path
 from taskglass._processes.sending import (

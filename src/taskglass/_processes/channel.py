@@ -6,7 +6,8 @@ import socket
 from typing import Any
 
 from taskglass._processes.inert import unpickle_if_inert
-from taskglass._processes.pickling import LENGTH, SMALL, Pickled, Unpickler
+from taskglass._processes.large_loads import load_large
+from taskglass._processes.pickling import LENGTH, SMALL, Pickled
 
 _NO_SIGPIPE = getattr(socket, "MSG_NOSIGNAL", 0)  # The application may not be ignoring it.
 
@@ -53,12 +54,7 @@ class Channel:
         [size] = LENGTH.unpack(self.read(LENGTH.size))
         if size <= SMALL:
             return pickle.loads(self.read(size))
-        file = _Message(self, size)
-        try:
-            return Unpickler(file).load()
-        finally:
-            while file.read(SMALL):
-                pass
+        return load_large(self.read, size)
 
     def receive_bytes(self) -> bytes:
         """The next message, still pickled."""
@@ -122,25 +118,3 @@ class Channel:
         if self._position >= len(self._buffer):
             self._buffer, self._position = b"", 0
         return data
-
-
-class _Message:
-    """One large message, as a file for the unpickler."""
-
-    def __init__(self, channel: Channel, size: int) -> None:
-        self._channel, self._left = channel, size
-
-    def read(self, size: int) -> bytes:
-        size = min(size, self._left)
-        self._left -= size
-        return self._channel.read(size)
-
-    def readinto(self, target: memoryview) -> int:
-        done = 0
-        while piece := self.read(min(len(target) - done, 16 * SMALL)):
-            target[done : done + len(piece)] = piece
-            done += len(piece)
-        return done
-
-    def readline(self) -> bytes:
-        raise pickle.UnpicklingError("Only pickle's oldest protocols have lines.")

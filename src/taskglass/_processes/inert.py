@@ -23,7 +23,10 @@ _HOOKS = (
     "__del__", "__getattr__", "__getattribute__", "__new__", "__reduce__", "__reduce_ex__",
     "__setitem__", "__setstate__", "append", "extend",
 )  # fmt: skip
-_DATACLASS_SETSTATE = getattr(dataclasses, "_dataclass_setstate", None)  # For frozen slots.
+_PICKLING_HOOKS = ("__getnewargs__", "__getnewargs_ex__", "__getstate__")
+_GENERATED = [  # For a frozen dataclass with slots.
+    getattr(dataclasses, name, None) for name in ("_dataclass_getstate", "_dataclass_setstate")
+]
 _FRAME_HEADER = 11  # It holds the length, which varies.
 _KEPT = 256
 
@@ -61,16 +64,22 @@ def _is_inert(kind: Any) -> bool:
     """Such as a dataclass, a named tuple, an enum or a Pydantic model."""
     if type(kind) is enum.EnumType:
         return True
-    if not issubclass(type(kind), type):
-        return False
+    return issubclass(type(kind), type) and _has_none_of(_HOOKS, kind)
+
+
+@lru_cache(256)
+def is_merely_copied(kind: type) -> bool:
+    """Whether an instance's pickle has what the instance refers to, and nothing else."""
+    return _has_none_of((*_HOOKS, *_PICKLING_HOOKS), kind)
+
+
+def _has_none_of(hooks: tuple[str, ...], kind: type) -> bool:
     for base in kind.__mro__:
         if base in (object, tuple) or base.__module__ == "pydantic.main":
             continue
-        own = dict(vars(base))
-        if "_field_defaults" in own:  # A named tuple's `__new__` is generated.
-            own.pop("__new__", None)
-        if own.get("__setstate__") is _DATACLASS_SETSTATE:
-            own.pop("__setstate__", None)
-        if not own.keys().isdisjoint(_HOOKS):
-            return False
+        own = vars(base)
+        of_named_tuple = ("__new__", "__getnewargs__") if "_field_defaults" in own else ()
+        for name in own.keys() & hooks:
+            if name not in of_named_tuple and not any(own[name] is each for each in _GENERATED):
+                return False
     return True

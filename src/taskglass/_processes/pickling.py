@@ -1,92 +1,84 @@
-"""Pickles users' values without holding the interpreter lock for long.
+"""Pickles users' values, by the quickest way that does not hold the interpreter lock for long.
 
-Pickle's own code never lets go of it. So a large value passes piece by piece through methods that
-are written in Python, and a long string, which pickle would encode in one step, is cut up first.
-So is a container with very many objects.
+Pickle's own code never lets go of it. But it hands every 64 kB to a file, which here is written in
+Python. That is enough, except for a long string or very many objects: see `large_dumps`.
 """
 
 import pickle
+import sys
 from contextlib import suppress
 from math import inf
 from struct import Struct
 from typing import Any, TypeAlias
 
-from taskglass._processes.slices import SCALARS, joined, sliced
+from taskglass._processes.large_dumps import LONG_TEXT, TooLarge, dump_large
+from taskglass._processes.slices import SCALARS
 
 # A message that is ready to send. In a large one, buffers are the originals and not copies.
 Pickled: TypeAlias = bytes | list[Any]
 
 LENGTH = Struct("!Q")
 SMALL = 1 << 16
-_LONG_TEXT = 1 << 20
-_QUICK_IN_ONE_PIECE = 1 << 22
-_OBJECTS_SEARCHED = 10_000  # The search for what to cut makes pickling several times slower.
-
-
-class TooLarge(BaseException):
-    """Pickling was given up at its limit."""
+_OBJECTS_SEARCHED = 10_000  # Looking at each object makes pickling several times slower.
+_LARGEST_MEMO = 9 << 20  # In bytes. It holds a third of a million objects.
+_UNSLICED_IN_CHILD = 50_000
+_CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 
 
 class _File:
-    def __init__(self, limit: float) -> None:
-        self.size, self.limit = 0, limit
-        self.pieces: list[Any] = [b""]
+    def __init__(self, limit: float = inf) -> None:
+        self.size, self._limit = 0, limit
+        self._pieces: list[Any] = [b""]
+
+    def clear(self) -> None:
+        self.size, self._pieces = 0, [b""]
 
     def write(self, piece: Any) -> None:
         if type(piece) is not bytes:
             piece = pickle.PickleBuffer(piece).raw()
         self.size += len(piece)
-        if self.size > self.limit:
+        if self.size > self._limit:
             raise TooLarge
-        self.pieces.append(piece)
+        self._pieces.append(piece)
 
     def message(self) -> Pickled:
-        self.pieces[0] = LENGTH.pack(self.size)
-        return self.pieces if self.size > SMALL else b"".join(self.pieces)
+        self._pieces[0] = LENGTH.pack(self.size)
+        return self._pieces if self.size > SMALL else b"".join(self._pieces)
 
 
-class _Pickler(pickle.Pickler):
-    """It gives up on a value with many objects, unless it has cut one of the first."""
+class _Searcher(pickle.Pickler):
+    """Gives up before it would encode a long string, and after the first so many objects."""
 
-    def __init__(self, file: _File, *, large: bool) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._limit, self._large, self._left = file.limit, large, _OBJECTS_SEARCHED
-        self._cut: dict[int, tuple[Any, Any]] = {}
-        self._ours: set[int] = set()
+    left = _OBJECTS_SEARCHED
+    may_skip = skipped = found = False
 
     def persistent_id(self, value: Any) -> Any:
-        if self._cut and id(value) in self._cut:
-            return self._cut[id(value)][1]
-        if type(value) is str and len(value) > _LONG_TEXT:
-            if len(value) > self._limit:
-                raise TooLarge
-            starts = range(0, len(value), _LONG_TEXT)
-            return self._note(value, "", [value[start : start + _LONG_TEXT] for start in starts])
-        if self._large and id(value) not in self._ours and (parts := sliced(value)):
-            return self._note(value, *parts)
-        self._left -= 1
-        if self._left < 0 and not self._cut:
+        kind = type(value)
+        if kind is str and len(value) > LONG_TEXT:
+            self.found = True
+            raise TooLarge
+        if kind in _CONTAINERS and self.may_skip and len(value) > self.left // 10:
+            self.skipped = True  # The search goes on behind it, but the pickle is of no use.
+            return 0
+        self.left -= 1
+        if self.left < 0:
             raise TooLarge
         return None
 
-    def _note(self, value: Any, empty: Any, pieces: list[Any]) -> Any:
-        self._cut[id(value)], self._large = (value, (empty, pieces)), self._limit == inf
-        self._ours.add(id(pieces))
-        return empty, pieces
 
+class _WatchfulFile(_File):
+    """Gives up at a long string, and once the memo of `watched` has grown large."""
 
-class Unpickler(pickle.Unpickler):
-    """For what `pickled` made, if that is large."""
+    watched: pickle.Pickler | None = None
 
-    def persistent_load(self, cut: tuple[Any, list[Any]]) -> Any:
-        """A value that was cut up. The list keeps a string, in case it is referred to again."""
-        text, parts = cut
-        if type(text) is not str:
-            return joined(*cut)
-        for _ in range(len(parts)):
-            text += parts.pop(0)  # It grows in place. `join` would copy all of it in one step.
-        parts.append(text)
-        return text
+    def write(self, piece: Any) -> None:
+        # A long string is a piece of its own. The one before it ends with its kind and length.
+        long = type(piece) is bytes and len(piece) > LONG_TEXT
+        if long and self._pieces[-1][-5:-4] == pickle.BINUNICODE:
+            raise TooLarge
+        if sys.getsizeof(self.watched) > _LARGEST_MEMO:
+            raise TooLarge
+        super().write(piece)
 
 
 def is_short(value: Any) -> bool:
@@ -99,37 +91,49 @@ def pickled(value: object, limit: float = inf) -> Pickled:
     """A user's value. It raises whatever pickling raises, and with a `limit` also `TooLarge`."""
     if is_short(value):
         return framed(value)
-    if limit < inf:
-        return _cut_up(value, limit, large=False)
-    # Each way but the last gives up early on a value that it does not suit.
-    with suppress(TooLarge):
-        return _cut_up(value, inf, large=False)
-    with suppress(TooLarge):
-        return _whole(value, _QUICK_IN_ONE_PIECE)
-    with suppress(TooLarge):
-        return _cut_up(value, inf, large=True)
-    return _whole(value, inf)
+    searcher = _Searcher(file := _File(limit), pickle.HIGHEST_PROTOCOL)
+    searcher.may_skip = limit == inf
+    try:
+        searcher.dump(value)
+        if not searcher.skipped:
+            return file.message()
+    except TooLarge:
+        if limit < inf:
+            raise
+    if not searcher.found:
+        with suppress(TooLarge):
+            return _whole(value, few_objects=True)
+    return _large(value, inf)
 
 
 def pickled_in_child(value: object) -> Pickled:
-    """Quicker for a small value. A long string holds the interpreter lock before it is cut up."""
+    """A child may hold its own interpreter lock for long. It only has to spare the parent's."""
     if is_short(value):
         return framed(value)
     try:
-        return _whole(value, SMALL)
+        return _whole(value, few_objects=True)
     except TooLarge:
         pass
-    return pickled(value)
+    with suppress(TooLarge):  # Slices leave the parent's garbage collector less to scan.
+        return _large(value, _UNSLICED_IN_CHILD)
+    with suppress(TooLarge):
+        return _whole(value, few_objects=False)
+    return _large(value, inf)
 
 
-def _cut_up(value: object, limit: float, *, large: bool) -> Pickled:
-    _Pickler(file := _File(limit), large=large).dump(value)
+def _whole(value: object, *, few_objects: bool) -> Pickled:
+    pickler = pickle.Pickler(file := _WatchfulFile(), pickle.HIGHEST_PROTOCOL)
+    file.watched = pickler if few_objects else None
+    try:
+        pickler.dump(value)
+    finally:
+        file.watched = None  # Or the cycle would keep the value alive.
     return file.message()
 
 
-def _whole(value: object, limit: float) -> Pickled:
-    pickle.dump(value, file := _File(limit), pickle.HIGHEST_PROTOCOL)
-    return file.message()
+def _large(value: object, most: float) -> Pickled:
+    dump_large(value, file := _File(), most)
+    return file.message() if file.size > SMALL else framed(value)  # Or it has shrunk meanwhile.
 
 
 def framed(message: object) -> bytes:
