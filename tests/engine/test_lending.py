@@ -289,3 +289,15 @@ async def test_a_wait_for_a_task_of_another_supervisor_lends_too():
     async with Supervisor(max_concurrent=1) as one, Supervisor(max_concurrent=1) as other:
         async with asyncio.timeout(5):
             assert (await one.add(out)).ok
+
+
+async def test_virtual_time_skips_while_a_thread_waits_to_get_its_permit_back():
+    def parent():
+        sup.add(Script(3_600))
+        return awaited.wait().kind
+
+    async with Supervisor(max_concurrent=1) as sup:
+        awaited = sup.add(ok, delay=10)
+        asyncio.get_running_loop().call_later(5, awaited.cancel)
+        assert (await sup.add(parent)).unwrap() == "canceled"
+        assert now() >= 3_600

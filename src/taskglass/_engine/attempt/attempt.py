@@ -53,11 +53,11 @@ class Wait:
 
     def __init__(self, attempt: "Attempt", targets: Any, waiter: Any) -> None:
         self.attempt, self.targets, self.waiter = attempt, targets, waiter
-        self.asleep_on: Waiters | None = None
 
     def sleep_on(self, waiters: Waiters | None) -> None:
         """Its thread does nothing until these are woken, so virtual time may go on."""
-        self.asleep_on = waiters
+        if (waits := self.attempt.waits) is not None:
+            waits.note_sleep(waiters)
 
 
 class OpenWaits:
@@ -66,6 +66,10 @@ class OpenWaits:
     def __init__(self) -> None:
         self.open: dict[Wait, None] = {}
         self.awaited: set[Any] = set()  # Asyncio tasks that the attempt's own was seen to await.
+        self.asleep_on: Waiters | None = None  # It outlasts a wait, until the loan is repaid.
+
+    def note_sleep(self, waiters: Waiters | None) -> None:
+        self.asleep_on = waiters
 
 
 class Attempt:
@@ -128,8 +132,8 @@ class Attempt:
 
     def is_asleep(self) -> bool:
         """Whether its thread waits for a stop, or for other tasks."""
-        waits = () if self.waits is None else tuple(self.waits.open)
-        return bool(self.stop_waiters) or any(wait.asleep_on for wait in waits)
+        waits = self.waits
+        return bool(self.stop_waiters or (waits is not None and waits.asleep_on))
 
     def move_to_loop(self, coroutine: Any) -> None:
         """Go on with what a plain function returned."""
