@@ -89,4 +89,5 @@ def _failures(ending: Ending) -> Iterator[str]:
         if names := sorted({task.name for task in report.aborted}):
             yield f"{len(report.aborted)} task(s) were force-aborted: {', '.join(names[:10])}."
         if report.unfinished:
-            yield f"{report.unfinished} job(s) were left undone."
+            other = "other " if report.aborted else ""
+            yield f"{report.unfinished} {other}job(s) were left undone."

@@ -74,7 +74,7 @@ async def test_each_kind_of_task_ends_as_promised(caplog):
         ("forever", True),
         ("stubborn", True),
     ]
-    assert "5 job(s) were left undone" in caplog.text
+    assert "5 job(s) were left undone by the shutdown. 2 task(s) were force-aborted." in caplog.text
     eventually(
         lambda: "is waiting up to 10 s for 5 task(s) to end: sleep, fails_later" in caplog.text
     )

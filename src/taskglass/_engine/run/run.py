@@ -211,7 +211,9 @@ class Run:
         )
         report_subscriber_trouble(engine.events)
         undone = engine.losses.unfinished
-        detail = f"{undone} job(s) were left undone by the shutdown." if undone else None
+        losses = [f"{undone} job(s) were left undone by the shutdown."] if undone else []
+        losses += [f"{len(stacks)} task(s) were force-aborted."] if stacks else []
+        detail = " ".join(losses) or None
         engine.events.emit(EventKind.SUPERVISOR_STOPPED, count=undone, detail=detail)
         self._close_events()
         self._runtime.timers.close()
