@@ -12,8 +12,8 @@ from support import eventually, eventually_async
 from support.postgres import PASSWORD, Proxy
 from taskglass import Backoff, FatalError, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
 from taskglass._engine.observe import health
-from taskglass._engine.run import record_keeper
 from taskglass._leaders.succession import Wanted
+from taskglass._singletons import record_keeper
 from taskglass.testing import Recorder
 
 pytestmark = pytest.mark.real_time

@@ -12,9 +12,9 @@ import pytest
 from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
 from taskglass import PostgresLeader, TaskSpec
-from taskglass._engine.run import record_keeper
 from taskglass._leaders import records
 from taskglass._leaders.record import decode, encode
+from taskglass._singletons import record_keeper
 from taskglass.testing import step_wall_clock
 
 FORMAT_1 = Path(__file__).with_name("record_format_1.json").read_text()
@@ -240,7 +240,7 @@ async def test_a_claim_waits_for_trouble_that_may_pass_but_not_for_ever(app, mon
         if passes:
             broken.clear()
         else:
-            monkeypatch.setattr(record_keeper, "PATIENCE", 0)
+            monkeypatch.setattr(record_keeper, "STORE_TIMEOUT", 0)
         await eventually_async(lambda: app.successes)
     assert app.starts == [at(1, "02:30")]
 
@@ -296,7 +296,7 @@ async def test_a_store_that_answers_is_not_given_up_for_a_long_round(app, monkey
     await app.run_until(at(1, "01:00"), *specs)
     call = getattr(*slow)
     monkeypatch.setattr(*slow, lambda *args: time.sleep(0.05) or call(*args))
-    monkeypatch.setattr(record_keeper, "PATIENCE", 1)
+    monkeypatch.setattr(record_keeper, "STORE_TIMEOUT", 1)
     await app.run_until(at(1, "02:00"), *specs)
     assert (len(app.starts), len(app.notices)) == (30, 30)
 

@@ -9,7 +9,7 @@ import pytest
 
 from support import eventually, eventually_async
 from taskglass import Backoff, ConfigError, Leader, Supervisor, TaskSpec, current
-from taskglass._engine.run import election
+from taskglass._singletons import election
 from taskglass.testing import Recorder, wall_clock
 
 

@@ -1,11 +1,14 @@
-"""What the engine asks, and tells, about the stored record of a singleton."""
+"""What the engine asks, and tells, about the stored record of a singleton.
+
+Not compiled, since its subclasses are not.
+"""
 
 from taskglass._engine.task import Failure, Task
 from taskglass._engine.task.decide import Result
 
 
 class Claims:
-    """As it is, for a leader that keeps no records: the lock alone decides."""
+    """As it is, it answers for singletons that have no records: the lock alone decides."""
 
     def owns(self, task: Task) -> bool:
         """Whether the task may go on from its own position, if this process leads."""
@@ -31,9 +34,8 @@ class Claims:
         """The reasons for degraded health."""
         return []
 
-    def begin_lead(self, takeover: bool) -> bool:
-        """Have every singleton start from its record. False if there are no records."""
-        return False
+    def begin_lead(self, takeover: bool) -> None:
+        """Have every singleton start."""
 
     def end_lead(self) -> None:
         """From now on a singleton only saves how its attempt ends."""

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Final
 
 from taskglass._engine.attempt import running_attempt
@@ -12,7 +11,6 @@ from taskglass._engine.base import Runtime
 from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.dispatch.gates import LeaderGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
-from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import PLANNED, Events, Registry, Task
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
@@ -26,34 +24,24 @@ class Leadership:
 
     def __init__(
         self, runtime: Runtime, events: Events, registry: Registry, gate: LeaderGate,
-        lifecycle: Lifecycle, stopper: Stopper, steering: Steering,
+        lifecycle: Lifecycle, stopper: Stopper,
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._registry, self.gate = runtime, events, registry, gate
-        self._lifecycle, self._stopper, self._steering = lifecycle, stopper, steering
+        self._lifecycle, self._stopper = lifecycle, stopper
         self.lock_trouble: str | None = None
         self._claims_end = -math.inf  # On time.monotonic, like the lease. This value means none.
 
-    def keep_records(self, claims: Claims) -> None:
-        """From now on a singleton runs only under a claim in its record."""
+    def use_claims(self, claims: Claims) -> None:
+        """As the election begins: tell `claims` of the singletons so far, and of all to come."""
         self.gate.claims = claims
         for task in self._registry.singletons:
             claims.note_wait(task)
 
     def gain(self, *, takeover: bool) -> None:
-        """Start the singletons. Those with no record skip the ticks that another may have run.
-
-        Unless it is a `takeover`, the service is starting, and periodic ones make their first run.
-        """
+        """Start the singletons. In a `takeover`, another process may have led before."""
         self.gate.leading = True
         self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="leader")
-        if not self.gate.claims.begin_lead(takeover):
-            self._for_each(partial(self._start, takeover))
-
-    def _start(self, takeover: bool, task: Task) -> None:
-        self._lifecycle.timing.drop_run(task)  # A run from an earlier lead is not taken up again.
-        task.end_streak()
-        if task.state == "standby":
-            self._steering.release_hold(task, 0.0, shared=takeover)
+        self.gate.claims.begin_lead(takeover)
 
     def stand_by(self, error: ErrorInfo | None = None) -> None:
         """Interrupt the singletons at once, whatever protects them, and make them stand by."""
@@ -67,15 +55,11 @@ class Leadership:
         self._close_gate()
         if not self._runtime.ended:
             self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="standby", error=error)
-            self._for_each(stop)
+            self._registry.for_each(self._registry.singletons, stop)
 
     def _close_gate(self) -> None:
         self.gate.leading = False
         self.gate.claims.end_lead()
-
-    def _for_each(self, step: Callable[[Task], None]) -> None:
-        for task in list(self._registry.singletons):
-            self._runtime.guarded(step, task)
 
     def _stop(self, task: Task) -> None:
         self._lifecycle.timing.drop_pending_runs(task)
@@ -119,7 +103,7 @@ class Leadership:
         if not self.gate.leading and time.monotonic() >= self._claims_end > -math.inf:
             self._claims_end = -math.inf
             if not self._runtime.ended:
-                self._for_each(self._stop)
+                self._registry.for_each(self._registry.singletons, self._stop)
         if self.gate.leading and time.monotonic() >= self.gate.lease_ends:
             expired = TimeoutError("The leader's lock was not confirmed within its lease.")
             error = describe(expired, self._runtime.masker)

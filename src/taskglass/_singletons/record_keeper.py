@@ -9,7 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 from taskglass._engine.engine import Engine
-from taskglass._engine.lifecycle.stored_claims import StoredClaims
 from taskglass._engine.task import Task
 from taskglass._leaders.base import Leader
 from taskglass._leaders.claims import Request
@@ -18,11 +17,12 @@ from taskglass._leaders.store import RecordError, Store
 from taskglass._leaders.succession import Succession, Wanted
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
+from taskglass._singletons.stored_claims import StoredClaims
 from taskglass._waiting import block_until, wake_all
 
 _R = TypeVar("_R")
 
-PATIENCE = 10.0  # For which a leader waits on a store that fails, before it runs without.
+STORE_TIMEOUT = 10.0  # For which a leader waits on a store that fails, before it runs without.
 READ_EVERY = 1.0  # To see a pause, or a leader's wish to step down.
 _RETRY_LASTING_AFTER = 5.0
 _NO_OFFER_FOR = 60.0  # If the trouble moves with the lead, the lead must not move all the time.
@@ -41,11 +41,7 @@ class RecordKeeper:
         self._leader, self._is_down = leader, is_down
         self._store, self._records, self._succession = store, Records(store), Succession(store)
         self._turn = threading.Lock()  # At the store, which the election uses too.
-        self.claims = StoredClaims(
-            engine.runtime, engine.events, engine.dispatcher, engine.lifecycle, engine.steering,
-            engine.needs,
-        )  # fmt: skip
-        self._leadership.keep_records(self.claims)
+        self.claims = StoredClaims(engine)
         self.step_down_for: Wanted | None = None  # Once a standby has offered itself.
         self.active = self._working = self._used = self._lasting = False
         self._failing_since: float | None = None  # Or waiting for its answer.
@@ -83,9 +79,9 @@ class RecordKeeper:
         self._failing_since = self._failing_since and time.monotonic()
         self._next_prune = self._runtime.clock.now() + _FIRST_PRUNE
         if self._failures and self._lasting:
-            self.claims.give_up(PATIENCE)
+            self.claims.give_up(STORE_TIMEOUT)
         else:
-            self.claims.try_again()
+            self.claims.given_up = False
 
     def step_down(self, why: Wanted) -> None:
         """Leave the lead to the standby that has offered itself."""
@@ -95,15 +91,15 @@ class RecordKeeper:
         reason = "This process's health is down" if why.down else "A singleton has failed here"
         self._leadership.step_down(f"{reason}, so it leaves the lead to a standby.")
 
-    def check_patience(self) -> None:
+    def check_timeout(self) -> None:
         """Called while the lock answers, since this thread may be stuck in the store."""
         if (since := self._failing_since) is None or not self._gate.leading:
             return
-        if time.monotonic() > max(since, self._answered_at) + PATIENCE:
+        if time.monotonic() > max(since, self._answered_at) + STORE_TIMEOUT:
             if self.claims.failure is None:
-                message = f"The store has not answered for {PATIENCE:g} s."
+                message = f"The store has not answered for {STORE_TIMEOUT:g} s."
                 self.claims.note_failure(ErrorInfo("TimeoutError", message, "", "TimeoutError"))
-            self.claims.give_up(PATIENCE)
+            self.claims.give_up(STORE_TIMEOUT)
 
     def wake(self) -> None:
         wake_all(self.claims.waiters)
@@ -147,8 +143,8 @@ class RecordKeeper:
     def _is_finished(self) -> bool:
         if not self._runtime.closing or self._engine.registry.singletons:
             return False
-        hopeless = self._failures and time.monotonic() > (self._failing_since or 0) + PATIENCE
-        return self.claims.all_saved() or self.claims.given_up or bool(hopeless)
+        timed_out = self._failures and time.monotonic() > (self._failing_since or 0) + STORE_TIMEOUT
+        return self.claims.all_saved() or self.claims.given_up or bool(timed_out)
 
     def _work(self) -> float:
         """One round. Returns how long to wait for the next, unless something changes."""
@@ -177,7 +173,7 @@ class RecordKeeper:
         if lasting or (self._failures > 1 and self._leadership.lock_trouble is None):
             self.claims.note_failure(error)
         if lasting:
-            self.claims.give_up(PATIENCE)
+            self.claims.give_up(STORE_TIMEOUT)
 
     def _end_round(self) -> float:
         claims = self.claims

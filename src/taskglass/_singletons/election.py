@@ -4,24 +4,20 @@ One makes the leader's calls, which may block. The other ends the lead when the 
 whatever the first is doing. Both keep real time, as the other processes do.
 """
 
-from __future__ import annotations
-
 import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import TYPE_CHECKING
 
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
 from taskglass._leaders.base import STOP_MARGIN, Leader
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
+from taskglass._singletons.inheriting import LockOnly
+from taskglass._singletons.record_keeper import RecordKeeper
 from taskglass._waiting import block_until, wake_all
-
-if TYPE_CHECKING:
-    from taskglass._engine.run.record_keeper import RecordKeeper
 
 REPORT_EVERY = 60.0  # While the lock stays out of reach.
 LONGEST_RETRY_WAIT = 4.0
@@ -32,13 +28,10 @@ _POLLS_FOR_A_SUCCESSOR = 5
 class Election:
     """Campaigns from the supervisor's start until its singletons no longer need the lock."""
 
-    def __init__(self, engine: Engine, leader: Leader, is_down: Callable[[], bool]) -> None:
+    def __init__(self, leader: Leader, engine: Engine, is_down: Callable[[], bool]) -> None:
         self._runtime, self._lock = engine.runtime, engine.lock
-        self._leader, self._leadership, self._gate = (
-            leader,
-            engine.leadership,
-            engine.leadership.gate,
-        )
+        self._leader, self._leadership = leader, engine.leadership
+        self._gate = engine.leadership.gate
         self._holding = self._ended = False
         self._undecided = True  # It has been neither leader nor standby yet.
         self._takeover = False  # Some process, this or another, has been seen to lead.
@@ -48,9 +41,8 @@ class Election:
         self._clock_holds = clock.holds if isinstance(clock, VirtualClock) else []
         self._keeper: RecordKeeper | None = None
         if (store := leader._new_store(durable=not isinstance(clock, VirtualClock))) is not None:
-            from taskglass._engine.run import record_keeper  # To keep `import taskglass` quick.
-
-            self._keeper = record_keeper.RecordKeeper(engine, leader, store, is_down)
+            self._keeper = RecordKeeper(engine, leader, store, is_down)
+        self._leadership.use_claims(self._keeper.claims if self._keeper else LockOnly(engine))
         self._clock_holds.append(self._needs_real_time)
 
     def start(self) -> None:
@@ -67,28 +59,29 @@ class Election:
         A shutdown need not wait for a slow connect.
         """
         giving_back = self._holding and not self._leadership.needs_lock()
-        return self._closing() and not giving_back and (not self._keeper or self._keeper.is_idle())
+        saved = self._keeper is None or self._keeper.is_idle()
+        return self._runtime.closing and saved and not giving_back
 
-    def _closing(self) -> bool:
-        return self._runtime.closing
+    def _wait_unless_closing(self, timeout: float) -> None:
+        self._pause(lambda: self._runtime.closing, timeout)
 
     def _needs_real_time(self) -> bool:
         """Virtual time must not skip past the ticks of a process that is about to lead."""
         busy = self._keeper is not None and self._keeper.is_busy()
-        return (self._undecided or busy) and not self._closing()
+        return (self._undecided or busy) and not self._runtime.closing
 
     def _run(self) -> None:
         if self._keeper is None:
             # Standbys go first. One that replaces the leader would else repeat its start-up run.
-            self._pause(self._closing, 2 * self._leader.poll_interval)
-        while not self._closing():
+            self._wait_unless_closing(2 * self._leader.poll_interval)
+        while not self._runtime.closing:
             try:
                 self._campaign()
             except BaseException as error:  # Even SystemExit must not leave us leading.
                 self._lock.run(self._lose, describe(error, self._runtime.masker))
             self._holding = False
             self._lock.run(wake_all, self._runtime.changes)
-            self._pause(self._closing, self._retry_wait)
+            self._wait_unless_closing(self._retry_wait)
             self._retry_wait = min(2 * self._retry_wait, LONGEST_RETRY_WAIT)
             # Code that survived a loss would run beside the singletons of our next lead.
             while not self._pause(self._may_go_on, self._leader.poll_interval):
@@ -131,7 +124,7 @@ class Election:
 
     def _may_resign(self) -> bool:
         wanted = self._keeper and self._keeper.step_down_for and self._gate.leading
-        return bool(self._closing() or wanted) and not self._leadership.needs_lock()
+        return bool(self._runtime.closing or wanted) and not self._leadership.needs_lock()
 
     def _resign(self) -> bool:
         if not self._may_resign():
@@ -150,8 +143,8 @@ class Election:
         self._holding = held
         self._takeover |= not held
         if self._keeper is not None:
-            self._keeper.check_patience()
-        if gate.leading or self._closing():
+            self._keeper.check_timeout()
+        if gate.leading or self._runtime.closing:
             return
         if starts_at <= now < gate.lease_ends and not leadership.needs_lock():
             leadership.gain(takeover=self._takeover)
@@ -171,7 +164,7 @@ class Election:
         self._undecided = False
 
     def _may_go_on(self) -> bool:
-        return self._closing() or not self._leadership.needs_lock()
+        return self._runtime.closing or not self._leadership.needs_lock()
 
     def _guard(self) -> None:
         while not self._is_over():

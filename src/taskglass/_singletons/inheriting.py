@@ -2,35 +2,35 @@
 
 from functools import partial
 
-from taskglass._engine.base import Runtime
-from taskglass._engine.lifecycle.lifecycle import Lifecycle
-from taskglass._engine.lifecycle.needs import Needs
-from taskglass._engine.lifecycle.singleton import Singleton
-from taskglass._engine.task import PLANNED, Events, Task
+from taskglass._engine.dispatch.claims import Claims
+from taskglass._engine.engine import Engine
+from taskglass._engine.task import PLANNED, Task
 from taskglass._leaders.claims import Inheritance, cut_short_message
 from taskglass._leaders.position import Position
 from taskglass._report.events import ErrorInfo
+from taskglass._singletons.singleton import Singleton
 from taskglass._words import EventKind
 
 
 class Inheritor:
     """The task must be held: standing by, paused or queued."""
 
-    def __init__(
-        self, runtime: Runtime, events: Events, lifecycle: Lifecycle, needs: Needs
-    ) -> None:
-        self._clock, self._events, self._needs = runtime.clock, events, needs
-        self._lifecycle, self._timing, self._timers = lifecycle, lifecycle.timing, runtime.timers
+    def __init__(self, engine: Engine) -> None:
+        self._clock, self._timers = engine.runtime.clock, engine.runtime.timers
+        self._lifecycle, self._timing = engine.lifecycle, engine.lifecycle.timing
+        self._events, self._needs = engine.events, engine.needs
 
-    def start_unrecorded(self, entry: Singleton) -> None:
-        """As under a leader that keeps no records."""
-        self._reset(entry, Position())
-        entry.own(None)
-        self._start(entry.task)
+    def start_unrecorded(self, task: Task, *, takeover: bool) -> None:
+        """Skip the ticks that another may have run.
+
+        Unless it is a `takeover`, the service is starting, and a periodic task makes its first run.
+        """
+        self._reset(task, Position(), takeover)
+        self._start(task)
 
     def inherit(self, entry: Singleton, inheritance: Inheritance) -> None:
         task, position = entry.task, inheritance.position
-        self._reset(entry, position)
+        self._reset(task, position, entry.takeover)
         if task.policy.schedule is not None:
             if position.last_success is not None:
                 self._note_last_success(task, position.last_success - self._clock.wall_offset())
@@ -76,12 +76,11 @@ class Inheritor:
         elif figures.last_success is None or figures.last_success < then:
             figures.record_success(then, figures.last_duration)
 
-    def _reset(self, entry: Singleton, position: Position) -> None:
-        task = entry.task
-        self._timing.drop_run(task)
+    def _reset(self, task: Task, position: Position, takeover: bool) -> None:
+        self._timing.drop_run(task)  # One from an earlier lead goes on only from the record.
         task.end_streak()
         if position.next_tick is None and task.state == "standby":
-            self._timing.postpone(task, self._clock.now(), shared=entry.takeover)
+            self._timing.postpone(task, self._clock.now(), shared=takeover)
 
     def _start(self, task: Task) -> None:
         if task.state == "standby":
@@ -104,3 +103,14 @@ class Inheritor:
         else:
             kind = EventKind.RETRIES_EXHAUSTED
             emit(kind, task, attempt=number, streak=streak, error=error, count=number - 1)
+
+
+class LockOnly(Claims):
+    """For a leader that keeps no records."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._inheritor, self._registry = Inheritor(engine), engine.registry
+
+    def begin_lead(self, takeover: bool) -> None:
+        start = partial(self._inheritor.start_unrecorded, takeover=takeover)
+        self._registry.for_each(self._registry.singletons, start)

@@ -4,24 +4,19 @@ import time
 from collections.abc import Iterator
 from typing import Final
 
-from taskglass._engine.base import Runtime
-from taskglass._engine.dispatch import Dispatcher
 from taskglass._engine.dispatch.claims import Claims
-from taskglass._engine.dispatch.positions import position_of
-from taskglass._engine.lifecycle.inheriting import Inheritor
+from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.last_runs import was_cut_short
-from taskglass._engine.lifecycle.lifecycle import Lifecycle
-from taskglass._engine.lifecycle.needs import Needs
-from taskglass._engine.lifecycle.singleton import Singleton
-from taskglass._engine.lifecycle.steering import Steering, is_ending
-from taskglass._engine.task import PLANNED, Events, Failure, Task
+from taskglass._engine.lifecycle.steering import is_ending
+from taskglass._engine.task import PLANNED, Failure, Task
 from taskglass._engine.task.decide import Result
 from taskglass._leaders.claims import Request, missed_meanwhile
 from taskglass._leaders.identity import identity_of, same_objects
-from taskglass._leaders.position import Position
 from taskglass._leaders.record import VERSION, Record
 from taskglass._leaders.records import Answer, key_of, new_process_name
 from taskglass._report.events import ErrorInfo
+from taskglass._singletons.inheriting import Inheritor
+from taskglass._singletons.singleton import Recording, Role, Singleton
 from taskglass._waiting import Waiters, wake_all
 from taskglass._words import EventKind
 
@@ -34,14 +29,11 @@ _FAILED_KEPT: Final = 500  # Their keys must fit into one text of the store.
 class StoredClaims(Claims):
     """A claim is saved before its attempt starts. Everything else is saved after the fact."""
 
-    def __init__(
-        self, runtime: Runtime, events: Events, dispatcher: Dispatcher, lifecycle: Lifecycle,
-        steering: Steering, needs: Needs,
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._dispatcher = runtime, events, dispatcher
-        self._lifecycle, self._timing, self._steering = lifecycle, lifecycle.timing, steering
-        self._gate = dispatcher.gates.leader
-        self._inheritor = Inheritor(runtime, events, lifecycle, needs)
+    def __init__(self, engine: Engine) -> None:
+        self._runtime, self._events = engine.runtime, engine.events
+        self._dispatcher, self._gate = engine.dispatcher, engine.leadership.gate
+        self._lifecycle, self._timing = engine.lifecycle, engine.lifecycle.timing
+        self._steering, self._inheritor = engine.steering, Inheritor(engine)
         self.process = new_process_name()
         self.entries: dict[Task, Singleton] = {}  # Until a task has left and is saved.
         self.changed: dict[Singleton, None] = {}
@@ -62,7 +54,7 @@ class StoredClaims(Claims):
             entry.claim()
             self._note_position(entry, self._timing.use_tick(task))
         if self.given_up and not entry.needs_record:
-            entry.run_unrecorded()
+            entry.recording = Recording.BEHIND
         return entry.unrecorded or entry.is_saved
 
     def keeps_run(self, task: Task) -> bool:
@@ -77,9 +69,7 @@ class StoredClaims(Claims):
         self._note_position(self.entries[task], None)
 
     def _note_position(self, entry: Singleton, claimed_tick: float | None) -> None:
-        if entry.owns:
-            last, offset = entry.position or Position(), self._runtime.clock.wall_offset()
-            entry.position = position_of(entry.task, last, claimed_tick, offset)
+        entry.follow_task(claimed_tick, self._runtime.clock.wall_offset())
         self._touch(entry)
 
     def note_delay(self, task: Task, until: float) -> None:
@@ -92,7 +82,7 @@ class StoredClaims(Claims):
 
     def note_result(self, task: Task, result: Result, failure: Failure | None) -> None:
         entry = self.entries[task]
-        by_us = (self._runtime.closing or entry.lost) and task.request != "cancel"
+        by_us = (self._runtime.closing or entry.role is Role.FINISHING) and task.request != "cancel"
         entry.note_result(cut_short=by_us and was_cut_short(result, failure))
 
     def note_wait(self, task: Task) -> None:
@@ -100,7 +90,8 @@ class StoredClaims(Claims):
             if task.outcome is not None:
                 return
             entry = self._add(task)
-        entry.lost = entry.lost or (entry.owns and not self._gate.is_open())
+        if not self._gate.is_open():
+            entry.end_lead()
         entry.end_if_cut_short()
         self._note_position(entry, None)
         if task.attempt is None:
@@ -111,7 +102,7 @@ class StoredClaims(Claims):
                 del self._keys[entry.key]
                 if _has_failed(task) and len(self.failed) < _FAILED_KEPT:
                     self.failed.add(entry.key)
-            if entry.unrecorded or not self._has_unsaved(entry):
+            if entry.unrecorded or not entry.has_unsaved:
                 self._remove(entry)
 
     def _remove(self, entry: Singleton) -> None:
@@ -144,15 +135,15 @@ class StoredClaims(Claims):
     def _now(self) -> float:
         return self._runtime.clock.wall_ns() / 1e9
 
-    def begin_lead(self, takeover: bool) -> bool:
+    def begin_lead(self, takeover: bool) -> None:
         for entry in self.entries.values():
             entry.takeover = takeover
             self._touch(entry)
-        return True
 
     def end_lead(self) -> None:
         for entry in self.entries.values():
-            entry.lost, entry.held_by = entry.owns, None
+            entry.end_lead()
+            entry.holder = None
 
     def cover_running_code(self) -> bool:
         at_work = [entry for entry in self.entries.values() if entry.task.attempt is not None]
@@ -163,15 +154,11 @@ class StoredClaims(Claims):
 
     def any_waiting(self) -> bool:
         """Whether one waits for another process's code to end."""
-        return any(entry.held_by is not None for entry in self.entries.values())
+        return any(entry.holder is not None for entry in self.entries.values())
 
     def all_saved(self) -> bool:
         """Whether the records have all that they could be given."""
-        return not any(self._has_unsaved(entry) for entry in self.entries.values())
-
-    def _has_unsaved(self, entry: Singleton) -> bool:
-        wishes = entry.pause_to_save is not None or entry.skip_to is not None
-        return entry.newer_version is None and (wishes or not entry.is_saved)
+        return not any(entry.has_unsaved for entry in self.entries.values())
 
     def requests(self, everything: bool) -> list[tuple[Task, Request]]:
         """Those of the singletons that changed, or of all. They stay changed until answered."""
@@ -187,55 +174,37 @@ class StoredClaims(Claims):
         """Act on what the record says now."""
         if (entry := self.entries.get(task)) is None:
             return
-        record = answer.record
-        entry.note_answer(record)
+        record, newer = answer.record, entry.newer_version
         if answer.notice is not None:
             self.announce(answer.notice, task)
         if answer.warning is not None:
             self._warn_for_a_while(answer.warning, task)
-        self._note_version(entry, record)
-        if entry.newer_version is None:
-            self._note_writes(entry, request, answer)
+        if not entry.note_answer(request, answer):
+            self._replan(task)
+        if entry.newer_version not in (None, newer):
+            self._warn(_newer_format(entry), task)
         if task.outcome is None and not self._runtime.closing:
             self._follow_pause(entry, record)
             # Only the answer to a take tells whether another's code runs.
             if self._gate.is_open() and (request.take or not entry.may_take() or entry.leads):
                 self._lead(entry, answer)
-            unled = not self._gate.leading and (record.owner is None or record.unused_since)
-            entry.note_unled(self._runtime.clock.now() if unled else None)
+            if self._gate.leading or not (record.owner is None or record.unused_since):
+                entry.unled_since = None
+            elif entry.unled_since is None:
+                entry.unled_since = self._runtime.clock.now()
         if task not in self.entries:
             return
         take_next = self._gate.is_open() and not request.take and entry.may_take()
-        if self._has_unsaved(entry) or (take_next and not self._runtime.closing):
+        if entry.has_unsaved or (take_next and not self._runtime.closing):
             self._touch(entry)
         else:
             self.changed.pop(entry, None)
             if task.state == "finished":
                 self._remove(entry)
 
-    def _note_version(self, entry: Singleton, record: Record) -> None:
-        newer = record.version if record.version > VERSION else None
-        if newer != entry.newer_version:
-            entry.newer_version = newer
-            if newer is not None:
-                self.warn(_newer_format(entry), entry.task)
-
-    def _note_writes(self, entry: Singleton, request: Request, answer: Answer) -> None:
-        record = answer.record
-        if answer.was_missing:
-            entry.note_missing()
-        if request.pause is not None:
-            entry.paused = request.pause
-        if request.skip_to == entry.skip_to or request.pause is False:
-            entry.skip_to = None
-        if request.position is not None and record.owner == entry.owner:
-            entry.note_saved(request.position, request.running)
-        elif request.position is not None or (
-            entry.owns and not entry.unrecorded and record.owner not in (None, entry.owner)
-        ):
-            entry.disown()
-            if entry.task.state in PLANNED and entry.task.outcome is None:
-                self._lifecycle.replan(entry.task)
+    def _replan(self, task: Task) -> None:
+        if task.state in PLANNED and task.outcome is None:
+            self._lifecycle.replan(task)
 
     def _follow_pause(self, entry: Singleton, record: Record) -> None:
         if entry.pause_to_save is None and record.paused != entry.paused:
@@ -257,18 +226,15 @@ class StoredClaims(Claims):
         elif answer.inheritance is not None and entry.may_take():
             if entry.owns:  # It had begun without its record.
                 entry.disown()
-                if task.state in PLANNED:
-                    self._lifecycle.replan(task)
+                self._replan(task)
             self._inheritor.inherit(entry, answer.inheritance)
         elif entry.claimed and entry.is_saved:
             self._dispatcher.reopen(self._gate.line(task))
 
     def _wait_for_code(self, entry: Singleton, process: str, record: Record) -> None:
         """The leader answers for a schedule whose run hangs elsewhere, or from an earlier lead."""
-        task, clock = entry.task, self._runtime.clock
-        if entry.held_by != process:
-            entry.held_by, entry.held_since = process, clock.now()
-        entry.held_seen = time.monotonic()
+        task = entry.task
+        entry.wait_for(process, self._runtime.clock.now())
         if task.state == "standby" and record.position.deadline is not None:
             self._timing.restore_deadline(task, record.position.deadline)
         if entry.skip_to is None and entry.is_saved and entry.newer_version is None:
@@ -279,13 +245,12 @@ class StoredClaims(Claims):
 
     def _go_unrecorded(self, entry: Singleton) -> None:
         task = entry.task
-        if entry.leads and entry.claimed:
-            entry.run_unrecorded()
+        if entry.leads and (entry.claimed or entry.newer_version is not None):
+            entry.recording = Recording.BEHIND
             self._dispatcher.reopen(self._gate.line(task))
-        elif entry.leads and entry.newer_version is not None:
-            entry.run_unrecorded()
         elif not entry.owns and task.attempt is None and task.outcome is None:
-            self._inheritor.start_unrecorded(entry)
+            entry.own(None)
+            self._inheritor.start_unrecorded(task, takeover=entry.takeover)
 
     def note_failure(self, error: ErrorInfo) -> None:
         """The store does not work. Say so once."""
@@ -294,22 +259,18 @@ class StoredClaims(Claims):
             self._events.emit(EventKind.RECORD_NOTICE, detail="Records cannot be kept", error=error)
         self.failure = reason
 
-    def give_up(self, patience: float) -> None:
+    def give_up(self, timeout: float) -> None:
         """Run without records, but for those seen lately under another's claim."""
-        self.given_up, long_ago = True, time.monotonic() - patience
+        self.given_up, long_ago = True, time.monotonic() - timeout
         if self._gate.is_open() and not self._runtime.closing:
             for entry in list(self.entries.values()):
-                if entry.held_by is None or entry.held_seen < long_ago:
+                if entry.holder is None or entry.holder.last_seen < long_ago:
                     self._runtime.guarded(self._give_up_on, entry.task)
 
     def _give_up_on(self, task: Task) -> None:
         entry = self.entries[task]
         if not (entry.needs_record or (entry.leads and entry.claimed and entry.is_saved)):
             self._go_unrecorded(entry)
-
-    def try_again(self) -> None:
-        """Wait for the store again, though it has not recovered yet."""
-        self.given_up = False
 
     def note_recovery(self) -> None:
         if self.failure is not None:
@@ -320,7 +281,7 @@ class StoredClaims(Claims):
         if not self._runtime.ended:
             self._events.emit(EventKind.RECORD_NOTICE, task, detail=notice)
 
-    def warn(self, warning: str, task: Task) -> None:
+    def _warn(self, warning: str, task: Task) -> None:
         if not self._runtime.ended:
             error = ErrorInfo("RecordError", warning, "", "taskglass.RecordError")
             detail = "A record needs attention"
@@ -328,7 +289,7 @@ class StoredClaims(Claims):
 
     def _warn_for_a_while(self, warning: str, task: Task) -> None:
         self._warning = self._runtime.clock.now(), warning
-        self.warn(warning, task)
+        self._warn(warning, task)
 
     def troubles(self, *, of_the_store: bool) -> list[str]:
         failure = [self.failure] if of_the_store and self.failure is not None else []
@@ -343,10 +304,9 @@ class StoredClaims(Claims):
                 yield _newer_format(entry)
             if task.state in ("paused", "queued"):
                 continue
-            name, unled_since = task.policy.name, entry.unled_since
-            late = entry.held_since + _LONG_WAIT if task.deadline is None else task.deadline
-            if entry.held_by is not None and now > late:
-                yield f"Task {name} cannot start: its code still runs in {entry.held_by}."
+            name, holder, unled_since = task.policy.name, entry.holder, entry.unled_since
+            if holder is not None and now > (task.deadline or holder.since + _LONG_WAIT):
+                yield f"Task {name} cannot start: its code still runs in {holder.process}."
             elif self.given_up and self._gate.leading and entry.needs_record:
                 yield f"Task {name} has max_retries=0, so it waits until its record can be kept."
             elif unled_since is not None and now > unled_since + _LONG_ROLLOUT:
