@@ -33,7 +33,8 @@ COMPILED = [
     "taskglass/_engine/lifecycle/*.py",
     "taskglass_metrics/counting.py",
 ]
-NEVER_COMPILED = {"__init__.py", "calls.py", "wrappers.py", "timer.py"}  # Their docstrings say why.
+# Their docstrings say why.
+NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "wrappers.py", "timer.py"}
 
 
 class CompileEngine(BuildHookInterface):

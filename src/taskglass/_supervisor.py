@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 
 from taskglass._children import AsyncWork, PlainWork
@@ -202,6 +203,11 @@ class Supervisor:
         check_all(self._settings, policies + [policy for _, policy in needed])
         if self._run and self._is_live() and self._run.engine.runtime.loop.raw.is_closed():
             self._run.end_without_loop()  # Sooner than the watchdog would.
+        new_election = None
+        if self._settings.leader is not None:
+            from taskglass._singletons.election import Election  # To keep `import taskglass` quick.
+
+            new_election = partial(Election, self._settings.leader)
         with self._bus.lock.mutex:
             if self._is_live():
                 raise ConfigError(f"Supervisor {self.name} is running already. Shut it down first.")
@@ -211,7 +217,7 @@ class Supervisor:
                 self._settings, self._resolver, self._bus, last, on_critical, TaskHandle,
                 TaskContext,
             )  # fmt: skip
-            self._run = Run(self._engine)
+            self._run = Run(self._engine, new_election)
             _started.add(self)
             return self._run
 

@@ -71,9 +71,7 @@ class Engine:
             runtime, events, registry, slots, lifecycle, dispatcher, steering, needs,
             self._missing_needs,
         )  # fmt: skip
-        self.leadership = Leadership(
-            runtime, events, registry, leader, lifecycle, stopper, steering
-        )
+        self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper)
         self.deadlocks = Deadlocks(runtime, self)
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
 

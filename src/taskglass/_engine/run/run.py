@@ -2,9 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from taskglass._declare.policy import Policy
 from taskglass._delivery.thread import SubscriberThread
@@ -15,7 +15,6 @@ from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.observe.health import is_down
 from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
-from taskglass._engine.run.election import Election
 from taskglass._engine.run.shutdown import Shutdown
 from taskglass._errors import NotRunningError
 from taskglass._report.outcomes import AbortedTask, ShutdownReport
@@ -28,11 +27,23 @@ SUBSCRIBER_START_TIMEOUT = 30.0
 _SPECS_PER_TURN = 2_000
 
 
+class Election(Protocol):
+    """The threads that try for the lead, if the supervisor has a leader."""
+
+    def start(self) -> None: ...
+
+    @property
+    def done(self) -> bool: ...
+
+
+NewElection: TypeAlias = Callable[[Engine, Callable[[], bool]], Election]  # It is given `is_down`.
+
+
 class Run:
     """Its public methods take the lock themselves."""
 
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, engine: Engine, new_election: NewElection | None) -> None:
+        self.engine, self._new_election = engine, new_election
         self.watchdog = Watchdog(engine, self._do_housekeeping, self.end_without_loop)
         self.report: ShutdownReport | None = None
         self._runtime, self._lock, self._changes = engine.runtime, engine.lock, engine.bus.changes
@@ -122,8 +133,8 @@ class Run:
             return True
         self._started = True
         self._runtime.end_start()
-        if engine.settings.leader is not None:
-            self._election = Election(engine, engine.settings.leader, self._is_down)
+        if self._new_election is not None:
+            self._election = self._new_election(engine, self._is_down)
             self._lock.after_release(self._election.start)
         engine.dispatcher.open(engine.attempts.executors)
         return False

@@ -23,6 +23,7 @@ class Shutdown:
 
     def __init__(self, engine: Engine) -> None:
         self._engine, self._runtime, self._lock = engine, engine.runtime, engine.lock
+        self._for_each = engine.registry.for_each
         self._announced = self._loop_ending = False
 
     async def end_all_tasks(self) -> None:
@@ -119,11 +120,6 @@ class Shutdown:
         for start in range(0, len(tasks), _TASKS_PER_TURN):
             self._lock.run(self._for_each, tasks[start : start + _TASKS_PER_TURN], step)
             await self.next_turn()
-
-    def _for_each(self, tasks: list[Task], step: Callable[[Task], None]) -> None:
-        for task in tasks:
-            if task.outcome is None:
-                self._runtime.guarded(step, task)
 
     def _wind_down(self, task: Task) -> None:
         lifecycle, stopper = self._engine.lifecycle, self._engine.stopper

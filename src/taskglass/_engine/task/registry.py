@@ -1,6 +1,7 @@
 """Which tasks and names there are, and who waits for there to be fewer."""
 
 from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Final
 
 from taskglass._declare.policy import Policy
@@ -105,6 +106,12 @@ class Registry:
             first = next(iter(self.room_waiters))
             del self.room_waiters[first]
             wake(first)
+
+    def for_each(self, tasks: Iterable[Task], step: Callable[[Task], None]) -> None:
+        """Call `step` for each that has no outcome yet. An error in it ends that task alone."""
+        for task in list(tasks):
+            if task.outcome is None:
+                self._runtime.guarded(step, task)
 
     def holds(self, task: Task) -> bool:
         return self.tasks.get(task.number) is task
