@@ -305,20 +305,6 @@ async def test_a_hung_singleton_counts_each_missed_tick_once_across_a_restart(ap
     assert (app.missed, app.starts) == ([1, 1], [at(1, "02:30"), at(4, "02:30")])
 
 
-async def test_a_needed_periodic_singleton_runs_once_to_give_this_process_its_value(app):
-    async def fetch_token():
-        return wall_clock().hour
-
-    async def use_token():
-        seen.append(current().need(token))
-
-    seen, token = [], TaskSpec.periodic(fetch_token, every=DAY, singleton=True)
-    user = TaskSpec.cron(use_token, "30 * * * *", needs=[token], singleton=True)
-    for hour in ("01:10", "02:10"):
-        await app.run_until(at(1, hour), user)
-    assert seen == [0, 1]
-
-
 async def test_a_task_that_is_added_again_as_its_run_stops_keeps_its_record(app):
     app.takes, spec = 30, TaskSpec.cron(app.report, "30 2 * * *", singleton=True)
     async with app.process(spec) as sup:

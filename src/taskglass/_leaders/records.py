@@ -27,6 +27,7 @@ class Answer(NamedTuple):
     warning: str | None = None
     was_missing: bool = False
     """Or it was damaged."""
+    last_owner: str | None = None
 
 
 def key_of(name: str, identity: str) -> str:
@@ -87,7 +88,7 @@ class Records:
             if text is None and request.policy.schedule is not None:
                 notice = f"Task {name} has no record yet, so no earlier tick is made up."
             answer = Answer(new, None, None, notice, clock_warning(old, request.policy, now))
-        answer = answer._replace(was_missing=stored is None)
+        answer = answer._replace(was_missing=stored is None, last_owner=old.owner)
         if new == old:
             return answer, None
         if text is not None and stored is None:

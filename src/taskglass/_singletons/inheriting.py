@@ -8,8 +8,11 @@ from taskglass._engine.task import PLANNED, Task
 from taskglass._leaders.claims import Inheritance, cut_short_message
 from taskglass._leaders.position import Position
 from taskglass._report.events import ErrorInfo
+from taskglass._singletons.positions import ROUNDING
 from taskglass._singletons.singleton import Singleton
 from taskglass._words import EventKind
+
+_SOON = 0.05  # A run that is due within this needs no extra one before it.
 
 
 class Inheritor:
@@ -25,8 +28,24 @@ class Inheritor:
 
         Unless it is a `takeover`, the service is starting, and a periodic task makes its first run.
         """
+        schedule, now = task.policy.schedule, self._clock.wall_ns() / 1e9
+        ran_here = schedule is not None and task.succeeded is not None
+        if ran_here and (task.policy.mode == "periodic" or task.tick <= now):
+            self._needs.note_run_elsewhere(task)
         self._reset(task, Position(), takeover)
         self._start(task)
+
+    def drop_old_value(self, task: Task, last_success: float | None, *, moved: bool) -> None:
+        """`last_success` is the record's. If that has `moved`, another task has owned it."""
+        if task.succeeded is None:
+            elsewhere = last_success is not None
+        else:
+            ours = task.succeeded + self._clock.wall_offset()
+            # The record's whole seconds may hide the run that each leader makes for its value.
+            newer = task.policy.mode == "periodic" or (last_success or 0.0) > ours + ROUNDING
+            elsewhere = moved and newer
+        if elsewhere:
+            self._needs.note_run_elsewhere(task)
 
     def inherit(self, entry: Singleton, inheritance: Inheritance) -> None:
         task, position = entry.task, inheritance.position
@@ -36,9 +55,6 @@ class Inheritor:
                 self._note_last_success(task, position.last_success - self._clock.wall_offset())
             task.streak = position.streak
             self._timing.restore(task, position)
-            needed = task.policy.identity in self._needs.all and task.succeeded is None
-            if needed and task.policy.mode == "periodic" and task.due > self._clock.now():
-                self._timing.make_due_now(task)  # Its dependents need a value in this process.
         if inheritance.failed_run is not None:
             self._report_failure(task, inheritance.failed_run)
         if inheritance.missed is not None:
@@ -69,7 +85,7 @@ class Inheritor:
             self._lifecycle.plan(task, announce=True)
 
     def _note_last_success(self, task: Task, then: float) -> None:
-        """Only a success in this process sets `succeeded`, which makes a needed schedule ready."""
+        """Only a success in this process sets `succeeded`, since only that leaves a value here."""
         figures, then = task.name_state.figures, min(then, self._clock.now())
         if task.succeeded is not None:
             task.note_success(then, figures.last_duration)
@@ -83,10 +99,20 @@ class Inheritor:
             self._timing.postpone(task, self._clock.now(), shared=takeover)
 
     def _start(self, task: Task) -> None:
+        if task.policy.mode == "periodic" and task.run_at is None and self._needs.is_awaited(task):
+            self._run_for_value(task)
         if task.state == "standby":
             task.report_streak()
         if task.state != "queued":
             self._lifecycle.plan(task, announce=not task.retries)
+
+    def _run_for_value(self, task: Task) -> None:
+        """Its dependents need one here. Cron makes no such run, which would repeat a tick."""
+        offset = self._clock.wall_offset()
+        start = max(self._clock.now(), self._timing.not_before(task) - offset)
+        if task.due > start + _SOON:
+            self._timing.make_due_now(task, start + offset)
+            self._timing.set_due(task, start)
 
     def _report_failure(self, task: Task, tick: float) -> None:
         emit, retried = self._events.emit, task.run_at is not None

@@ -5,7 +5,7 @@ from typing import Final
 from taskglass._engine.task import Task
 from taskglass._leaders.position import Position
 
-_ROUNDING: Final = 1.5  # Of a time that a task keeps in whole seconds.
+ROUNDING: Final = 1.5  # Of a time that a task keeps in whole seconds.
 
 
 def position_of(task: Task, last: Position, claimed_tick: float | None, offset: float) -> Position:
@@ -14,7 +14,7 @@ def position_of(task: Task, last: Position, claimed_tick: float | None, offset: 
         return last
     run_at = None if task.request == "cancel" else task.run_at
     retrying = run_at is not None and task.retries > 0
-    deadline = _steady(task.deadline, offset, last.deadline, _ROUNDING)
+    deadline = _steady(task.deadline, offset, last.deadline, ROUNDING)
     return Position(
         schedule=schedule.identity(),
         last_tick=last.last_tick if claimed_tick is None else claimed_tick,
@@ -23,7 +23,7 @@ def position_of(task: Task, last: Position, claimed_tick: float | None, offset: 
         retries=task.retries if retrying else 0,
         retry_at=_steady(task.due, offset, last.retry_at, 0.001) if retrying else None,
         streak=task.streak,
-        last_success=_steady(task.succeeded, offset, last.last_success, _ROUNDING),
+        last_success=_steady(task.succeeded, offset, last.last_success, ROUNDING),
         deadline=None if task.request == "pause" else deadline,
     )
 

@@ -185,6 +185,9 @@ class StoredClaims(Claims):
             self._warn(_newer_format(entry), task)
         if task.outcome is None and not self._runtime.closing:
             self._follow_pause(entry, record)
+            if self._gate.is_open() and (not entry.leads or answer.inheritance is not None):
+                moved = answer.last_owner not in (None, entry.owner)
+                self._inheritor.drop_old_value(task, record.position.last_success, moved=moved)
             # Only the answer to a take tells whether another's code runs.
             if self._gate.is_open() and (request.take or not entry.may_take() or entry.leads):
                 self._lead(entry, answer)

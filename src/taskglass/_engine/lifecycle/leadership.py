@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Final
 
-from taskglass._engine.attempt import running_attempt
+from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
 from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.dispatch.gates import LeaderGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
-from taskglass._engine.task import PLANNED, Events, Registry, Task
+from taskglass._engine.lifecycle.needs import Needs
+from taskglass._engine.task import PLANNED, Ending, Events, Registry, Task, Watcher
 from taskglass._report.events import ErrorInfo
 from taskglass._report.failures import describe
 from taskglass._words import EventKind
@@ -19,17 +20,18 @@ from taskglass._words import EventKind
 _NO_GRACE: Final = 0.1  # Only time enough for a canceled coroutine to unwind.
 
 
-class Leadership:
+class Leadership(Watcher):
     """Opens and closes the leader's gate, as the election says."""
 
     def __init__(
         self, runtime: Runtime, events: Events, registry: Registry, gate: LeaderGate,
-        lifecycle: Lifecycle, stopper: Stopper,
+        lifecycle: Lifecycle, stopper: Stopper, needs: Needs,
     ) -> None:  # fmt: skip
         self._runtime, self._events, self._registry, self.gate = runtime, events, registry, gate
-        self._lifecycle, self._stopper = lifecycle, stopper
+        self._lifecycle, self._stopper, self._needs = lifecycle, stopper, needs
         self.lock_trouble: str | None = None
         self._claims_end = -math.inf  # On time.monotonic, like the lease. This value means none.
+        self._stop_after: dict[Attempt, list[Attempt]] = {}  # Needed workers, after a step-down.
 
     def use_claims(self, claims: Claims) -> None:
         """As the election begins: tell `claims` of the singletons so far, and of all to come."""
@@ -48,7 +50,7 @@ class Leadership:
         self._end_lead(self._stop, error)
 
     def step_down(self, why: str) -> None:
-        """Stand by, but let scheduled runs end under their claims, and give workers the grace."""
+        """Stand by, but let scheduled runs end under their claims, and stop workers in order."""
         self._end_lead(self._wind_down, ErrorInfo("SteppedDown", why, "", "taskglass.SteppedDown"))
 
     def _end_lead(self, stop: Callable[[Task], None], error: ErrorInfo | None) -> None:
@@ -73,7 +75,25 @@ class Leadership:
         if (attempt := running_attempt(task)) is None:
             self._stop(task)
         elif task.policy.worker:
-            self._stopper.cancel(attempt, self._runtime.settings.grace)
+            self._stop_after[attempt] = users = self._needs.attempts_using(task)
+            for user in users:
+                user.task.watch(self)
+            self._stop_if_unused(attempt)
+
+    def _stop_if_unused(self, worker: Attempt) -> None:
+        users = self._stop_after.get(worker)
+        if users is not None and not any(user.under_way for user in users):
+            del self._stop_after[worker]
+            if worker.under_way:
+                self._stopper.cancel(worker, self._runtime.settings.grace)
+
+    def on_attempt_end(self, task: Task) -> None:
+        # A turn later, so that a worker can first receive what its last dependent has sent.
+        for worker in self._stop_after:
+            self._runtime.timers.set(self._runtime.clock.now(), self._stop_if_unused, worker)
+
+    def on_outcome(self, task: Task, ending: Ending) -> None:
+        self.on_attempt_end(task)
 
     def resign_if_done(self) -> bool:
         """In a shutdown, stop leading once no singleton needs the lock."""
