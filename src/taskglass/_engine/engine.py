@@ -71,7 +71,7 @@ class Engine:
             runtime, events, registry, slots, lifecycle, dispatcher, steering, needs,
             self._missing_needs,
         )  # fmt: skip
-        self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper)
+        self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper, needs)
         self.deadlocks = Deadlocks(runtime, self)
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
 

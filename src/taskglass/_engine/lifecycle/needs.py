@@ -20,6 +20,7 @@ from taskglass._words import EventKind, OutcomeKind
 _FAILURES_KEPT: Final = 100
 _TOO_MANY_INTERRUPTIONS: Final = 5
 _NO_VALUE: Final = object()
+_ELSEWHERE: Final = object()  # The value of a singleton that last ran in another process.
 
 
 class Need:
@@ -107,7 +108,29 @@ class Needs(Watcher):
         """What the need provides, or last did."""
         if (need := self.all.get(policy.identity)) is None or need.value is _NO_VALUE:
             raise DependencyError(f"The task {policy.name}, which this one needs, has ended.")
+        if need.value is _ELSEWHERE:
+            raise DependencyError(
+                f"The singleton {policy.name} last ran in another process, and what it returned is"
+                " not stored. Have it save that where this task can read it, or make it periodic,"
+                " so that each new leader runs it."
+            )
         return need.value
+
+    def note_run_elsewhere(self, task: Task) -> None:
+        """Another process has run this singleton schedule, so its value is not here."""
+        self._runtime.lock.drop_later(task.provide(_ELSEWHERE, 0))
+        if (need := self._provided_by(task)) is not None:
+            self._refresh(need)
+
+    def is_awaited(self, task: Task) -> bool:
+        """Whether it is needed, and is not ready."""
+        return (need := self._provided_by(task)) is not None and not need.gate.ready
+
+    def attempts_using(self, task: Task) -> list[Attempt]:
+        """The running attempts of the tasks that need it."""
+        need = self._provided_by(task)
+        attempts = [] if need is None else [running_attempt(each) for each in need.gate.inside]
+        return [attempt for attempt in attempts if attempt is not None]
 
     def _refresh(self, need: Need) -> None:
         task = need.gate.task
@@ -251,15 +274,19 @@ class Needs(Watcher):
         return list(dict.fromkeys([task for need in needs for task in need.dependents]))
 
     def all_ready(self) -> bool:
-        return not self.failed and all(n.gate.ready or is_standby(n) for n in self.all.values())
+        needs = self.all.values()
+        return not self.failed and all(each.gate.ready or self.is_standby(each) for each in needs)
 
-
-def is_standby(need: Need) -> bool:
-    return need.gate.task is not None and need.gate.task.state == "standby"
+    def is_standby(self, need: Need) -> bool:
+        """Whether it is a singleton that this process may not run, paused or not."""
+        task, leader = need.gate.task, self._dispatcher.gates.leader
+        return task is not None and task.policy.singleton and not leader.admits(task)
 
 
 def _is_ready(task: Task) -> bool:
     if not task.policy.worker:
+        if task.details is not None and task.details.provided is _ELSEWHERE:
+            return task.policy.mode == "cron"  # A periodic one makes an extra run for its value.
         return task.succeeded is not None
     attempt = running_attempt(task)
     if attempt is None or attempt.stop is not None:

@@ -8,7 +8,6 @@ from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import not_running
-from taskglass._engine.lifecycle.needs import is_standby
 from taskglass._engine.task.names import NameFigures
 from taskglass._names import NameCap
 from taskglass._report.snapshots import LimitStats, NeedStats
@@ -63,7 +62,8 @@ def need_stats(engine: Engine, held: Held, offset: float) -> dict[str, NeedStats
             since = None if need.gate.ready else round(need.unready_since + offset, 3)
             needed_by = tuple(islice(need.dependent_names, _LISTED))
             waiting = held.total[f"need:{need.name}"]
-            found[name] = NeedStats(need.gate.ready, is_standby(need), since, waiting, needed_by)
+            standby = engine.needs.is_standby(need)
+            found[name] = NeedStats(need.gate.ready, standby, since, waiting, needed_by)
     return found
 
 
