@@ -1,4 +1,4 @@
-"""Runs six rounds of faults, samples the process throughout, and checks the books at the end."""
+"""Runs six rounds of faults, samples the process throughout, and checks the counts at the end."""
 
 import asyncio
 import faulthandler
@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import sqlite3
+import sys
 import tempfile
 import threading
 import time
@@ -22,8 +23,9 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from prometheus_client import CollectorRegistry
 
 from soak import faults
+from soak.application import Application
 from soak.workload import Workload
-from taskglass import FileLeader, Supervisor
+from taskglass import COMPILED, EventKind, FileLeader, Subscriber, Supervisor
 from taskglass_history import HistoryExporter
 from taskglass_otel import OtelExporter
 from taskglass_prometheus import PrometheusExporter
@@ -31,6 +33,8 @@ from taskglass_status import StatusServer
 from taskglass_structlog import StructlogExporter
 
 ROUNDS = 6
+ATTEMPTS_PER_SECOND = 3_000_000 / 900
+SPAN_WAIT = 30
 
 
 class Sample(NamedTuple):
@@ -56,16 +60,28 @@ def explain(sup, receiver):
     return f"{sup.health()}\n{sup.stats().subscribers}\nThe receiver: {receiver.state()}"
 
 
-def disturb(seconds, sup, url, path, receiver, history):
+class Notices(Subscriber):
+    """Counts the events that make a row of history, apart from attempts and outcomes."""
+
+    kinds = frozenset({EventKind.RUNS_MISSED, EventKind.ATTEMPT_SLOW})
+    events = rows_if_dropped = 0
+
+    def on_event(self, event):
+        self.events += 1
+        self.rows_if_dropped += event.count or 1
+
+
+def disturb(seconds, sup, url, path, receiver, history, application):
     """Returns each round's peaks. In a round, both targets fail and must then recover."""
     peaks = []
     for number in range(ROUNDS):
-        samples = []
+        samples, active, began = [], [], (time.monotonic(), time.process_time())
 
-        def watch(duration, samples=samples):
-            end = time.monotonic() + duration
+        def watch(share, samples=samples, active=active):
+            end = time.monotonic() + seconds / ROUNDS * share
             while time.monotonic() < end:
                 samples.append(sample(url, path))
+                active.append(sup.stats().active)
                 time.sleep(2)
 
         odd = number % 2
@@ -73,14 +89,25 @@ def disturb(seconds, sup, url, path, receiver, history):
             receiver.hung() if odd else receiver.dead(),
             faults.unwritable() if odd else faults.locked(path),
         ):
-            watch(seconds / ROUNDS * 0.2)
-        watch(seconds / ROUNDS * 0.6)
+            watch(0.2)
+        watch(0.6)
         before = receiver.spans, history.rows.written
-        watch(seconds / ROUNDS * 0.2)
+        application.receiver_works = True
+        watch(0.2)
+        application.receiver_works = False
         assert receiver.spans > before[0], f"Spans did not resume. {explain(sup, receiver)}"
         assert history.rows.written > before[1], f"Rows did not resume. {explain(sup, receiver)}"
+        deadline = time.monotonic() + SPAN_WAIT
+        while (lost := application.spans_owed - receiver.owed_spans) > 0:
+            assert time.monotonic() < deadline, f"The application lost {lost} spans."
+            time.sleep(0.1)
         peaks.append(Sample(*map(max, zip(*samples, strict=True))))
-        print(f"round {number + 1}: {peaks[-1]}", flush=True)
+        load = (time.process_time() - began[1]) / (time.monotonic() - began[0])
+        print(
+            f"round {number + 1}: {peaks[-1]}, {max(active):,} tasks active at most and"
+            f" {active[-1]:,} at last, {load:.2f} s of processor time a second",
+            flush=True,
+        )
     return peaks
 
 
@@ -89,50 +116,72 @@ def total(registry, metric):
     return int(sum(sample.value for sample in samples if sample.name == metric))
 
 
-async def soak(seconds, rate, folder, receiver, log):
-    provider, registry = TracerProvider(shutdown_on_exit=False), CollectorRegistry()
-    otlp = OTLPSpanExporter(f"http://127.0.0.1:{receiver.port}/v1/traces")
-    provider.add_span_processor(BatchSpanProcessor(otlp))
-    path, work = folder / "history.db", Workload(rate)
-    history, status = HistoryExporter(path), StatusServer(port=0)
-    exporters = [PrometheusExporter(registry), OtelExporter(provider), StructlogExporter(log)]
-    async with Supervisor(
-        specs=work.long_lived(),
-        subscribers=[*exporters, history, status],
-        leader=FileLeader(folder / "leader.lock"),
-    ) as sup:
-        feeding = asyncio.create_task(work.feed(sup))
-        peaks = await asyncio.to_thread(disturb, seconds, sup, status.url, path, receiver, history)
-        assert feeding.cancel(), feeding.exception()
-        await sup.join()
-    provider.shutdown()
-
-    attempts, tasks = work.calls(), work.added + work.children + len(work.long_lived())
-    print(
-        f"{attempts:,} attempts of {tasks:,} tasks; {receiver.spans:,} spans came; {history.rows}"
-    )
-    for name, books in sup.stats().subscribers.items():
-        print(f"{name}: {books}")
-        assert (books.offered, books.depth) == (books.delivered + books.dropped, 0)
-    assert (await sup.shutdown()).clean
-    assert total(registry, "taskglass_attempts_total") == attempts
-    assert total(registry, "taskglass_tasks_finished_total") == tasks
-    assert history.rows.written + history.rows.lost == attempts + tasks
-    with closing(sqlite3.connect(path)) as database:
-        assert database.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
-    assert attempts >= 3_000_000 * seconds / 900
+def growth(peaks):
     for field in Sample._fields:  # The first two rounds fill the queues and the caps.
         middle, last = (
             max(getattr(peak, field) for peak in pair) for pair in (peaks[2:4], peaks[4:])
         )
-        assert last <= middle * 1.05 + 2, f"{field} grew from {middle} to {last}"
-    print("The books balance, and nothing grew.")
+        yield f"{field} did not grow: {middle}, then {last}", last <= middle * 1.05 + 2
+
+
+async def soak(seconds, rate, folder, receiver, log):
+    """Returns each final check, with whether it holds."""
+    provider, registry = TracerProvider(shutdown_on_exit=False), CollectorRegistry()
+    otlp = OTLPSpanExporter(f"http://127.0.0.1:{receiver.port}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(otlp))
+    path, work, notices = folder / "history.db", Workload(rate), Notices()
+    history, status = HistoryExporter(path), StatusServer(port=0)
+    exporters = [PrometheusExporter(registry), OtelExporter(provider), StructlogExporter(log)]
+    async with Supervisor(
+        specs=work.long_lived(),
+        subscribers=[*exporters, history, status, notices],
+        leader=FileLeader(folder / "leader.lock"),
+    ) as sup:
+        application = Application(provider, lambda: work.add_for_request(sup))
+        load = asyncio.create_task(work.feed(sup)), asyncio.create_task(application.run())
+        peaks = await asyncio.to_thread(
+            disturb, seconds, sup, status.url, path, receiver, history, application
+        )
+        for each in load:
+            assert each.cancel(), each.exception()
+        await asyncio.wait(load)
+        await sup.join()
+    provider.shutdown()
+
+    attempts, tasks, queues = work.calls(), work.tasks(), sup.stats().subscribers
+    print(
+        f"{attempts:,} attempts of {tasks:,} tasks; {application.requests:,} requests;"
+        f" {receiver.spans:,} spans came; {history.rows}"
+    )
+    checks = {
+        f"{name} counted every event: {q}": (q.offered, q.depth) == (q.delivered + q.dropped, 0)
+        for name, q in queues.items()
+    }
+    with closing(sqlite3.connect(path)) as database:
+        integrity = database.execute("PRAGMA integrity_check").fetchall()
+    other_rows = history.rows.written + history.rows.lost - attempts - tasks
+    most = notices.rows_if_dropped if queues["history"].dropped else notices.events
+    counted = total(registry, "taskglass_attempts_total")
+    finished = total(registry, "taskglass_tasks_finished_total")
+    least = ATTEMPTS_PER_SECOND * seconds
+    return checks | {
+        "the shutdown was clean": (await sup.shutdown()).clean,
+        f"Prometheus counted every attempt: {counted:,}": counted == attempts,
+        f"Prometheus counted every task: {finished:,}": finished == tasks,
+        f"history counted every row: {other_rows} for {notices.events} other events": (
+            notices.events <= other_rows <= most
+        ),
+        "the history file is sound": integrity == [("ok",)],
+        f"there were at least {least:,.0f} attempts": attempts >= least,
+        **dict(growth(peaks)),
+    }
 
 
 @click.command()
 @click.option("--minutes", default=15.0, show_default=True)
 @click.option("--rate", default=3_500, show_default=True, help="Tasks added each second.")
 def main(minutes, rate):
+    print(f"The {'compiled' if COMPILED else 'uncompiled'} build, {rate:,} tasks a second.")
     with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as null:
         logging.basicConfig(stream=null)
         log = structlog.wrap_logger(
@@ -140,9 +189,12 @@ def main(minutes, rate):
         )
         receiver = faults.Receiver(Path(folder))
         try:
-            asyncio.run(soak(minutes * 60, rate, Path(folder), receiver, log))
+            checks = asyncio.run(soak(minutes * 60, rate, Path(folder), receiver, log))
         finally:
             receiver.stop()
+    for check, holds in checks.items():
+        print("ok    " if holds else "FAILED", check)
+    sys.exit(not all(checks.values()))
 
 
 main()

@@ -20,17 +20,23 @@ sys.stdin.read()
 
 class Receiver:
     def __init__(self, folder):
-        self.port, self._tally = free_port(), folder / "spans"
-        self._tally.touch()
+        self.port, self._folder = free_port(), folder
+        (folder / "spans").touch()
+        (folder / "owed_spans").touch()
         self._start()
 
     def _start(self):
-        command = [sys.executable, "-m", "soak.receiver", str(self.port), self._tally]
+        command = [sys.executable, "-m", "soak.receiver", str(self.port), self._folder]
         self._process = subprocess.Popen(command)
 
     @property
     def spans(self):
-        return self._tally.stat().st_size
+        return (self._folder / "spans").stat().st_size
+
+    @property
+    def owed_spans(self):
+        """How many of the application's spans that must arrive have done so."""
+        return (self._folder / "owed_spans").stat().st_size
 
     def state(self):
         """How it ended, or else whether it runs, sleeps or is stopped."""

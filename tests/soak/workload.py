@@ -12,7 +12,7 @@ from taskglass import Backoff, Limit, TaskSpec, current
 class Workload:
     def __init__(self, rate):
         self.rate = rate
-        self.added = self.children = 0
+        self.added = self.children = self.requested = 0
         self._calls = itertools.count()  # Safe to advance from any thread.
         self._random = random.Random(0)
         self._connection = TaskSpec.worker(self.connect)
@@ -60,6 +60,13 @@ class Workload:
         next(self._calls)  # Here, since the child cannot count for us. It makes one attempt.
         sup.add(spec)
 
+    def add_for_request(self, sup):
+        sup.add(self.quick)
+        self.requested += 1
+
+    def tasks(self):
+        return self.added + self.children + self.requested + len(self.long_lived())
+
     def long_lived(self):
         return [
             *[TaskSpec.periodic(self.quick, every=1, jitter=0.5)] * 50,
@@ -95,7 +102,7 @@ class Workload:
         began = time.monotonic()
         while True:
             owed = int((time.monotonic() - began) * self.rate) - self.added
-            for add in pick.choices(list(kinds), list(kinds.values()), k=min(owed, 200)):
+            for add in pick.choices(list(kinds), list(kinds.values()), k=min(owed, 500)):
                 add()
                 self.added += 1
             await asyncio.sleep(0.01)

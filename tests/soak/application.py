@@ -1,0 +1,48 @@
+"""The host: a traced server on the supervisor's loop, and the clients that keep it busy."""
+
+import asyncio
+from itertools import count
+
+CLIENTS = 10
+REQUESTS_PER_SECOND = 200
+MUST_ARRIVE = "request while the receiver works"
+
+
+class Application:
+    """Each request makes two spans with the exporter's own provider, and adds a job."""
+
+    def __init__(self, provider, add_job):
+        self.requests = 0
+        self.receiver_works = False
+        self.spans_owed = 0  # Those named MUST_ARRIVE.
+        self._tracer, self._add_job = provider.get_tracer("application"), add_job
+
+    async def run(self):
+        async with await asyncio.start_server(self._serve, "127.0.0.1") as server:
+            address = server.sockets[0].getsockname()
+            await asyncio.gather(*(self._keep_asking(address) for _ in range(CLIENTS)))
+
+    async def _keep_asking(self, address):
+        reader, writer = await asyncio.open_connection(*address)
+        clock = asyncio.get_running_loop().time
+        try:
+            for due in count(clock(), CLIENTS / REQUESTS_PER_SECOND):
+                await asyncio.sleep(due - clock())
+                writer.write(b"order\n")
+                assert await reader.readline() == b"accepted\n"
+        finally:
+            writer.close()
+
+    async def _serve(self, reader, writer):
+        try:
+            while await reader.readline():
+                self.spans_owed += (owed := self.receiver_works)
+                with self._tracer.start_as_current_span(MUST_ARRIVE if owed else "request"):
+                    with self._tracer.start_as_current_span("query"):
+                        self.requests += 1
+                    self._add_job()
+                writer.write(b"accepted\n")
+        except ConnectionError:  # Its client was canceled.
+            pass
+        finally:
+            writer.close()
