@@ -4,10 +4,28 @@ import asyncio
 import sys
 import threading
 from collections import Counter, defaultdict
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
+from model.outside import sleep_unaware
+from model.plans import Drawn
 from support.bodies import now
-from taskglass import CapacityError, DeadlockError, FatalError, NotRunningError, current
+from taskglass import (
+    CapacityError,
+    DeadlockError,
+    FatalError,
+    NotRunningError,
+    ProcessDied,
+    TaskError,
+    current,
+)
+
+PASSWORD = "hunter2"
+RETRY_AFTER = 2
+UNAWARE_FOR = {"unaware": 1.31, "stuck": 9.07}  # Seconds: past a timeout, and past any grace too.
+PLAIN_VARIABLE = ContextVar("plain", default=None)
+LIVE_VARIABLE = ContextVar("live", default=None)
 
 
 class CallLog:
@@ -15,30 +33,33 @@ class CallLog:
         self.calls = Counter()
         self.returned = {}  # By task id: whether its last call returned.
         self.inside = {}  # By task id: the slot of each function that is running now.
+        self.in_executor = {}  # The same, of each `to_thread` call.
         self.slot_order = defaultdict(list)  # By slot: task ids, in the order of their first calls.
         self.interrupted = defaultdict(dict)  # By task id and attempt: seconds spent in protect().
         self.wrapped = set()  # The tasks that are inside their `around` now.
+        self.unwrapped_early = set()  # The attempts that left it before their `to_thread` call did.
         self.waiting = set()  # The tasks that may have lent their permit.
         self.overdrawn = set()  # Those that may have taken it back with none free.
         self.children = defaultdict(list)  # By task id: the handles of its children.
         self.starts = defaultdict(list)  # By task id: when its calls began.
         self.serving = set()  # The workers that have said that they are ready.
-        self._loop = asyncio.get_running_loop()
+        self.loop = asyncio.get_running_loop()
         self.faults = []
         self._lock = threading.Lock()
 
     def enter(self):
         context = current()
         with self._lock:
-            if context.task_id in self.inside:
+            at_work = self.inside | self.in_executor
+            if context.task_id in at_work:
                 self.faults.append(f"two attempts of {context.task_id} overlap")
-            if context.slot and context.slot in self.inside.values():
+            if context.slot and context.slot in at_work.values():
                 self.faults.append(f"slot {context.slot} has two owners")
             if any(child.id in self.inside for child in self.children[context.task_id]):
                 self.faults.append(f"{context.task_id} starts beside a child of its last attempt")
             self.inside[context.task_id] = context.slot
             self.calls[context.task_id] += 1
-            self.starts[context.task_id].append(self._loop.time())
+            self.starts[context.task_id].append(self.loop.time())
             if context.attempt != self.calls[context.task_id]:
                 self.faults.append(f"attempt {context.attempt} is out of order")
             if context.slot and context.attempt == 1:
@@ -73,22 +94,29 @@ def make_wrapper(log, how):
         if (task_id := current().task_id) in log.wrapped:
             log.faults.append(f"two wrappers of {task_id} overlap")
         log.wrapped.add(task_id)
+        attempt = current().attempt
         try:
             with suppress(*[BaseException] * (how == "swallows")):
                 yield
         finally:
             log.wrapped.remove(task_id)
+            if task_id in log.in_executor:
+                log.unwrapped_early.add((task_id, attempt))
 
     return wrapper
 
 
-def make_body(world, threaded, steps):
-    log = world.log
+def make_body(world, drawn, *, wrapped, plain_value):
+    log, steps = world.log, drawn.steps
 
     def step_of(context):
         step = steps[(context.attempt - 1) % len(steps)]
-        if step in ("fail", "fatal"):
-            raise ValueError(step) if step == "fail" else FatalError(step)
+        if (context.task_id in log.wrapped) != wrapped:
+            log.faults.append(f"{context.task_id} is not inside its `around`")
+        if LIVE_VARIABLE.get() or PLAIN_VARIABLE.get() != plain_value:
+            log.faults.append(f"{context.task_id} has the wrong context")
+        if step in ERRORS:
+            raise ERRORS[step]()
         return step
 
     def on_thread():
@@ -96,6 +124,8 @@ def make_body(world, threaded, steps):
             step = step_of(context)
             if step == "wait":
                 context.wait(2)
+            elif step in UNAWARE_FOR:
+                sleep_unaware(log.loop, UNAWARE_FOR[step])
             elif step == "children":
                 with family(world, context) as add, context.children() as group:
                     add(group)
@@ -112,7 +142,7 @@ def make_body(world, threaded, steps):
                 with suppress(BaseException):
                     await asyncio.sleep(1)
 
-    return on_thread if threaded else on_loop
+    return on_loop if drawn.run_in == "loop" else on_thread
 
 
 def check_start_is_allowed(world, context):
@@ -134,7 +164,7 @@ def family(world, context):
         for each in steps if len(world.handles) < 60 else steps[:1]:
             limits = {"limits": ["pool"]} if len(world.handles) % 5 == 0 else {}
             with suppress(NotRunningError, CapacityError):
-                world.add_child(group, context, ("once", False, each, {"timeout": 3, **limits}))
+                world.add_child(group, context, Drawn("once", each, {"timeout": 3, **limits}))
 
     closed = False
     try:
@@ -214,7 +244,24 @@ async def watch(world, context):
 async def spawn(world, context):
     await asyncio.sleep(0.2)
     with suppress(NotRunningError, CapacityError):
-        world.add(("once", False, ["sleep"], {}))
+        world.add(Drawn("once", ["sleep"], {}))
+
+
+async def to_thread(world, context, seconds=UNAWARE_FOR["unaware"]):
+    """What `run_in_executor` does, with a timer in place of the executor's thread."""
+
+    def finish():
+        del world.log.in_executor[context.task_id]
+        call.set_result(None)
+
+    (call := Future()).set_running_or_notify_cancel()
+    world.log.in_executor[context.task_id] = context.slot
+    world.log.loop.call_later(seconds, finish)
+    await asyncio.wrap_future(call)
+
+
+async def to_stuck_thread(world, context):
+    await to_thread(world, context, UNAWARE_FOR["stuck"])
 
 
 async def self_cancel(world, context):
@@ -223,10 +270,16 @@ async def self_cancel(world, context):
     await protect(world, context)
 
 
+ERRORS = {
+    "fail": lambda: ValueError(f"postgresql://app:{PASSWORD}@db/orders is down"),
+    "fatal": lambda: FatalError("fatal"),
+    "throttled": lambda: TaskError("throttled", retry_after=str(RETRY_AFTER)),
+    "crash": lambda: ProcessDied("The child process was killed.", exit_code=-9),
+}
 STEPS = {
     step.__name__: step
     for step in (
         *(ok, sleep, hang, swallow, protect, watch, spawn, self_cancel),
-        *(children, await_other, serve, serve_briefly),
+        *(children, await_other, serve, serve_briefly, to_thread, to_stuck_thread),
     )
 }

@@ -1,10 +1,12 @@
 """What must hold, judged by the public API alone. The numbers are those of docs/architecture.md."""
 
 import asyncio
+import math
 import re
 import time
 from collections import Counter, defaultdict
 
+from model import promises
 from model.plans import LIMITS
 from support.bodies import now
 from taskglass import ATTEMPT_ENDINGS, testing
@@ -55,17 +57,24 @@ def _check_snapshots_agree(world, stats):
     states = {h: state for h in world.handles if (state := h.state) != "finished"}
     assert +Counter(stats.states) == Counter(states.values())  # 8
     assert stats.busy_slots == len(slots)
-    limits, with_permits = defaultdict(list), 0
+    limits, with_permits, in_processes, shares = defaultdict(list), 0, 0, []
     for handle, state in states.items():
         if handle.slot and state != "queued":  # 2
             assert handle.slot in slots and slots[handle.slot].owner == handle.id
         assert not (handle.id in world.paused and state in ("ready", "backoff", "scheduled"))
-        mode, _, _, options = world.specs[handle.id]
+        mode, _, options, run_in, _ = world.specs[handle.id]
+        assert (run_in, state) != ("process", "abandoned")
         assert (handle.stack() is not None) == (state in (*BUSY, "abandoned"))
+        if state in (*BUSY, "abandoned"):
+            shares += [_share_of(LIMITS[n], handle.labels) for n in options.get("limits", ())]
         if state in BUSY and mode != "worker":
             limits[handle.name].append(options.get("max_concurrent", 1000))
+            in_processes += run_in == "process"
             with_permits += (handle.id, world.log.calls[handle.id]) not in world.log.overdrawn
     assert with_permits <= (world.options["max_concurrent"] or 1000)  # 3
+    for (name, _), running in Counter(shares).items():
+        assert running <= (LIMITS[name].concurrent or 1000)
+    assert in_processes <= world.options["max_processes"]
     held = Counter((h.name, by) for h in states if (by := h.info().held_by) not in PASSING)
     counted = {(name, by): n for name, each in stats.names.items() for by, n in each.held.items()}
     assert held == {key: n for key, n in counted.items() if key[1] not in PASSING}  # 8
@@ -102,15 +111,18 @@ def _check_nothing_waits_needlessly(world):
     with_permits = [
         i for i in with_permits if i.id not in world.log.waiting or i.state != "running"
     ]
-    on_threads = sum(world.is_threaded(i.id) and i.id in world.log.inside for i in with_permits)
+    pools = Counter(world.specs[i.id].run_in for i in with_permits if i.id in world.log.inside)
+    sizes = {"thread": world.options["max_threads"], "process": world.options["max_processes"]}
+    promises.check_failing_name(world)
     for info in infos:
         if info.state == "ready" and (info.held_by == "fan-out" or ":" in (info.held_by or "")):
             assert _is_rightly_held(world, info, infos), info
         elif info.state == "ready":
             assert info.held_by, info
-            limit = world.specs[info.id][3].get("max_concurrent")
+            limit = world.specs[info.id].options.get("max_concurrent")
+            run_in = world.specs[info.id].run_in
             held_by_name = limit is not None and busy[info.name] >= limit
-            held_by_pool = world.is_threaded(info.id) and on_threads >= world.options["max_threads"]
+            held_by_pool = pools[run_in] >= sizes.get(run_in, math.inf)
             held_by_total = len(with_permits) >= (world.options["max_concurrent"] or 1000)
             abandoned = sum((i.name, i.state) == (info.name, "abandoned") for i in infos)
             held_back = abandoned >= world.options["max_threads"]
@@ -119,6 +131,8 @@ def _check_nothing_waits_needlessly(world):
             assert info.next_start >= wall_time - 0.02, info
         elif info.state == "queued":
             assert info.slot in slots and info.id in slots[info.slot].queued
+        elif info.state == "standby":
+            assert info.singleton and not world.leader.holds, info
         assert (info.state == "paused") <= (info.id in world.paused), info
 
 
@@ -138,10 +152,10 @@ def _is_rightly_held(world, info, infos):
     sharing = [
         handle
         for handle in world.handles
-        if name in world.specs[handle.id][3].get("limits", ())
+        if name in world.specs[handle.id].options.get("limits", ())
         and _share_of(limit, handle.labels) == _share_of(limit, info.labels)
     ]
-    running = sum(handle.state in BUSY for handle in sharing)
+    running = sum(handle.state in (*BUSY, "abandoned") for handle in sharing)
     if why == "rate":
         since = asyncio.get_running_loop().time() - limit.per - 0.26
         return sum(at > since for h in sharing for at in world.log.starts[h.id]) >= limit.rate
@@ -175,6 +189,7 @@ async def at_the_end(world):
     assert len({event.seq for event in last_events.values()}) == len(world.handles)  # 5
     _check_slot_order(world)
     _check_rates(world)
+    promises.check_priorities(world)
     if world.observed:
         _check_events(world, last_events)
 
@@ -191,7 +206,7 @@ def _check_outcome(world, handle, last):  # 1
     )
     assert (info.state, info.started_at, info.next_start) == ("finished", None, None)
     assert outcome.attempts == world.log.calls[handle.id]
-    assert (last.labels or {}) == info.labels == world.specs[handle.id][3].get("labels", {})
+    assert (last.labels or {}) == info.labels == world.specs[handle.id].options.get("labels", {})
     if handle.id in world.canceled:
         assert outcome.kind in ("canceled", "force_aborted") or outcome.rejection == "removed"
     if outcome.ok:
@@ -200,7 +215,7 @@ def _check_outcome(world, handle, last):  # 1
     if outcome.kind in ("failed", "fatal"):
         assert outcome.error is not None
         assert last.error.type == info.last_error.type
-    given = world.specs[handle.id][3]
+    given = world.specs[handle.id].options
     retries = given.get("max_retries", 0 if info.mode == "once" else None)
     updated = any("max_retries" in changes for changes in world.updates[handle.id])
     if not info.mode.long_lived and retries is not None and not (updated or "needs" in given):
@@ -209,7 +224,9 @@ def _check_outcome(world, handle, last):  # 1
 
 def _check_protection(world, handle):
     """Only a timeout or a force-abort gets into `protect()`, and neither comes before its time."""
-    given = [world.specs[handle.id][3], *world.updates[handle.id]]
+    if world.may_have_lost_lock(handle.id):  # That gets in too.
+        return
+    given = [world.specs[handle.id].options, *world.updates[handle.id]]
     timeouts = [each.get(key) for each in given for key in ("timeout", "heartbeat_timeout")]
     earliest = min([world.options["grace"], *filter(None, timeouts)])
     for attempt, seconds in world.log.interrupted[handle.id].items():
@@ -228,6 +245,11 @@ def _check_events(world, last_events):
         len(world.unreliable.seqs),
         0,
     )
+    _check_counters(world, events)
+    if world.leaving:
+        promises.check_leaving(world, events)
+    # These report a singleton's earlier attempt once more, as the next leader would.
+    events = [event for event in events if event.detail != "inherited"]
     stories = defaultdict(list)
     for event in events:
         if event.task_id:
@@ -236,40 +258,26 @@ def _check_events(world, last_events):
     for task_id, story in stories.items():
         assert story[-1]._replace(time_ns=0) == last_events[task_id]._replace(time_ns=0)  # 1
         _check_story(world, task_id, story)
-        _check_slowness(world, task_id, story)
+        promises.check_story(world, task_id, story)
     _check_limits(world, events)
     _check_needs(world, events)
     _check_shared_limits(world, events)
-    _check_shutdown(events)
-    _check_counters(world, events)
+    _check_shutdown(world, events)
+    promises.check_singletons_start_only_in_a_leader(world, events)
 
 
 def _check_story(world, task_id, story):  # 1
     assert STORY.fullmatch("".join(LETTERS.get(event.kind, ".") for event in story)), story
-    held = False
+    held, lost_lock = False, world.may_have_lost_lock(task_id)
     for event in story:
         if event.kind in ("task_paused", "task_resumed"):
             held = event.kind == "task_paused"
         held |= event.kind == "cancel_requested" and event.detail != "attempt"
         assert not (held and event.kind == "attempt_started"), story
         if event.kind in ATTEMPT_ENDINGS and event.attempt in world.log.interrupted[task_id]:
-            assert event.kind in ("attempt_timed_out", "attempt_aborted"), story
-
-
-def _check_slowness(world, task_id, story):
-    """`attempt_slow` comes inside its attempt, at most once, and neither early nor never."""
-    mode, _, _, options = world.specs[task_id]
-    limit, running, reported = options.get("slow_after"), None, False
-    for event in story:
-        if event.kind == "attempt_started":
-            running, reported = event.attempt, False
-        elif event.kind == "attempt_slow":
-            assert (event.attempt, reported) == (running, False) and mode != "worker", story
-            assert event.duration >= (limit or 60) - 0.001, story
-            reported = True
-        elif event.kind in ATTEMPT_ENDINGS:
-            assert reported or limit is None or event.duration < limit + 0.1, story
-            running = None
+            assert event.kind in ("attempt_timed_out", "attempt_aborted") or lost_lock, story
+        if event.kind in ATTEMPT_ENDINGS and (task_id, event.attempt) in world.log.unwrapped_early:
+            assert event.kind == "attempt_aborted", story
 
 
 def _check_limits(world, events):  # 3
@@ -280,7 +288,7 @@ def _check_limits(world, events):  # 3
             del running[event.task_id]
         elif event.mode != "worker" and event.kind == "attempt_started":
             attempts[event.task_id] = event.attempt
-            own_limit = world.specs[event.task_id][3].get("max_concurrent", 1000)
+            own_limit = world.specs[event.task_id].options.get("max_concurrent", 1000)
             running[event.task_id] = event.task, own_limit
             lenders = sum((each, attempts[each]) in world.log.overdrawn for each in running)
             assert len(running) - lenders <= (world.options["max_concurrent"] or 1000)
@@ -293,7 +301,7 @@ def _check_limits(world, events):  # 3
 def _check_rates(world):  # 3
     starts = defaultdict(list)
     for handle in world.handles:
-        for name in world.specs[handle.id][3].get("limits", ()):
+        for name in world.specs[handle.id].options.get("limits", ()):
             if LIMITS[name].rate and not world.is_threaded(handle.id):  # A thread logs it late.
                 starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id]
     for (name, _), times in starts.items():
@@ -308,7 +316,7 @@ def _check_needs(world, events):  # 9
             assert (event.task in ready) == (event.detail == "not_ready")
             ready ^= {event.task}
         elif event.kind == "attempt_started":
-            assert ready.issuperset(world.specs[event.task_id][3].get("needs", ())), event
+            assert ready.issuperset(world.specs[event.task_id].options.get("needs", ())), event
 
 
 def _check_shared_limits(world, events):  # 3
@@ -320,7 +328,7 @@ def _check_shared_limits(world, events):  # 3
             assert event.detail != "open" or failures[share] >= LIMITS[event.limit].trip_after
             opened[share] = event if event.detail == "open" else None
         elif event.kind == "attempt_started" or event.kind in ATTEMPT_ENDINGS:
-            for name in world.specs[event.task_id][3].get("limits", ()):
+            for name in world.specs[event.task_id].options.get("limits", ()):
                 share = _share_of(LIMITS[name], event.labels)
                 running[share] += 1 if event.kind == "attempt_started" else -1
                 assert running[share] <= (LIMITS[name].concurrent or 1000)
@@ -339,10 +347,9 @@ def _check_slot_order(world):
         assert queued == sorted(queued)
 
 
-def _check_shutdown(events):  # 7
-    (requested,) = [event for event in events if event.kind == "shutdown_requested"]
+def _check_shutdown(world, events):  # 7
     assert events[-1].kind == "supervisor_stopped"
-    for event in events[requested.seq :]:
+    for event in events[events.index(world.shutdown_event) :]:
         assert event.kind != "retry_scheduled"
         assert event.kind != "attempt_started" or (event.attempt == 1 and not event.mode.long_lived)
 
@@ -376,4 +383,4 @@ def _check_counters(world, events):
     exact = ("tasks_finished_total", "tasks_rejected_total", "attempts_total", "retries_total")
     assert {key: value for key, value in counted.items() if value and key[0] in exact} == expected
     attempts = sum(value for key, value in counted.items() if key[0] == "attempts_total")
-    assert attempts == world.log.calls.total()
+    assert attempts == world.log.calls.total() + sum(e.detail == "inherited" for e in events)

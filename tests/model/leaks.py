@@ -4,12 +4,18 @@ import asyncio
 
 import pytest
 
+from model import promises
 from model.invariants import once_started
+from model.plans import Drawn
 from taskglass import testing
 
 LONG_WAIT = 700  # Virtual seconds: past every delay, timeout, grace and open breaker of a plan.
-# The notices come in real time, and a breaker that nobody probes closes by itself.
-OF_NO_TASK = ("subscriber_overflow", "subscriber_failed", "breaker_changed")
+# The notices come in real time, a breaker that nobody probes closes by itself, and
+# a leader marks the records that no task uses.
+OF_NO_TASK = (
+    *("subscriber_overflow", "subscriber_failed", "leadership_changed"),
+    *("breaker_changed", "record_notice"),
+)
 
 
 async def when_idle(world):
@@ -18,6 +24,7 @@ async def when_idle(world):
     await asyncio.sleep(LONG_WAIT)  # A timer that was not canceled fires now.
     assert _activity(world) == before[0]
     assert _task_trouble(world) <= {each for each in before[1] if "breaker" not in each}
+    promises.check_failing_name(world)
     stats = world.sup.stats()
     assert not any(
         each.running or each.held or each.open_breakers for each in stats.limits.values()
@@ -32,7 +39,8 @@ async def when_idle(world):
 def _check_empty(world):
     sup, stats = world.sup, world.sup.stats()
     left = [(world.specs[h.id], h.info()) for h in world.handles if h.state != "finished"]
-    assert not (left or world.log.inside or world.log.wrapped or sup.tasks() or sup.slots())
+    assert not (left or sup.tasks() or sup.slots())
+    assert not (world.log.inside or world.log.in_executor or world.log.wrapped)
     assert not (stats.active or stats.busy_slots or any(stats.states.values()))
     for name, each in stats.names.items():
         assert not (any(each.states.values()) or each.failing or each.streak), (name, each)
@@ -55,7 +63,7 @@ def _task_trouble(world):
 async def _probe_limits(world):
     """Offer each limit one job too many. A permit that was lost, or given back twice, shows."""
     permits = world.options["max_concurrent"] or 1000
-    threads = world.options["max_threads"]
+    pools = {"thread": world.options["max_threads"], "process": world.options["max_processes"]}
     for name in list(world.sup.stats().names):
         options = {"name": name, "max_concurrent": 1}
         # `unique` refuses the first job if the name still counts as taken.
@@ -65,15 +73,16 @@ async def _probe_limits(world):
         assert last_success == pytest.approx(testing.wall_clock().timestamp(), abs=5)
     if permits < 1000:
         await _probe(world, permits, [_job()] * (permits + 1))
-    on_thread = ("once", True, ["wait"], {"name": "thread_probe", "unique": False})
-    await _probe(world, min(threads, permits), [on_thread] * (threads + 1))
+    for run_in, size in pools.items():
+        job = Drawn("once", ["wait"], {"name": f"{run_in}_probe", "unique": False}, run_in)
+        await _probe(world, min(size, permits), [job] * (size + 1))
     for slot in "xy":
         world.submit(_job(), slot, "drop")
         assert (await world.handles[-1]).ok
 
 
 def _job(**options):
-    return "once", False, ["sleep"], options
+    return Drawn("once", ["sleep"], options)
 
 
 async def _probe(world, at_once, jobs):

@@ -1,18 +1,22 @@
-"""What Hypothesis draws: a supervisor's options, and a list of operations."""
+"""What is drawn: a supervisor's options, a list of operations, and how the run ends."""
 
-from hypothesis import strategies as st
+from typing import NamedTuple
 
 from taskglass import Backoff, Limit
 
-SECONDS = st.sampled_from([0, 0.1, 0.5, 1, 2, 7, 61])
-LIMIT = st.sampled_from([None, 0.5, 1, 3])
-BACKOFF = st.sampled_from([Backoff.constant(0.5), Backoff.exponential(0.4, max=3)])
+SECONDS = 0, 0.1, 0.5, 1, 2, 7, 61
+LIMIT = None, 0.5, 1, 3
+BACKOFF = Backoff.constant(0.5), Backoff.exponential(0.4, max=3)
+WHO = None, "operator"
 
-LOOP_STEPS = (
-    "ok ok fail fail fatal sleep sleep hang swallow survive protect watch spawn self_cancel"
-    " children children await_other"
-)
-THREAD_STEPS = "ok fail wait awaitable children"
+STEPS = {
+    "loop": (
+        "ok ok fail fail fatal sleep sleep hang swallow survive protect watch spawn self_cancel"
+        " children children await_other throttled to_thread to_stuck_thread"
+    ),
+    "thread": "ok fail wait awaitable children unaware stuck",
+    "process": "ok fail wait crash unaware stuck",
+}
 
 LIMITS = {
     limit.name: limit
@@ -23,126 +27,154 @@ LIMITS = {
         Limit("fair", rate=3, per=2, concurrent=2, trip_after=1, cool_off=2, by="team"),
     )
 }
-# The specs that others need: a mode, steps and options each. Every world makes each once.
+
+
+class Drawn(NamedTuple):
+    """A spec. Its attempts take the `steps` in turn."""
+
+    mode: str
+    steps: list[str]
+    options: dict
+    run_in: str = "loop"
+    at_add: bool = False  # Its labels and priority are given to `add`, and not to the spec.
+
+
+class Plan(NamedTuple):
+    options: dict
+    has_leader: bool
+    operations: list[tuple]
+    ending: str
+
+
+# The specs that others need. Every world makes each once.
 NEEDED = {
-    "db": ("worker", ["serve", "serve_briefly", "fail"], {"backoff": Backoff.constant(0.5)}),
-    "shaky": ("worker", ["serve_briefly"], {"max_retries": 1}),
-    "cache": ("worker", ["serve"], {"needs": ["shaky"]}),
-    "token": ("periodic", ["fail", "sleep"], {}),
+    "db": Drawn("worker", ["serve", "serve_briefly", "fail"], {"backoff": Backoff.constant(0.5)}),
+    "shaky": Drawn("worker", ["serve_briefly"], {"max_retries": 1}),
+    "cache": Drawn("worker", ["serve"], {"needs": ["shaky"]}),
+    "token": Drawn("periodic", ["fail", "sleep"], {}),
+}
+# Chance alone seldom gets as far as abandoned code or the last retry.
+TROUBLEMAKERS = (
+    Drawn("once", ["survive"], {"timeout": 0.5}),
+    Drawn("periodic", ["survive", "ok"], {"timeout": 0.5}),
+    Drawn("restartable", ["fail"], {"max_retries": 2}),
+    Drawn("restartable", ["to_thread", "ok"], {"timeout": 0.5, "around": "passes"}),
+    Drawn("restartable", ["unaware"], {"timeout": 1}, "thread"),
+    Drawn("periodic", ["stuck", "ok"], {"timeout": 0.5, "name": "a", "unique": False}, "thread"),
+    Drawn("restartable", ["stuck", "ok"], {"timeout": 0.5}, "process"),
+)
+
+_ANY_MODE = {
+    "name": "abc",
+    "unique": (False, True),
+    "timeout": LIMIT,
+    "heartbeat_timeout": LIMIT,
+    "delay": SECONDS,
+    "on_shutdown": ("finish", "interrupt"),
+    "around": ("passes", "swallows"),
+    "labels": ({"team": "x"}, {"team": "y", "tier": "1"}),
+}
+_PERMITS = {"max_concurrent": (1, 2), "slow_after": LIMIT}
+_RETRIES = {"max_retries": (None, 0, 2), "backoff": BACKOFF, "retry_on_timeout": (False, True)}
+_SCHEDULE = {"jitter": (0, 1), "stop_when_exhausted": (False, True)}
+_BY_MODE = {
+    "once": _PERMITS | {"critical": [False] * 19 + [True]},
+    "restartable": _PERMITS | _RETRIES,
+    "worker": _RETRIES,
+    "periodic": _PERMITS | _RETRIES | _SCHEDULE | {"fixed_rate": (False, True)},
+    "cron": _PERMITS | _RETRIES | _SCHEDULE,
+}
+_CHANGES = {"timeout": LIMIT, "max_retries": (None, 0), "every": (1, 5)}
+_DISTURBANCES = ["clock_forward", "clock_back", "stall", "unstall", "look"] * 4 + ["shutdown"]
+_SUPERVISOR = {
+    "max_concurrent": (None, 1, 2, 4),
+    "max_threads": (1, 4),
+    "max_processes": (1, 2),
+    "max_tasks": (4, 1000),
+    "max_slot_queue": (0, 2),
+    "grace": (0, 1, 4),
 }
 
 
-def _spec(mode, threaded, **more):
-    steps = st.sampled_from((THREAD_STEPS if threaded else LOOP_STEPS).split())
-    optional = {
-        "name": st.sampled_from("abc"),
-        "unique": st.booleans(),
-        "timeout": LIMIT,
-        "heartbeat_timeout": LIMIT,
-        "delay": SECONDS,
-        "on_shutdown": st.sampled_from(["finish", "interrupt"]),
-        "around": st.sampled_from(["passes", "swallows"]),
-        "labels": st.sampled_from([{"team": "x"}, {"team": "y", "tier": "1"}]),
-    }
-    in_company = {
-        "needs": st.lists(st.sampled_from(list(NEEDED)), min_size=1, max_size=2, unique=True),
-        "limits": st.lists(st.sampled_from(list(LIMITS)), min_size=1, max_size=2, unique=True),
-        "priority": st.sampled_from([-1, 0.5, 30]),
-    }
-    options = st.one_of(
-        st.fixed_dictionaries({}, optional=optional | more),
-        st.fixed_dictionaries({}, optional=optional | more | in_company),
-    )
-    return st.tuples(
-        st.just(mode), st.just(threaded), st.lists(steps, min_size=1, max_size=3), options
-    )
+class _Drawer:
+    """Each plan favours some features and omits others, which finds more than an even mix."""
 
+    def __init__(self, rng):
+        self._rng, self._pick = rng, rng.choice
+        self.has_leader = rng.random() < 0.25
+        self._density = rng.choice([0.15, 0.3, 0.5])
+        self._places = 6, rng.choice([0, 1, 3]), rng.choice([0, 0, 1, 3])
 
-def _specs(threaded):
-    permits = {"max_concurrent": st.sampled_from([1, 2]), "slow_after": LIMIT}  # Not for workers.
-    retries = {
-        "max_retries": st.sampled_from([None, 0, 2]),
-        "backoff": BACKOFF,
-        "retry_on_timeout": st.booleans(),
-    }
-    schedule = {"jitter": st.sampled_from([0, 1]), "stop_when_exhausted": st.booleans()}
-    return st.one_of(
-        _spec("once", threaded, critical=st.sampled_from([False] * 9 + [True]), **permits),
-        _spec("restartable", threaded, **permits, **retries),
-        _spec("worker", threaded, **retries),
-        _spec("periodic", threaded, fixed_rate=st.booleans(), **permits, **retries, **schedule),
-        _spec("cron", threaded, **permits, **retries, **schedule),
-    )
+    def _some(self, choices, chance):
+        rng = self._rng
+        return {key: rng.choice(each) for key, each in choices.items() if rng.random() < chance}
 
+    def spec(self):
+        rng, mode = self._rng, self._pick(list(_BY_MODE))
+        [run_in] = rng.choices(list(STEPS), self._places)
+        options = self._some(_ANY_MODE | _BY_MODE[mode], self._density)
+        if rng.random() < 0.5:
+            in_company = {
+                "needs": [rng.sample(list(NEEDED), rng.randint(1, 2))],
+                "limits": [rng.sample(list(LIMITS), rng.randint(1, 2))],
+                "priority": (-1, 0.5, 30),
+            }
+            options |= self._some(in_company, 0.5)
+        if self.has_leader and mode not in ("once", "restartable") and rng.random() < 0.6:
+            # A name of its own, or it would inherit a pause that the model knows nothing of.
+            options |= {"singleton": True, "name": f"single{rng.getrandbits(32)}"}
+        steps = rng.choices(STEPS[run_in].split(), k=rng.randint(1, 3))
+        return Drawn(mode, steps, options, run_in, rng.random() < 0.3)
 
-_ON_LOOP, _ON_THREAD = _specs(False), _specs(True)
-SPEC = st.integers(0, 7).flatmap(lambda number: _ON_THREAD if number == 7 else _ON_LOOP)
-# Chance alone seldom gets as far as abandoned code or the last retry.
-TROUBLEMAKER = st.sampled_from(
-    [
-        ("once", False, ["survive"], {"timeout": 0.5}),
-        ("periodic", False, ["survive", "ok"], {"timeout": 0.5}),
-        ("restartable", False, ["fail"], {"max_retries": 2}),
-    ]
-)
-GUARDED = st.tuples(
-    st.just("restartable"),
-    st.just(False),
-    st.sampled_from([["fail", "ok"], ["sleep"], ["fail", "fail", "sleep"]]),
-    st.fixed_dictionaries(
-        {
-            "limits": st.sampled_from([["rate"], ["breaker"], ["fair"], ["fair", "pool"]]),
-            "labels": st.sampled_from([{"team": "x"}, {"team": "y"}]),
+    def guarded(self):
+        pick = self._pick
+        limits = pick([["rate"], ["rate"], ["breaker"], ["fair"], ["fair", "pool"]])
+        steps = pick([["fail", "ok"], ["sleep"], ["fail", "fail", "sleep"], ["ok"], ["hang"]])
+        return Drawn("restartable", steps, {"limits": limits, "labels": {"team": pick("xy")}})
+
+    def operations(self):
+        rng, pick, spec = self._rng, self._pick, self.spec
+
+        def task():  # Counted back from the newest active one.
+            return rng.randrange(8)
+
+        def steering():
+            return pick(["pause", "run_now", "cancel_attempt"])
+
+        def awaited():
+            return pick(["outcome", "next_attempt", "events", "join"])
+
+        kinds = {
+            lambda: ("add", spec()): 1,
+            lambda: ("add_when_ready", spec()): 1,
+            lambda: ("submit", spec(), pick("xy"), pick(["queue", "replace", "drop"])): 1,
+            lambda: ("submit", spec(), "x", "queue"): 1,
+            lambda: ("submit", pick(TROUBLEMAKERS), pick("xy"), "replace"): 1,
+            lambda: ("cancel", task(), pick(WHO)): 1,
+            lambda: ("steer", task(), steering(), pick(WHO)): 1,
+            lambda: ("resume", task(), pick(SECONDS), pick(WHO)): 1,
+            lambda: ("update", task(), self._some(_CHANGES, 0.5)): 1,
+            lambda: ("wait", task(), awaited(), pick(LIMIT)): 1,
+            lambda: ("add_several", self.guarded(), rng.randint(2, 5)): 1,
+            lambda: ("add_ranked", rng.choices([-1, 0, 0, 0.5, 30], k=3)): 0.3,
+            lambda: ("fail_often", pick([1, 19, 20])): 0.05,
+            lambda: ("queue_up", pick("xy")): 1,
+            lambda: ("turn",): 1,
+            lambda: ("advance", pick(SECONDS)): 1,
+            lambda: ("advance", pick([0.1, 0.5, 1])): 1,
+            lambda: ("disturb", pick(_DISTURBANCES)): 1,
+            lambda: ("move_lock", pick([False, True, True])): int(self.has_leader),
         }
-    ),
-)
-TASK = st.integers(0, 7)  # Counted back from the newest active task.
-CHANGES = st.fixed_dictionaries(
-    {},
-    optional={
-        "timeout": LIMIT,
-        "max_retries": st.sampled_from([None, 0]),
-        "every": st.sampled_from([1, 5]),
-    },
-)
+        # Time always passes, and tasks always come.
+        weights = [
+            weight * pick([1, 3] if kind()[0] in ("advance", "add") else [0, 1, 1, 2])
+            for kind, weight in kinds.items()
+        ]
+        return [kind() for kind in rng.choices(list(kinds), weights, k=rng.randint(30, 80))]
 
 
-def _op(name, *arguments):
-    return st.tuples(st.just(name), *arguments)
-
-
-OPERATION = st.one_of(
-    _op("add", SPEC),
-    _op("add_when_ready", SPEC),
-    _op("submit", SPEC, st.sampled_from("xy"), st.sampled_from(["queue", "replace", "drop"])),
-    _op("submit", SPEC, st.just("x"), st.just("queue")),
-    _op("submit", TROUBLEMAKER, st.sampled_from("xy"), st.just("replace")),
-    _op("cancel", TASK),
-    _op("steer", TASK, st.sampled_from(["pause", "run_now", "cancel_attempt"])),
-    _op("resume", TASK, SECONDS),
-    _op("update", TASK, CHANGES),
-    _op("wait", TASK, st.sampled_from(["outcome", "next_attempt", "events", "join"]), LIMIT),
-    _op("add_several", GUARDED, st.integers(2, 5)),
-    _op("queue_up", st.sampled_from("xy")),
-    _op("turn"),
-    _op("advance", SECONDS),
-    _op("advance", st.sampled_from([0.1, 0.5, 1])),
-    _op(
-        "disturb",
-        st.sampled_from(
-            ["clock_forward", "clock_back", "stall", "unstall", "look"] * 4 + ["shutdown"]
-        ),
-    ),
-)
-
-OPTIONS = st.fixed_dictionaries(
-    {
-        "max_concurrent": st.sampled_from([None, 1, 2, 4]),
-        "max_threads": st.sampled_from([1, 4]),
-        "max_tasks": st.sampled_from([4, 1000]),
-        "max_slot_queue": st.sampled_from([0, 2]),
-        "grace": st.sampled_from([0, 1, 4]),
-    }
-)
-ENDING = st.sampled_from(["cancel_all", "cancel_all", "shutdown", "leave_block"])
-PLAN = st.tuples(OPTIONS, st.lists(OPERATION, min_size=30, max_size=80), ENDING)
+def draw_plan(rng):
+    drawer = _Drawer(rng)
+    options = {key: rng.choice(each) for key, each in _SUPERVISOR.items()}
+    ending = rng.choice(["cancel_all", "cancel_all", "shutdown", "leave_block"])
+    return Plan(options, drawer.has_leader, drawer.operations(), ending)

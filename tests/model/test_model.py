@@ -1,72 +1,102 @@
 """MODEL_PLANS=20000 makes this a long run; MODEL_SEED picks other plans."""
 
 import asyncio
+import gc
 import logging
 import os
+import random
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
 
-from model.plans import PLAN
+from model.cluster import Cluster, draw_cluster_plan
+from model.outside import ThreadCalls
+from model.plans import draw_plan
 from model.world import World
 from taskglass import testing
 
 PLANS = int(os.environ.get("MODEL_PLANS", 600))
+SEED = os.environ.get("MODEL_SEED", "0")
+FIRST = int(os.environ.get("MODEL_FIRST", 0))
+
+pytestmark = pytest.mark.timeout(120 + PLANS)
+
+
+def is_unexpected_error(record):
+    expected = record.getMessage().startswith("Subscriber Unreliable")
+    return record.levelno >= logging.ERROR and not expected
 
 
 class ErrorLog(logging.Handler):
-    """Collects the errors that the engine logs, apart from those of the subscriber that raises."""
-
     def __init__(self):
         super().__init__(logging.ERROR)
         self.errors = []
 
     def emit(self, record):
-        if not record.getMessage().startswith("Subscriber Unreliable"):
-            self.errors.append(self.format(record))
+        self.errors.append(self.format(record))
 
 
 @pytest.fixture
-def logged_errors():
+def logged_errors(monkeypatch):
     logger, handler = logging.getLogger("taskglass"), ErrorLog()
+    # Or pytest would keep the warnings of every plan.
+    monkeypatch.setattr(logger, "filters", [is_unexpected_error])
     logger.addHandler(handler)
     yield handler.errors
     logger.removeHandler(handler)
 
 
-def play(options, operations, *, ending, observed):
+@pytest.fixture(autouse=True)
+def _in_virtual_time_only(monkeypatch):
+    monkeypatch.setattr("taskglass._processes.Calls", ThreadCalls)
+    monkeypatch.setattr("taskglass._singletons.record_keeper.READ_EVERY", 0.01)
+    # No thread here hangs, so a busy machine must not make virtual time pass.
+    monkeypatch.setattr("taskglass.testing._virtual_time._THREAD_PATIENCE", 10)
+
+
+@pytest.fixture(autouse=True)
+def _quick_collections():
+    gc.freeze()  # Or each full one would visit every module that the tests have imported.
+    yield
+    gc.unfreeze()
+
+
+def play(make, *arguments, **options):
     unhandled = []
 
     async def main():
         asyncio.get_running_loop().set_exception_handler(lambda _, what: unhandled.append(what))
         async with asyncio.timeout(10_000):
-            await World(options, observed=observed).play(operations, ending)
+            await make(*arguments, **options).play()
 
     testing.run(main())
     assert not unhandled
 
 
-@pytest.mark.timeout(120 + PLANS)
+def play_plans(count, draw, check, logged_errors):
+    operations = 0
+    for number in range(FIRST, FIRST + count):
+        plan = draw(random.Random(f"{SEED}/{number}"))
+        try:
+            check(plan, number)
+            assert not logged_errors
+        except BaseException as error:
+            again = f"MODEL_SEED={SEED} MODEL_FIRST={number} MODEL_PLANS=1"
+            error.add_note(f"{plan}\n{again} plays it again, though threads may race otherwise.")
+            raise
+        operations += len(plan.operations)
+    print(f"\n{operations:,} operations in {count:,} plans")
+
+
 def test_random_operations_keep_every_invariant(logged_errors):
-    played = []
+    def check(plan, number):
+        play(World, plan, observed=True)
+        if number % 2:  # With the other ending: the probes, or a shutdown with work left.
+            ending = "shutdown" if plan.ending == "cancel_all" else "cancel_all"
+            play(World, plan._replace(ending=ending), observed=False)
 
-    @seed(int(os.environ.get("MODEL_SEED", 0)))
-    @settings(
-        max_examples=PLANS,
-        suppress_health_check=list(HealthCheck),
-        phases=[Phase.generate],  # Threads make a replay inexact, so shrinking would mislead.
-        report_multiple_bugs=False,
-    )
-    @given(PLAN)
-    def check(plan):
-        options, operations, ending = plan
-        play(options, operations, ending=ending, observed=True)
-        if len(played) % 2:  # With the other ending: the probes, or a shutdown with work left.
-            play(options, operations, ending=not ending, observed=False)
-        assert not logged_errors
-        played.append(len(operations))
+    play_plans(PLANS, draw_plan, check, logged_errors)
 
-    check()
-    print(f"\n{sum(played):,} operations in {len(played):,} plans")
-    assert len(played) >= PLANS
-    assert not logged_errors  # One may be logged late, from a thread.
+
+def test_random_deploys_crashes_and_lost_locks_lose_no_tick(logged_errors):
+    count = max(PLANS // 15, 1)
+    play_plans(count, draw_cluster_plan, lambda plan, _: play(Cluster, plan), logged_errors)

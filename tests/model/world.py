@@ -4,15 +4,21 @@ import asyncio
 import threading
 from collections import defaultdict
 from contextlib import suppress
+from contextvars import copy_context
+from functools import cached_property
+from itertools import count
 
 from prometheus_client import CollectorRegistry
 
-from model import invariants, leaks
-from model.bodies import CallLog, make_body, make_wrapper
-from model.plans import LIMITS, NEEDED
+from model import invariants, leaks, promises
+from model.bodies import LIVE_VARIABLE, PLAIN_VARIABLE, CallLog, make_body, make_wrapper
+from model.leaders import RIVAL, Database, MemoryLeader, in_real_time
+from model.outside import Sendable
+from model.plans import LIMITS, NEEDED, Drawn
 from support import eventually_async
 from support.bodies import now
 from taskglass import (
+    Backoff,
     CapacityError,
     CriticalTaskError,
     DuplicateTaskError,
@@ -23,6 +29,14 @@ from taskglass import (
     testing,
 )
 from taskglass_prometheus import PrometheusExporter
+
+EVENT_OF = {
+    "cancel": "cancel_requested",
+    "cancel_attempt": "cancel_requested",
+    "pause": "task_paused",
+    "resume": "task_resumed",
+    "run_now": "run_requested",
+}
 
 
 class Unreliable(Subscriber):
@@ -45,8 +59,10 @@ class Unreliable(Subscriber):
 class World:
     """Unless `observed`, it has no subscriber and no stream, so most events are never built."""
 
-    def __init__(self, options, *, observed):
-        self.options, self.observed = options, observed
+    def __init__(self, plan, *, observed):
+        self.plan, self.options, self.observed = plan, plan.options, observed
+        self.database = Database()
+        self.leader = MemoryLeader(self.database) if plan.has_leader else None
         self.log = CallLog()
         self.recorder, self.unreliable = testing.Recorder(), Unreliable()
         self.registry = CollectorRegistry()
@@ -59,23 +75,36 @@ class World:
             subscribers=subscribers if observed else (),
             log_failures=False,
             loop_block_threshold=None,
-            **options,
+            leader=self.leader,
+            **plan.options,
         )
         self.handles, self.specs, self.policies = [], {}, {}
         self.canceled, self.paused = set(), set()
         self.updates = defaultdict(list)
+        self.requests = defaultdict(list)  # By task id: what somebody with a name has asked for.
+        self.ranked = {}  # By task id: when each job was added whose place in the queue is known.
         self.waiters = []
+        self.leaving = None  # The time, the events so far, and the jobs that the block waits for.
+        self._block, self._from_block = asyncio.current_task(), []
+        self._with_threads = []
+        self._numbers = count()
+        self._lock_was_taken = False
         self.shutdown_seen_at = None
         self.clock_was_set = False
         self.needed = {}
-        for name, (mode, steps, options) in NEEDED.items():
-            self.needed[name] = self._spec((mode, False, steps, options | {"name": name}))
+        for name, drawn in NEEDED.items():
+            self.needed[name] = self._spec(drawn._replace(options=drawn.options | {"name": name}))
 
-    async def play(self, operations, ending):
+    async def play(self):
+        operations, ending = self.plan.operations, self.plan.ending
         # A critical task's failure would cancel the block's body, and so this method.
         in_block = ending == "leave_block" and "'critical': True" not in repr(operations)
         await (self.sup.__aenter__() if in_block else self.sup.start())
-        stopwatch = asyncio.ensure_future(self._time_the_shutdown()) if self.observed else None
+        if self.leader:
+            await self.move_lock(to_us=True)
+        stopwatch = None
+        if self.observed:
+            stopwatch = asyncio.ensure_future(self._time_the_shutdown(self.sup.events(1_000_000)))
         for name, *arguments in operations:
             with suppress(CapacityError, DuplicateTaskError, NotRunningError):
                 if pending := getattr(self, name)(*arguments):
@@ -94,6 +123,7 @@ class World:
         with suppress(CriticalTaskError):
             if in_block:  # It waits half a grace for each job's turn, at most.
                 allowance = self.options["grace"] / 2 * len(self.sup.tasks())
+                self._note_leaving()
                 await self.sup.__aexit__(None, None, None)
             invariants.check_report(self, await self.sup.shutdown())
         self.shutdown_took = await stopwatch if stopwatch else now() - began - allowance
@@ -101,16 +131,38 @@ class World:
         await leaks.when_idle(self)
         await invariants.at_the_end(self)
 
+    def _note_leaving(self):
+        if self.observed and self.sup.stats().running:
+            seq, wall_time = len(self.recorder.events), testing.wall_clock().timestamp()
+            waiting = {
+                handle.id
+                for handle in self._from_block
+                if (info := handle.info()).state in ("ready", "queued", "running", "stopping")
+                and not (info.mode.long_lived or info.attempts > 10 or info.requested)
+                and not self.specs[handle.id].options.get("delay")
+                and self.specs[handle.id].options.get("on_shutdown") != "interrupt"
+            }
+            self.leaving = wall_time, seq, waiting
+
+    @cached_property
+    def shutdown_event(self):
+        [event] = self.recorder.find("shutdown_requested")
+        return event
+
+    def may_have_lost_lock(self, task_id):
+        return self._lock_was_taken and "singleton" in self.specs[task_id].options
+
     def is_threaded(self, task_id):
-        return self.specs[task_id][1]
+        return self.specs[task_id].run_in != "loop"
 
     def has_active_threads(self):
-        """Whether a pool thread may be at work. One can be, before and after the body's own log."""
-        return any(h.state != "finished" and self.is_threaded(h.id) for h in self.handles)
+        """Whether a thread may be changing tasks, as one does before and after the body's log."""
+        self._with_threads = [h for h in self._with_threads if h.state != "finished"]
+        return bool(self._with_threads)
 
-    async def _time_the_shutdown(self):
+    async def _time_the_shutdown(self, events):
         times = {}
-        async for event in self.sup.events(1_000_000):
+        async for event in events:
             times[event.kind] = asyncio.get_running_loop().time()
             if event.kind == "shutdown_requested":
                 self.unreliable.flowing.set()  # Or each such run would wait out the drain.
@@ -125,26 +177,43 @@ class World:
             await eventually_async(lambda: not self.has_active_threads())
             await asyncio.sleep(1)
 
-    def _spec(self, drawn):
-        mode, threaded, steps, options = drawn
-        schedule = {"periodic": (2,), "cron": ("*/5 * * * * *",)}.get(mode, ())
-        if "around" in options:
-            # Inside a wrapper a survivor is an inner coroutine, which close() drops.
-            wrapper = None if "survive" in steps else make_wrapper(self.log, options["around"])
-            options = options | {"around": wrapper}
-        options = options | {
-            "needs": [self.needed[name] for name in options.get("needs", ())],
-            "limits": [LIMITS[name] for name in options.get("limits", ())],
+    def _spec(self, drawn, plain_value=None):
+        schedule = {"periodic": (2,), "cron": ("*/5 * * * * *",)}.get(drawn.mode, ())
+        options = drawn.options | {
+            "needs": [self.needed[name] for name in drawn.options.get("needs", ())],
+            "limits": [LIMITS[name] for name in drawn.options.get("limits", ())],
         }
-        return getattr(TaskSpec, mode)(make_body(self, threaded, steps), *schedule, **options)
+        # Inside a wrapper a survivor is an inner coroutine, which close() drops. And a child
+        # enters `around` itself.
+        how = options.pop("around", None)
+        if wrapped := bool(how) and "survive" not in drawn.steps and drawn.run_in != "process":
+            options["around"] = make_wrapper(self.log, how)
+        body = make_body(self, drawn, wrapped=wrapped, plain_value=plain_value)
+        if drawn.run_in == "process":
+            body, options["run_in"] = Sendable(body), "process"
+        return getattr(TaskSpec, drawn.mode)(body, *schedule, **options)
+
+    def _admit(self, method, drawn, **keywords):
+        """Call `add` or its like, with a context that holds a plain value and a live object."""
+        options, value = dict(drawn.options), next(self._numbers)
+        for key in options.keys() & {"labels", "priority"} if drawn.at_add else ():
+            keywords[key] = options.pop(key)
+        carried = value if drawn.mode in ("once", "restartable") else None
+        spec, context = self._spec(drawn._replace(options=options), carried), copy_context()
+        context.run(PLAIN_VARIABLE.set, value)
+        context.run(LIVE_VARIABLE.set, self)
+        return context.run(method, spec, **keywords)
 
     def _keep(self, handle, drawn):
         self.specs[handle.id] = drawn
         self.handles.append(handle)
-        for needed in self.sup.tasks() if "needs" in drawn[3] else ():
+        if drawn.run_in != "loop" or "singleton" in drawn.options:
+            self._with_threads.append(handle)
+        if asyncio.current_task() is self._block:
+            self._from_block.append(handle)
+        for needed in self.sup.tasks() if "needs" in drawn.options else ():
             if needed.name in NEEDED and needed.id not in self.specs:
-                mode, steps, options = NEEDED[needed.name]
-                self.specs[needed.id] = mode, False, steps, options
+                self.specs[needed.id] = NEEDED[needed.name]
                 self.handles.append(needed)
 
     def _pick(self, index):
@@ -157,25 +226,36 @@ class World:
         self.waiters.append(asyncio.ensure_future(coroutine))
 
     def add(self, drawn):
-        self._keep(self.sup.add(self._spec(drawn)), drawn)
+        self._keep(self._admit(self.sup.add, drawn), drawn)
 
-    def add_several(self, drawn, count):
-        for _ in range(count):
+    def add_several(self, drawn, times):
+        for _ in range(times):
             self.add(drawn)
+
+    def add_ranked(self, priorities):
+        for priority in priorities:
+            options = {"name": "ranked", "priority": priority}
+            self.add(Drawn("once", ["sleep"], options, at_add=len(self.handles) % 2 == 0))
+            self.ranked[self.handles[-1].id] = self.log.loop.time()
+
+    def fail_often(self, times):
+        retries = {"max_retries": times - 1, "backoff": Backoff.constant(0.01)}
+        self.add(Drawn("restartable", ["fail"], {"name": promises.FAILING_NAME, **retries}))
 
     def queue_up(self, slot):
         for _ in range(3):
-            self.submit(("once", False, ["ok"], {}), slot, "queue")
+            self.submit(Drawn("once", ["ok"], {}), slot, "queue")
 
     def add_child(self, group, parent, drawn):
         """From a thread, the loop adds it, so that the loop sees it in `handles` at once."""
 
         def add():
             labels = {"labels": dict(parent.labels)}
-            self._keep(handle := group.add(self._spec(drawn)), (*drawn[:3], drawn[3] | labels))
+            handle = self._admit(group.add, drawn)
+            self._keep(handle, drawn._replace(options=drawn.options | labels))
             self.log.children[parent.task_id].append(handle)
 
-        parent.call_on_loop(add) if self.is_threaded(parent.task_id) else add()
+        add() if threading.current_thread() is threading.main_thread() else parent.call_on_loop(add)
 
     def add_when_ready(self, drawn):
         async def wait_and_add():
@@ -185,28 +265,34 @@ class World:
         self._background(wait_and_add())
 
     def submit(self, drawn, slot, policy):
-        handle = self.sup.submit(self._spec(drawn), slot=slot, policy=policy)
+        handle = self._admit(self.sup.submit, drawn, slot=slot, policy=policy)
         self._keep(handle, drawn)
         self.policies[handle.id] = policy
 
-    def cancel(self, index):
-        self._cancel(self._pick(index))
+    def cancel(self, index, by):
+        self._cancel(self._pick(index), by)
 
-    def _cancel(self, handle):
-        if handle.cancel():
+    def _request(self, handle, method, by, *arguments):
+        if (accepted := getattr(handle, method)(*arguments, by=by)) and by:
+            self.requests[handle.id].append((EVENT_OF[method], by))
+        return accepted
+
+    def _cancel(self, handle, by=None):
+        if self._request(handle, "cancel", by):
             assert handle.id not in self.canceled
             self.canceled.add(handle.id)
 
-    def steer(self, index, method):
+    def steer(self, index, method, by):
         handle = self._pick(index)
         allowed = method != "cancel_attempt" or handle.info().mode.long_lived
-        if allowed and getattr(handle, method)() and method == "pause":
+        if allowed and self._request(handle, method, by) and method == "pause":
             self.paused.add(handle.id)
+            self.ranked.pop(handle.id, None)
 
-    def resume(self, index, delay):
+    def resume(self, index, delay, by):
         held = [handle for handle in self.handles if handle.id in self.paused]
         handle = held[index % len(held)] if held else self._pick(index)
-        if handle.resume(delay):
+        if self._request(handle, "resume", by, delay):
             self.paused.remove(handle.id)
 
     def update(self, index, changes):
@@ -216,6 +302,7 @@ class World:
         changes = {keyword: value for keyword, value in changes.items() if allowed[keyword]}
         if handle.update(**changes):
             self.updates[handle.id].append(changes)
+        assert not handle.update(**changes)
 
     def wait(self, index, what, patience):
         handle = self._pick(index)
@@ -244,6 +331,17 @@ class World:
     async def advance(self, seconds):
         await asyncio.sleep(seconds + 0.0137)  # An odd amount, so that nothing is due just now.
         await invariants.when_settled(self)
+
+    async def move_lock(self, to_us):
+        def check():
+            stats = self.sup.stats()
+            assert stats.leader == to_us or not stats.running
+
+        with self.database.mutex:
+            if not (to_us and self.leader.holds):
+                self.database.holder = None if to_us else RIVAL
+        self._lock_was_taken |= not to_us
+        await in_real_time(check)
 
     def disturb(self, how):
         if how.startswith("clock"):

@@ -1,0 +1,298 @@
+"""Several supervisors, each standing for a process, share one singleton through one leader."""
+
+import asyncio
+import json
+from collections import Counter, defaultdict
+from datetime import datetime
+from typing import NamedTuple
+
+from model.leaders import RIVAL, Database, MemoryLeader, in_real_time
+from taskglass import Backoff, Supervisor, TaskSpec, current, testing
+
+EVERY = 10
+GRACE = 4
+MOST_PROCESSES = 3
+DURATIONS = 0, 0, 1.03, 3.07, 26.11  # None ends on a tick, or as an operation comes.
+
+
+class ClusterPlan(NamedTuple):
+    mode: str
+    options: dict
+    attempts: list[tuple[float, bool, bool]]  # Seconds, whether it fails, and ignores a stop.
+    operations: list[tuple]
+
+
+def draw_cluster_plan(rng):
+    pick = rng.choice
+    options = {
+        "max_retries": pick([0, 1, 3]),
+        "backoff": Backoff.constant(pick([0.53, 13.19])),
+        "catch_up": pick([None, None, 0, 4]),
+        "timeout": pick([None, None, 12.3]),
+        "on_shutdown": pick(["finish", "interrupt"]),
+    }
+    attempts = [(pick(DURATIONS), rng.random() < 0.3, rng.random() < 0.2) for _ in range(11)]
+    kinds = {
+        lambda: ("advance", pick([0.5, 2, 7, 11, 34])): 8,
+        lambda: ("start",): 4,
+        lambda: ("stop", pick([0, 0, 1, 2])): 2,
+        lambda: ("crash", pick([0, 0, 1, 2])): 2,
+        lambda: ("take_lock",): 1,
+        lambda: ("free_lock",): 2,
+        lambda: ("steer", "pause", rng.randrange(3)): 0.5,
+        lambda: ("steer", "resume", rng.randrange(3)): 2,
+        lambda: ("replay",): 0.5,
+        lambda: ("fall_ill",): 0.3,
+    }
+    operations = [kind() for kind in rng.choices(list(kinds), list(kinds.values()), k=40)]
+    return ClusterPlan(pick(["cron", "periodic"]), options, attempts, operations)
+
+
+def wall():
+    return testing.wall_clock().timestamp()
+
+
+class Start(NamedTuple):
+    at: float
+    process: "Process"
+
+
+class Process:
+    def __init__(self, cluster):
+        self.leader, self.recorder = MemoryLeader(cluster.database), testing.Recorder()
+        self.sup = Supervisor(
+            specs=[cluster.spec_for(self)], leader=self.leader, subscribers=self.recorder,
+            grace=GRACE, log_failures=False, loop_block_threshold=None,
+        )  # fmt: skip
+        self.last_events = None  # Of one that has crashed.
+        self.was_ill = False
+
+    @property
+    def events(self):
+        return self.last_events or self.recorder.events
+
+    @property
+    def handle(self):
+        return self.sup.tasks(name="report")[0]
+
+
+class Cluster:
+    def __init__(self, plan):
+        self.plan, self.database = plan, Database()
+        self.all, self.up = [], []
+        self.running = None  # The process whose call is under way.
+        self.starts = defaultdict(list)  # By tick.
+        self.calls, self.succeeded, self.faults = 0, set(), []
+        self.pauses, self.paused, self.replays = [], False, 0
+        self.calm = False
+        self.origin = wall()
+
+    def spec_for(self, process):
+        async def report():
+            if process.last_events:
+                return
+            tick = round(current().scheduled_at.timestamp() - self.origin, 2)
+            self._begin_call(process, tick)
+            seconds, fails, stubborn = self.plan.attempts[self.calls % len(self.plan.attempts)]
+            end, interrupted = wall() + seconds * (not self.calm), False
+            try:
+                while wall() < end - 0.001 and not process.last_events:
+                    try:
+                        await asyncio.sleep(end - wall())
+                    except (asyncio.CancelledError, GeneratorExit):
+                        if not stubborn:
+                            raise
+                        interrupted = True
+            finally:
+                if not process.last_events:
+                    self.running = None
+            if interrupted or (fails and not self.calm):
+                raise OSError
+            if not process.last_events:
+                self.succeeded.add(tick)
+
+        options = self.plan.options | {"name": "report", "singleton": True}
+        if self.plan.mode == "cron":
+            return TaskSpec.cron(report, f"*/{EVERY} * * * * *", **options)
+        return TaskSpec.periodic(report, EVERY, **options)
+
+    def _begin_call(self, process, tick):
+        [record] = (json.loads(text) for key, text in self._texts() if key.startswith("task-"))
+        wrong = {
+            "beside another call": self.running is not None,
+            "with no claim": not record["running"],
+            "during a pause": self.paused,
+            "after its success": tick in self.succeeded,
+            "too often": len(self.starts[tick]) > self.plan.options["max_retries"],
+        }
+        self.faults += [f"tick {tick} started {how}" for how, found in wrong.items() if found]
+        self.running, self.calls = process, self.calls + 1
+        self.starts[tick].append(Start(wall() - self.origin, process))
+
+    def _texts(self):
+        with self.database.mutex:
+            return list(self.database.texts.items())
+
+    async def play(self):
+        try:
+            for name, *arguments in [("start",), *self.plan.operations]:
+                await getattr(self, name)(*arguments)
+                await self._settle()
+            self.calm = True
+            for step in self.start(), self.free_lock(), self.steer("resume", 0):
+                await step
+                await self._settle()
+            end = wall() - self.origin
+            await self.advance(2 * max(DURATIONS) + 2 * EVERY)
+            await self._settle()
+        finally:
+            self.calm = True
+            await asyncio.gather(*(process.sup.shutdown() for process in self.all))
+            await asyncio.sleep(max(DURATIONS))
+        assert not self.faults
+        self._check_every_tick_is_accounted_for(end)
+        self._check_unfinished_runs_were_retried(end)
+        for process in self.all:
+            self._check_catching_up(process)
+
+    async def _settle(self):
+        await in_real_time(self._check_somebody_leads)
+        await asyncio.sleep(0.0013)  # For the records, and so that no two things come at once.
+        await in_real_time(self._check_somebody_leads)
+        assert not self.faults
+
+    def _check_somebody_leads(self):
+        """At once: a leader that shuts down hands over before its code has ended."""
+        leading = [process for process in self.up if process.sup.stats().leader]
+        assert leading == [process for process in self.up if process.leader.holds]
+        assert len(leading) == bool(self.up and self.database.holder != RIVAL)
+        for process in leading:
+            assert process.handle.state != "standby" or self.running is not None
+
+    def _pick(self, index):
+        """0 is the leader, if there is one."""
+        return sorted(self.up, key=lambda each: not each.leader.holds)[index % len(self.up)]
+
+    async def advance(self, seconds):
+        await asyncio.sleep(seconds)
+
+    async def start(self):
+        if len(self.up) < MOST_PROCESSES:
+            self.all.append(process := Process(self))
+            self.up.append(process)
+            await process.sup.start()
+
+    async def stop(self, index):
+        if self.up:
+            self.up.remove(process := self._pick(index))
+            process.sup.request_shutdown()
+
+            def check():
+                assert not process.leader.holds
+
+            await in_real_time(check)
+
+    async def crash(self, index):
+        if self.up:
+            self.up.remove(process := self._pick(index))
+            process.last_events = process.events
+            self.running = None if self.running is process else self.running
+            process.leader.crash()
+            process.sup.request_shutdown(skip_grace=True)
+
+    async def take_lock(self):
+        self.database.holder = RIVAL
+
+    async def free_lock(self):
+        if self.database.holder == RIVAL:
+            self.database.holder = None
+
+    async def steer(self, method, index):
+        if not self.up or self.paused == (method == "pause"):
+            return
+
+        def check_all_know():
+            for process in self.up:
+                assert (process.handle.info().requested == "pause") == self.paused
+
+        await in_real_time(check_all_know)
+        self.paused = False
+        assert getattr(self._pick(index).handle, method)()
+        if method == "pause":
+            self.paused = True
+            self.pauses.append([wall() - self.origin, None])
+        else:
+            self.pauses[-1][1] = wall() - self.origin
+        await in_real_time(check_all_know)
+
+    async def replay(self):
+        """A replayed tick is a run like any other, once it has begun."""
+        if self.up and self._pick(0).handle.state == "scheduled":
+            self.replays += 1
+            tick = -self.replays * EVERY
+            moment = datetime.fromtimestamp(self.origin + tick).astimezone()
+            assert self._pick(0).handle.run_now(scheduled_at=moment)
+            await asyncio.sleep(0.0013)
+            assert tick in self.starts
+
+    async def fall_ill(self):
+        """A leader whose health is down steps down for a standby that has never been so."""
+        if len(self.up) < 2 or any(p.was_ill for p in self.up) or self.database.holder == RIVAL:
+            return
+
+        async def fail():
+            raise OSError
+
+        def check():
+            assert not process.leader.holds
+
+        process = self._pick(0)
+        process.was_ill = True
+        spec = TaskSpec.worker(fail, critical=True, backoff=Backoff.constant(0.01))
+        handle = process.sup.add(spec)
+        await asyncio.sleep(0.05)
+        await in_real_time(check)
+        handle.cancel()
+
+    def _missed_by(self, process):
+        """Each tick, with when it was counted."""
+        for event in process.events:
+            if event.kind == "runs_missed":
+                first = datetime.fromisoformat(event.detail.split()[-2]).timestamp() - self.origin
+                for number in range(event.count):
+                    yield first + number * EVERY, event.time_ns / 1e9 - self.origin
+
+    def _check_every_tick_is_accounted_for(self, end):
+        seen = Counter(tick for process in self.all for tick, _ in self._missed_by(process))
+        seen += Counter(self.starts.keys())
+        assert [tick for tick, times in seen.items() if times > 1] == []
+        for tick in range(EVERY, int(end), EVERY):
+            # A pause also takes the one tick that was waiting behind a run, or for a leader.
+            assert tick in seen or any(self._began(a) < tick <= b for a, b in self.pauses), tick
+
+    def _began(self, pause):
+        """Whoever takes a paused record counts nothing, so it reaches back to the last run."""
+        return max((s[0].at for s in self.starts.values() if s[0].at <= pause), default=0) - EVERY
+
+    def _check_unfinished_runs_were_retried(self, end):
+        for tick, starts in self.starts.items():
+            if tick < end and tick not in self.succeeded:
+                assert len(starts) == self.plan.options["max_retries"] + 1, tick
+
+    def _check_catching_up(self, process):
+        bound = self.plan.options["catch_up"]
+        bound = float("inf") if bound is None else bound
+        for tick, counted_at in self._missed_by(process):
+            too_old = counted_at - tick > min(EVERY, bound) - 0.001
+            by_pause = any(a - 0.001 < counted_at < b + 0.001 for a, b in self.pauses)
+            assert too_old or by_pause, f"tick {tick} could have run"
+        leads = [
+            event.time_ns / 1e9 - self.origin
+            for event in process.events
+            if (event.kind, event.detail) == ("leadership_changed", "leader")
+        ]
+        for tick, [first, *_] in self.starts.items():
+            if first.process is process and tick >= 0:
+                led_since = max(at for at in leads if at <= first.at + 0.0001)
+                assert tick <= first.at + 0.001, f"tick {tick} ran early"
+                assert led_since - tick <= bound + 0.001, f"tick {tick} was made up too late"

@@ -1,0 +1,138 @@
+"""What single features promise, beside the numbered invariants."""
+
+from collections import Counter
+
+from model.bodies import PASSWORD, RETRY_AFTER, UNAWARE_FOR
+from support.bodies import now
+from taskglass import ATTEMPT_ENDINGS
+
+KILL_AFTER_TIMEOUT = 1
+FAILING_NAME = "doomed"
+FAILING_STREAK = 20
+# Any other is a mistake in a body, which would then test nothing.
+EXPECTED_ERRORS = {
+    *("ValueError", "FatalError", "TaskError", "ProcessDied", "AttemptTimeout", "DeadlockError"),
+    *("DependencyError", "ExceptionGroup", "CancelledError"),
+    "RuntimeError",  # Of a coroutine that survives `close()`.
+}
+
+
+def check_story(world, task_id, story):
+    drawn = world.specs[task_id]
+    for event in story:
+        assert (event.labels or {}) == drawn.options.get("labels", {}), event
+        assert not event.error or PASSWORD not in event.error.message + event.error.traceback
+    asked = [(event.kind, event.requested_by) for event in story if event.requested_by]
+    assert Counter(asked) == Counter(world.requests[task_id]), story
+    _check_slowness(drawn, story)
+    for place, event in enumerate(story):
+        if event.kind in ATTEMPT_ENDINGS:
+            assert not event.error or event.error.type in EXPECTED_ERRORS, event.error.traceback
+            step = _step_of(drawn, event)
+            if step in ("unaware", "stuck") and _was_left_alone(world, drawn, story[:place], event):
+                _check_unaware_code(world, drawn, step, event)
+            elif step == "crash" and event.kind == "attempt_failed":
+                assert (event.error.type, event.exit_code) == ("ProcessDied", -9), event
+            elif step == "throttled" and event.kind == "attempt_failed":
+                assert event.delay is None or event.delay >= RETRY_AFTER, event
+            if drawn.run_in == "process" and event.timeout:
+                assert event.duration <= event.timeout + KILL_AFTER_TIMEOUT + 0.001, event
+
+
+def _step_of(drawn, event):
+    return drawn.steps[(event.attempt - 1) % len(drawn.steps)]
+
+
+def _was_left_alone(world, drawn, earlier, ending):
+    """Whether nothing but its timeout can have told the attempt to stop."""
+    by_others = {"needs", "singleton"} & drawn.options.keys()
+    canceled = any(event.kind == "cancel_requested" for event in earlier)
+    return not (by_others or canceled) and ending.seq < world.shutdown_event.seq
+
+
+def _check_unaware_code(world, drawn, step, ending):
+    """It succeeds, if late, unless it is first abandoned or killed."""
+    limit = min(filter(None, [ending.timeout, drawn.options.get("heartbeat_timeout"), 1000]))
+    in_process = drawn.run_in == "process"
+    cut_at = limit + (KILL_AFTER_TIMEOUT if in_process else world.options["grace"])
+    takes = UNAWARE_FOR[step]
+    if takes > cut_at:
+        assert ending.kind == ("attempt_timed_out" if in_process else "attempt_aborted"), ending
+        assert abs(ending.duration - cut_at) < 0.001, ending
+    else:
+        assert ending.kind == "attempt_succeeded", ending
+        assert (ending.detail == "late") == (takes > limit), ending
+        assert in_process or bool(ending.stack) == (takes > limit), ending
+
+
+def _check_slowness(drawn, story):
+    """`attempt_slow` comes inside its attempt, at most once, and neither early nor never."""
+    limit, running, reported = drawn.options.get("slow_after"), None, False
+    for event in story:
+        if event.kind == "attempt_started":
+            running, reported = event.attempt, False
+        elif event.kind == "attempt_slow":
+            assert (event.attempt, reported) == (running, False) and drawn.mode != "worker", story
+            assert event.duration >= (limit or 60) - 0.001, story
+            # A thread may just have returned, and the model's `to_thread` call has none.
+            no_frames = drawn.run_in == "thread" or "thread" in _step_of(drawn, event)
+            assert event.stack or no_frames, event
+            reported = True
+        elif event.kind in ATTEMPT_ENDINGS:
+            assert reported or limit is None or event.duration < limit + 0.1, story
+            running = None
+
+
+def check_singletons_start_only_in_a_leader(world, events):
+    leads = False
+    for event in events:
+        if event.kind == "leadership_changed":
+            leads = event.detail == "leader"
+        elif event.kind == "attempt_started":
+            assert leads or "singleton" not in world.specs[event.task_id].options, event
+
+
+def check_priorities(world):
+    """No job starts while one with a better place in the queue waits."""
+    started = [
+        (starts[0], added, added - world.specs[task_id].options["priority"])
+        for task_id, added in world.ranked.items()
+        if (starts := world.log.starts[task_id])
+    ]
+    for start, _, rank in started:
+        for other_start, other_added, other_rank in started:
+            assert not (other_added < start < other_start and other_rank < rank - 0.001), started
+
+
+def check_failing_name(world):
+    """It degrades health from its 20th failure in a row, for five minutes."""
+    ids = [handle.id for handle in world.handles if handle.name == FAILING_NAME]
+    if not (times := [at for task_id in ids for at in world.log.starts[task_id]]):
+        return
+    said = any(f"{FAILING_NAME} keeps failing" in each for each in world.sup.health().reasons)
+    if len(times) < FAILING_STREAK or now() > max(times) + 301:
+        assert not said
+    elif now() < min(times) + 299:
+        assert said
+
+
+def check_leaving(world, events):
+    """The block waits for its own jobs, until none has started for half the grace."""
+    left_at, seq, awaited = world.leaving
+    shutdown_at, patience = world.shutdown_event.time_ns / 1e9, world.options["grace"] / 2
+    last_turn = latest_possible_turn = left_at
+    for event in events[seq : world.shutdown_event.seq]:
+        started = (event.kind, event.attempt) == ("attempt_started", 1)
+        if started or event.kind == "task_finished":
+            latest_possible_turn = event.time_ns / 1e9
+        # A job that starts just as the wait runs out is too late to prolong it.
+        if (
+            started
+            and event.task_id in awaited
+            and event.time_ns / 1e9 < last_turn + patience - 0.001
+        ):
+            last_turn = event.time_ns / 1e9
+        if event.kind in (*ATTEMPT_ENDINGS, "cancel_requested", "task_finished"):
+            awaited.discard(event.task_id)
+    assert not awaited or shutdown_at >= last_turn + patience - 0.001, awaited
+    assert shutdown_at <= latest_possible_turn + patience + 0.001
