@@ -38,7 +38,7 @@ class Missed(NamedTuple):
     ticks: int
 
 
-class Inheritance(NamedTuple):
+class StartingPoint(NamedTuple):
     """Where the new owner goes on. With no `next_tick`, that is where a new task would."""
 
     position: Position
@@ -99,11 +99,11 @@ def clock_warning(record: Record, policy: Policy, now: float) -> str | None:
     )
 
 
-def inherit(record: Record, request: Request, now: float) -> Inheritance:
+def inherit(record: Record, request: Request, now: float) -> StartingPoint:
     """What follows from a record that has just been taken."""
     policy, position = request.policy, record.position
     if (schedule := policy.schedule) is None:
-        return Inheritance(Position())
+        return StartingPoint(Position())
     position, failed_run = _settle_run(position, policy.max_retries)
     missed = notice = None
     if position.schedule is not None and position.schedule != schedule.identity():
@@ -118,7 +118,7 @@ def inherit(record: Record, request: Request, now: float) -> Inheritance:
         tick = schedule.first_from(position.next_tick, record.skip_to or 0.0)
         tick, late = _catch_up(tick, schedule, policy, max(now, request.not_before))
         position, missed = position._replace(next_tick=tick), late or missed
-    return Inheritance(position, None if record.paused else missed, failed_run, notice)
+    return StartingPoint(position, None if record.paused else missed, failed_run, notice)
 
 
 def _settle_run(position: Position, max_retries: int | None) -> tuple[Position, float | None]:

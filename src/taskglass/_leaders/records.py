@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
-from taskglass._leaders.claims import Inheritance, Request, clock_warning, inherit, revise
+from taskglass._leaders.claims import Request, StartingPoint, clock_warning, inherit, revise
 from taskglass._leaders.record import VERSION, Record, decode, encode, process_of, safe_name
 from taskglass._leaders.store import Store
 
@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     record: Record
     claimed_by: str | None = None
     """The process whose running code keeps this task from starting."""
-    inheritance: Inheritance | None = None
+    start: StartingPoint | None = None
     notice: str | None = None
     warning: str | None = None
     was_missing: bool = False
@@ -62,12 +62,12 @@ class Records:
             text = texts.get(request.key)
             answer, new = self._prepare(request, text, stranger, now)
             if new is None:  # These go first, since a write may fail.
-                yield request, _with_inheritance(request, answer, now)
+                yield request, _with_start(request, answer, now)
             else:
                 writes.append((request, answer, text, new))
         for request, answer, old, new in writes:
             if self._store.swap(request.key, old, new):
-                yield request, _with_inheritance(request, answer, now)
+                yield request, _with_start(request, answer, now)
 
     def _prepare(
         self, request: Request, text: str | None, stranger: str | None, now: float
@@ -147,9 +147,9 @@ def _writes(request: Request) -> bool:
     return request.take or request.position is not None
 
 
-def _with_inheritance(request: Request, answer: Answer, now: float) -> Answer:
+def _with_start(request: Request, answer: Answer, now: float) -> Answer:
     """Left until each answer is due, since counting a long outage's cron ticks is slow."""
     if not request.take or answer.claimed_by is not None or answer.record.version > VERSION:
         return answer
-    inheritance = inherit(answer.record, request, now)
-    return answer._replace(inheritance=inheritance, notice=answer.notice or inheritance.notice)
+    start = inherit(answer.record, request, now)
+    return answer._replace(start=start, notice=answer.notice or start.notice)

@@ -27,7 +27,7 @@ READ_EVERY = 1.0  # To see a pause, or a leader's wish to step down.
 _RETRY_LASTING_AFTER = 5.0
 _NO_OFFER_FOR = 60.0  # If the trouble moves with the lead, the lead must not move all the time.
 _FIRST_PRUNE, _PRUNE_EVERY = 60.0, 3_600.0  # The application may still be adding its tasks.
-_TURN_WAIT = 0.5
+_STORE_LOCK_WAIT = 0.5
 
 
 class RecordKeeper:
@@ -40,7 +40,7 @@ class RecordKeeper:
         self._leadership, self._gate = engine.leadership, engine.leadership.gate
         self._leader, self._is_down = leader, is_down
         self._store, self._records, self._succession = store, Records(store), Succession(store)
-        self._turn = threading.Lock()  # At the store, which the election uses too.
+        self._store_lock = threading.Lock()  # The election uses the store too.
         self.claims = StoredClaims(engine)
         self.step_down_for: Wanted | None = None  # Once a standby has offered itself.
         self.active = self._working = self._used = self._lasting = False
@@ -114,14 +114,14 @@ class RecordKeeper:
 
     def _try(self, call: Callable[[], _R]) -> _R | None:
         usable = (self._used or self.claims.entries) and not self._failures
-        if usable and self._turn.acquire(timeout=_TURN_WAIT):
+        if usable and self._store_lock.acquire(timeout=_STORE_LOCK_WAIT):
             try:
                 with suppress(Exception):  # It only saves time.
                     return call()
             finally:
                 if not self.active:
                     self._store.close()
-                self._turn.release()
+                self._store_lock.release()
         return None
 
     def _run(self) -> None:
@@ -129,7 +129,7 @@ class RecordKeeper:
             wait = self._work()
             ready = self._is_finished if self._failures else self._is_needed
             block_until(self._lock, self.claims.waiters, ready, wait)
-        with self._turn:
+        with self._store_lock:
             if self._next_renewal > -math.inf and not self._failures:
                 with suppress(Exception):  # It lapses by itself.
                     self._store.forget(self.claims.process)
@@ -151,7 +151,7 @@ class RecordKeeper:
         self._working = True
         self._failing_since = self._failing_since or time.monotonic()
         try:
-            with self._turn:
+            with self._store_lock:
                 self._exchange()
         except Exception as error:
             lasting = isinstance(error, RecordError)

@@ -15,8 +15,8 @@ from taskglass._leaders.identity import identity_of, same_objects
 from taskglass._leaders.record import VERSION, Record
 from taskglass._leaders.records import Answer, key_of, new_process_name
 from taskglass._report.events import ErrorInfo
-from taskglass._singletons.inheriting import Inheritor
 from taskglass._singletons.singleton import Recording, Role, Singleton
+from taskglass._singletons.starting import Starter
 from taskglass._waiting import Waiters, wake_all
 from taskglass._words import EventKind
 
@@ -33,7 +33,7 @@ class StoredClaims(Claims):
         self._runtime, self._events = engine.runtime, engine.events
         self._dispatcher, self._gate = engine.dispatcher, engine.leadership.gate
         self._lifecycle, self._timing = engine.lifecycle, engine.lifecycle.timing
-        self._steering, self._inheritor = engine.steering, Inheritor(engine)
+        self._steering, self._starter = engine.steering, Starter(engine)
         self.process = new_process_name()
         self.entries: dict[Task, Singleton] = {}  # Until a task has left and is saved.
         self.changed: dict[Singleton, None] = {}
@@ -185,9 +185,9 @@ class StoredClaims(Claims):
             self._warn(_newer_format(entry), task)
         if task.outcome is None and not self._runtime.closing:
             self._follow_pause(entry, record)
-            if self._gate.is_open() and (not entry.leads or answer.inheritance is not None):
+            if self._gate.is_open() and (not entry.leads or answer.start is not None):
                 moved = answer.last_owner not in (None, entry.owner)
-                self._inheritor.drop_old_value(task, record.position.last_success, moved=moved)
+                self._starter.drop_old_value(task, record.position.last_success, moved=moved)
             # Only the answer to a take tells whether another's code runs.
             if self._gate.is_open() and (request.take or not entry.may_take() or entry.leads):
                 self._lead(entry, answer)
@@ -226,11 +226,11 @@ class StoredClaims(Claims):
             self._wait_for_code(entry, answer.claimed_by or self.process, answer.record)
         elif entry.newer_version is not None:
             self._go_unrecorded(entry)
-        elif answer.inheritance is not None and entry.may_take():
+        elif answer.start is not None and entry.may_take():
             if entry.owns:  # It had begun without its record.
                 entry.disown()
                 self._replan(task)
-            self._inheritor.inherit(entry, answer.inheritance)
+            self._starter.inherit(entry, answer.start)
         elif entry.claimed and entry.is_saved:
             self._dispatcher.reopen(self._gate.line(task))
 
@@ -253,7 +253,7 @@ class StoredClaims(Claims):
             self._dispatcher.reopen(self._gate.line(task))
         elif not entry.owns and task.attempt is None and task.outcome is None:
             entry.own(None)
-            self._inheritor.start_unrecorded(task, takeover=entry.takeover)
+            self._starter.start_unrecorded(task, takeover=entry.takeover)
 
     def note_failure(self, error: ErrorInfo) -> None:
         """The store does not work. Say so once."""

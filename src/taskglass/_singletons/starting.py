@@ -5,7 +5,7 @@ from functools import partial
 from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import PLANNED, Task
-from taskglass._leaders.claims import Inheritance, cut_short_message
+from taskglass._leaders.claims import StartingPoint, cut_short_message
 from taskglass._leaders.position import Position
 from taskglass._report.events import ErrorInfo
 from taskglass._singletons.positions import ROUNDING
@@ -15,7 +15,7 @@ from taskglass._words import EventKind
 _SOON = 0.05  # A run that is due within this needs no extra one before it.
 
 
-class Inheritor:
+class Starter:
     """The task must be held: standing by, paused or queued."""
 
     def __init__(self, engine: Engine) -> None:
@@ -47,18 +47,18 @@ class Inheritor:
         if elsewhere:
             self._needs.note_run_elsewhere(task)
 
-    def inherit(self, entry: Singleton, inheritance: Inheritance) -> None:
-        task, position = entry.task, inheritance.position
+    def inherit(self, entry: Singleton, start: StartingPoint) -> None:
+        task, position = entry.task, start.position
         self._reset(task, position, entry.takeover)
         if task.policy.schedule is not None:
             if position.last_success is not None:
                 self._note_last_success(task, position.last_success - self._clock.wall_offset())
             task.streak = position.streak
             self._timing.restore(task, position)
-        if inheritance.failed_run is not None:
-            self._report_failure(task, inheritance.failed_run)
-        if inheritance.missed is not None:
-            self._timing.report_missed(task, inheritance.missed.first, inheritance.missed.ticks)
+        if start.failed_run is not None:
+            self._report_failure(task, start.failed_run)
+        if start.missed is not None:
+            self._timing.report_missed(task, start.missed.first, start.missed.ticks)
         overdue = task.deadline is not None and task.deadline < self._clock.now()
         entry.own(position, troubled=overdue or task.streak > 0)
         self._bound_lateness(entry, position.next_tick)
@@ -135,8 +135,8 @@ class LockOnly(Claims):
     """For a leader that keeps no records."""
 
     def __init__(self, engine: Engine) -> None:
-        self._inheritor, self._registry = Inheritor(engine), engine.registry
+        self._starter, self._registry = Starter(engine), engine.registry
 
     def begin_lead(self, takeover: bool) -> None:
-        start = partial(self._inheritor.start_unrecorded, takeover=takeover)
+        start = partial(self._starter.start_unrecorded, takeover=takeover)
         self._registry.for_each(self._registry.singletons, start)
