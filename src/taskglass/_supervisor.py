@@ -538,7 +538,7 @@ class Supervisor:
         """The busy slots, up to `limit`."""
         if (engine := self._engine) is None:
             return {}
-        return engine.lock.run(snapshots.slots, engine, checks.count_limit("limit", limit))
+        return snapshots.slots(engine, checks.count_limit("limit", limit))
 
     def stats(self) -> Stats:
         """Counts and times for each name, and the counts of each subscriber."""

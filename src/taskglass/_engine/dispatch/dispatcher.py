@@ -1,7 +1,7 @@
 """Decides which ready task starts next, and launches its attempt."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Final, cast
 
 from taskglass._engine.attempt import Attempt, Executor, attempt_of
@@ -208,12 +208,15 @@ class Dispatcher(ReadyQueue):
         """What holds every ready task that no gate has refused, workers apart."""
         return "concurrency" if self._permits.free_permits <= 0 else None
 
-    def held(self) -> Iterator[tuple[NameFigures, bool, int, str]]:
-        """The held tasks outside the queue: their name, whether workers, how many, and why."""
+    def held(self) -> dict[tuple[NameFigures, bool, str], int]:
+        """How many tasks are held outside the queue: by their name, whether workers, and why."""
+        counts: dict[tuple[NameFigures, bool, str], int] = {}
         for lines in (self._lines, self._workers):
             for task, count in lines.of_tasks():
                 if (reason := self.held_by(task)) is not None:
-                    yield task.name_state.figures, task.policy.worker, count, reason
+                    key = task.name_state.figures, task.policy.worker, reason
+                    counts[key] = counts.get(key, 0) + count
+        return counts
 
     def compact(self) -> None:
         compact(self._withdrawn)

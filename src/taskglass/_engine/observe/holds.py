@@ -24,7 +24,8 @@ class Held:
         self._by_name: defaultdict[NameFigures, Counter[str]] = defaultdict(Counter)
         self._jobs: Counter[NameFigures] = Counter()  # Those that need a permit.
         self._no_permit = engine and engine.dispatcher.held_by_permits()
-        for figures, workers, count, reason in engine.dispatcher.held() if engine else ():
+        counts = engine.dispatcher.held() if engine else {}
+        for (figures, workers, reason), count in counts.items():
             self.total[reason] += count
             self._by_name[figures][reason] += count
             self._jobs[figures] += 0 if workers else count

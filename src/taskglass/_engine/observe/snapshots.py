@@ -19,6 +19,7 @@ from taskglass._words import State
 
 _STACK_PATIENCE = 5.0  # Only a child process does not answer at once, and it gets a second.
 _ACTIVE_STATES = [state for state in State if state is not State.FINISHED]
+_STATES = {state.value: state for state in State} | {"new": State.READY}
 
 
 def handles(
@@ -51,11 +52,14 @@ def handles(
 
 
 def slots(engine: Engine, limit: int | None) -> dict[str, SlotInfo]:
-    """The busy slots."""
-    queues, text = engine.slots.queues, engine.ids.text
+    """The busy slots. Takes the lock, but not to write the ids."""
+    with engine.lock.mutex:
+        queues, owners = engine.slots.queues, islice(engine.slots.owners.items(), limit)
+        busy = [(slot, owner, list(queues.get(slot, ()))) for slot, owner in owners]
+    text = engine.ids.text
     return {
-        slot: SlotInfo(text(owner.number), tuple(text(t.number) for t in queues.get(slot, ())))
-        for slot, owner in islice(engine.slots.owners.items(), limit)
+        slot: SlotInfo(text(owner.number), tuple(text(task.number) for task in queued))
+        for slot, owner, queued in busy
     }
 
 
@@ -65,7 +69,7 @@ def _unix(monotonic: float | None, offset: float) -> float | None:
 
 def state_of(task: Task) -> State:
     """A task whose `add` was put off reads as ready."""
-    return State.READY if task.state == "new" else State(task.state)
+    return _STATES[task.state]
 
 
 def _next_start(task: Task, offset: float) -> float | None:
