@@ -5,7 +5,6 @@ import shutil
 from importlib import metadata
 from pathlib import Path
 
-from pygments.lexers.special import TextLexer
 from sphinx.application import Sphinx
 
 project = "Taskglass"
@@ -14,7 +13,8 @@ root_doc = "README"
 include_patterns = ["*.md", "docs/*.md", "examples/README.md"]
 exclude_patterns = [".*", "tests"]  # Not even searched: they hold other projects' files.
 
-extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon", "sphinxcontrib.mermaid"]
+myst_fence_as_directive = ["mermaid"]  # The browser draws it, with a script from a CDN.
 myst_heading_anchors = 3
 smartquotes_action = "D"  # Dashes only: quotes in the text are Python's.
 
@@ -67,7 +67,6 @@ def write_index(app: Sphinx, error: Exception | None) -> None:
 
 def setup(app: Sphinx) -> None:
     """Sphinx calls this."""
-    app.add_lexer("mermaid", TextLexer)  # Drawing it would load a script from another site.
     app.connect("source-read", add_navigation)
     app.connect("autodoc-skip-member", skip_tuple_fields)
     app.connect("autodoc-process-docstring", keep_first_words, priority=0)
