@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+from collections.abc import Iterable, Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -24,6 +26,7 @@ _DONE_DURING_AN_ATTEMPT = _DONE | {
     "run-now": "Starts again as soon as its running attempt ends",
 }
 _IN_ATTEMPT = (State.RUNNING, State.STOPPING)
+_SLICE = 0.002  # Seconds.
 ACTIONS = tuple(_DONE)
 
 
@@ -37,7 +40,7 @@ def act(service: Service, task: str, action: str, *, everyone: bool) -> Reply:
         return Reply(HTTPStatus.CONFLICT, f"{len(handles)} tasks have that name. {advice}\n")
     moment = Moment(service)
     # The newest first, or canceling a slot's owner would start the next in line.
-    unlisted = sum(_steer(handle, action) for handle in reversed(handles[DEFAULT_LIMIT:]))
+    unlisted = sum(_steer(handle, action) for handle in _paced(reversed(handles[DEFAULT_LIMIT:])))
     listed = [_act_on(handle, action, moment.stats) for handle in reversed(handles[:DEFAULT_LIMIT])]
     return json_reply(
         moment.heading()
@@ -48,6 +51,16 @@ def act(service: Service, task: str, action: str, *, everyone: bool) -> Reply:
             "tasks": listed[::-1],
         }
     )
+
+
+def _paced(handles: Iterable[TaskHandle[Any]]) -> Iterator[TaskHandle[Any]]:
+    """Rest half of the time, or the loop gets its part of thousands of actions in one turn."""
+    rest_at = time.monotonic() + _SLICE
+    for handle in handles:
+        yield handle
+        if time.monotonic() >= rest_at:
+            time.sleep(_SLICE)
+            rest_at = time.monotonic() + _SLICE
 
 
 def _steer(handle: TaskHandle[Any], action: str) -> bool:
