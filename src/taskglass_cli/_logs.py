@@ -154,6 +154,8 @@ def _shorten(_logger: WrappedLogger, _method: str, record: EventDict) -> EventDi
             record[key] = round(record[key], 2)
         if counted := _WHAT_IS_COUNTED.get(record["event"]):
             record[counted] = record.pop("count", None)
+        if "detail" in record:  # It has that count, and that of the aborted, in words.
+            record.pop("left_undone", None)
         if "exception" in record:  # Its last line says the same.
             record.pop("error_type", None)
             record.pop("error_message", None)

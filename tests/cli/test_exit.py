@@ -98,19 +98,21 @@ def test_a_second_signal_skips_the_grace(tmp_path):
         assert run.stop(IN_TIME) == 1
 
 
-def test_on_a_terminal_the_first_ctrl_c_says_what_a_second_does(tmp_path):
+def test_a_person_is_told_what_a_second_ctrl_c_does_and_what_it_cost(tmp_path):
     ours, theirs = pty.openpty()
     on_terminal = f"import os; os.dup2(os.open({os.ttyname(theirs)!r}, os.O_WRONLY), 2)"
     write_jobs(tmp_path, HANGS["thread"] + f"\n        specs = [hang]\n        {on_terminal}")
     with (
         open(theirs, "wb"),
         open(ours, "rb") as terminal,
-        taskglass("run", "jobs:specs", "--grace", "600", cwd=tmp_path) as run,
+        taskglass("run", "jobs:specs", "--grace=600", "--log-format=console", cwd=tmp_path) as run,
     ):
         run.await_output("ready")
         run.send_signal(signal.SIGINT)
         assert b"have 600 s to stop. Press Ctrl-C again" in terminal.readline()
         assert run.stop(IN_TIME) == 1
+        (last,) = (line for line in run.out.splitlines() if "supervisor_stopped" in line)
+        assert "1 task(s) were force-aborted" in last and "left_undone" not in last
 
 
 def test_exit_handlers_run_and_printed_text_is_not_lost(tmp_path):
