@@ -4,6 +4,7 @@ import asyncio
 import errno
 import json
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -11,11 +12,11 @@ import pytest
 
 from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
-from taskglass import PostgresLeader, TaskSpec
+from taskglass import PostgresLeader, Supervisor, TaskSpec
 from taskglass._leaders import records
 from taskglass._leaders.record import decode, encode
 from taskglass._singletons import record_keeper
-from taskglass.testing import step_wall_clock
+from taskglass.testing import Recorder, step_wall_clock
 
 FORMAT_1 = Path(__file__).with_name("record_format_1.json").read_text()
 
@@ -245,6 +246,44 @@ async def test_a_claim_waits_for_trouble_that_may_pass_but_not_for_ever(app, mon
     assert app.starts == [at(1, "02:30")]
 
 
+@pytest.mark.real_time
+async def test_a_crash_does_not_count_an_abandoned_attempt_again(app):
+    may_end = threading.Event()
+
+    async def hang():
+        await asyncio.to_thread(may_end.wait)
+
+    options = {"name": "report", "singleton": True, "max_retries": 1, "timeout": 0.01}
+    recorder = Recorder()
+    spec = TaskSpec.periodic(hang, DAY, **options)
+    async with Supervisor(specs=spec, leader=app.leader, subscribers=recorder, grace=0):
+        try:
+            await recorder.wait_for("retry_scheduled")
+            await eventually_async(lambda: stored(app)["retries"])
+            at_the_crash = stored(app)
+        finally:
+            may_end.set()
+    assert at_the_crash["running"]
+    app.edit_record(**at_the_crash)
+    async with app.process(app.periodic(DAY, max_retries=1)):
+        await eventually_async(lambda: app.successes)
+    assert not app.find("attempt_failed")
+
+
+def stored(app):
+    return json.loads(app.files[0].read_text())
+
+
+async def test_a_pause_and_a_resume_are_saved_at_once_while_a_run_goes_on(app, monkeypatch):
+    monkeypatch.setattr(record_keeper, "READ_EVERY", HOUR)
+    app.takes = MINUTE
+    async with app.process(app.periodic(DAY)) as sup:
+        for change, paused in ((sup.tasks()[0].pause, True), (sup.tasks()[0].resume, False)):
+            change()
+            await asyncio.sleep(1)
+            assert stored(app)["paused"] is paused
+
+
 async def test_a_supervisor_with_no_singletons_keeps_no_records(app):
     await app.run_until(at(2))
     assert not app.folder.exists()
@@ -256,7 +295,7 @@ async def test_a_pause_outlasts_the_loss_of_its_record(app, monkeypatch):
         sup.tasks()[0].pause()
         await asyncio.sleep(1)
         app.files[0].unlink()
-        await eventually_async(lambda: app.files and json.loads(app.files[0].read_text())["paused"])
+        await eventually_async(lambda: app.files and stored(app)["paused"])
     await app.run_until(at(3), app.nightly())
     assert not app.starts
 

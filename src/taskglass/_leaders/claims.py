@@ -72,8 +72,6 @@ def revise(record: Record, request: Request, now: float, *, claimed: bool) -> Re
 def _taken(record: Record, request: Request, now: float) -> Record:
     """Nothing is counted here, so that a taker who dies at once leaves it all to the next."""
     position = record.position
-    if record.running and position.run_at is not None:
-        position = position._replace(cut_short=True)
     if _is_from_a_wrong_clock(record, request.policy, now):
         position = position._replace(
             last_tick=None, next_tick=None, retry_at=None, last_success=None, deadline=None

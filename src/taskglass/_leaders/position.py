@@ -16,7 +16,7 @@ class Position(NamedTuple):
     retries: int = 0
     retry_at: float | None = None
     cut_short: bool = False
-    """That run's last attempt was cut short, and nobody has counted it as failed yet."""
+    """That run's last attempt was claimed and has no result, so the next owner fails it."""
     streak: int = 0
     last_success: float | None = None
     deadline: float | None = None

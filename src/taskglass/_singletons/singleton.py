@@ -88,7 +88,7 @@ class Singleton:
     @property
     def is_saved(self) -> bool:
         """Whether the record has its position and its claim as they are now."""
-        return self.position is None or self._saved == (self.position, self.claimed)
+        return self.position is None or self._saved == (self._to_save(), self.claimed)
 
     @property
     def has_unsaved(self) -> bool:
@@ -106,6 +106,13 @@ class Singleton:
     def pause_to_save(self) -> bool | None:
         paused = self.task.request == "pause"
         return None if paused == self.paused or self.task.request == "cancel" else paused
+
+    def _to_save(self) -> Position | None:
+        """A claimed attempt counts as cut short until it has a result, since a crash saves none."""
+        position = self.position
+        if position is None or position.run_at is None or self._claim is not Claim.OPEN:
+            return position
+        return position._replace(cut_short=True)
 
     def own(self, position: Position | None, troubled: bool = False) -> None:
         """Go on from the record's `position`, or with `None`, without the record."""
@@ -153,8 +160,7 @@ class Singleton:
         """Leave an attempt that began and has no result of its own to whoever takes the record."""
         if self.owns and self._claim is Claim.OPEN and self._claimed_attempt <= self.task.attempts:
             self.role = Role.STANDBY
-            if self.position is not None and self.position.run_at is not None:
-                self.position = self.position._replace(cut_short=True)
+            self.position = self._to_save()
 
     def release(self, now: float) -> None:
         """No code of the task runs. `now` is Unix time."""
@@ -179,7 +185,7 @@ class Singleton:
         """What it wants of its record now. Times are Unix time."""
         # It reads first: a take may fail to write, and would then not show a pause.
         take = leading and self._seen is not None and self.may_take()
-        position = None if take or self.is_saved else self.position
+        position = None if take or self.is_saved else self._to_save()
         if position is not None:
             self._saved = None  # Until the answer, the record may hold either.
         pause = self.pause_to_save

@@ -66,7 +66,8 @@ class StoredClaims(Claims):
         return entry is not None and entry.inherited_trouble
 
     def note_position(self, task: Task) -> None:
-        self._note_position(self.entries[task], None)
+        if (entry := self.entries.get(task)) is not None:
+            self._note_position(entry, None)
 
     def _note_position(self, entry: Singleton, claimed_tick: float | None) -> None:
         entry.follow_task(claimed_tick, self._runtime.clock.wall_offset())

@@ -41,7 +41,7 @@ class Claims:
         """From now on a singleton only saves how its attempt ends."""
 
     def note_position(self, task: Task) -> None:
-        """The task's schedule has moved on."""
+        """The task's schedule has moved on, or it was paused or resumed."""
 
     def note_delay(self, task: Task, until: float) -> None:
         """It was resumed with a delay, which ends at this Unix time."""

@@ -209,6 +209,10 @@ class Timing:
         task.tick = tick
         if task.run_at is None and task.state != "ready":
             self.aim_at_tick(task, schedule)
+        self.save_position(task)
+
+    def save_position(self, task: Task) -> None:
+        """Have a singleton's record follow now, and not only when the task next waits."""
         if task.policy.singleton:
             self._leader.claims.note_position(task)
 
