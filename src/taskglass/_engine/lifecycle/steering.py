@@ -62,6 +62,7 @@ class Steering:
         self._timing.drop_due_ticks(task)
         task.need_details().request = "pause"
         self._events.emit(EventKind.TASK_PAUSED, task, requested_by=by)
+        self._timing.save_position(task)
         if (attempt := running_attempt(task)) is not None:
             attempt.run_again = False
         elif task.state in PLANNED:
@@ -78,6 +79,7 @@ class Steering:
             self.release_hold(task, delay, shared=task.policy.singleton)
         else:
             self._timing.delay_next_start(task, delay)
+            self._timing.save_position(task)
         return True
 
     def release_hold(self, task: Task, delay: float, *, shared: bool) -> None:
