@@ -427,6 +427,9 @@ async def test_a_singleton_with_no_retries_runs_a_tick_once_although_its_need_re
     spec = TaskSpec.cron(
         charge, "* * * * *", singleton=True, max_retries=0, needs=TaskSpec.worker(hold)
     )
-    async with Supervisor(specs=[spec], leader=FileLeader(tmp_path / "lock")):
+    async with recorded(specs=[spec], leader=FileLeader(tmp_path / "lock")) as (_, events):
         await asyncio.sleep(135)
+    assert [e.error.type for e in events.find("attempt_failed", task="Script")] == [
+        "DependencyError"
+    ]
     assert [round(start) for start in charge.starts] == [60, 120]

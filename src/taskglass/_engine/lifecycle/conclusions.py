@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any, Final
 
+from taskglass._declare.policy import Policy
 from taskglass._delivery.subscription import ROUTINE_SUCCESS
 from taskglass._engine.attempt import Attempt
 from taskglass._engine.attempt.attempt import Stop
@@ -16,7 +17,9 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Task
 from taskglass._engine.task.decide import Decision, Result, decide
 from taskglass._engine.task.ending import timeout_failure
+from taskglass._errors import DependencyError
 from taskglass._masking import Masker
+from taskglass._report.failures import describe
 from taskglass._words import ATTEMPT_ENDINGS, EventKind
 
 _EVENT_KINDS: Final[dict[str, Any]] = {
@@ -72,6 +75,12 @@ class Conclusions:
         result: Result = "succeeded" if failure is None else "failed"
         if (stop := attempt.stop) is not None:
             result, failure = _judge_stopped(attempt, stop, result, failure, self._runtime.masker)
+        canceled, closing = task.request == "cancel", self._runtime.closing
+        need_lost = stop is not None and _lost_its_need(stop, result)
+        if need_lost and _runs_at_most_once(task.policy) and not (canceled or closing):
+            error = DependencyError("A task that it needs was lost, and max_retries is 0.")
+            failure = Failure(error, describe(error, self._runtime.masker))
+            result, need_lost = "failed" if result == "canceled" else result, False
         if result == "succeeded":
             attempt.succeeded = True
             self._note_success(attempt, value, now)
@@ -81,8 +90,6 @@ class Conclusions:
             if failure is not None:
                 task.note_error(failure.info, now, counts=result != "canceled")
                 attempt.succeeded = None if result == "canceled" else False
-        canceled, closing = task.request == "cancel", self._runtime.closing
-        need_lost = stop is not None and _lost_its_need(stop, result)
         decision = decide(
             task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
         )
@@ -157,6 +164,10 @@ class Conclusions:
 
 def _lost_its_need(stop: Stop, result: Result) -> bool:
     return stop.need_lost and result in ("canceled", "aborted") and stop.timeout_message is None
+
+
+def _runs_at_most_once(policy: Policy) -> bool:
+    return policy.singleton and policy.schedule is not None and policy.max_retries == 0
 
 
 def _returned_late(stop: Stop, failure: Failure | None) -> bool:

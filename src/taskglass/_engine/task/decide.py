@@ -39,8 +39,7 @@ def decide(
     if job and result == "succeeded":
         return _COMPLETE
     if need_lost and not (canceled or closing):
-        at_most_once = policy.singleton and policy.schedule and policy.max_retries == 0
-        return _NEXT_RUN if at_most_once else Decision("restart")
+        return Decision("restart")
     if result == "aborted" and (job or canceled or closing):
         return Decision("finish", OutcomeKind.FORCE_ABORTED)
     if canceled or (job and result == "canceled"):
