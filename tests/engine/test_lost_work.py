@@ -125,7 +125,7 @@ async def test_an_executors_call_counts_as_the_attempts_code(way, abandoned):
         if abandoned:
             await events.wait_for("attempt_aborted")
         else:
-            await eventually_async(lambda: owner._task.attempt.runner.done())
+            await eventually_async(lambda: owner._task.attempt.coroutine.cr_frame is None)
         assert (owner.state, behind.state) == ("abandoned" if abandoned else "stopping", "queued")
         writer.release.set()
         assert (await behind).ok
@@ -197,7 +197,7 @@ async def test_a_retry_waits_for_the_call_that_timed_out():
     async with Supervisor(log_failures=False) as sup:
         handle = sup.add(spec)
         await eventually_async(lambda: handle.state == "stopping" and writer.calls)
-        await eventually_async(lambda: handle._task.attempt.runner.done())
+        await eventually_async(lambda: handle._task.attempt.coroutine.cr_frame is None)
         assert writer.calls == 1
         writer.release.set()
         assert (await handle).ok

@@ -297,3 +297,26 @@ async def test_a_backlog_of_one_name_does_not_starve_an_earlier_job():
             sup.add(limited, "later")
         go.set()
     assert order[:3] == ["first", "second", "later"]
+
+
+@pytest.mark.parametrize("way", range(5))
+async def test_the_stack_of_a_waiting_attempt_ends_in_its_own_code(way):
+    async def parent():
+        async with current().children() as group:
+            group.add(forever)
+
+    def on_a_thread():
+        with current().children() as group:
+            group.add(forever)
+
+    async def awaits():
+        await sup.add(forever)
+
+    job = [parent, on_a_thread, awaits, lambda: sup.add(forever).wait(), lambda: current().wait()]
+    async with Supervisor(log_failures=False) as sup:
+        handle = sup.add(TaskSpec.once(job[way], name="waits"))
+        await asyncio.sleep(1)
+        stack = handle.stack()
+        for each in sup.tasks():
+            each.cancel()
+    assert (stack.count("File "), __file__ in stack) == (1, True)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import threading
+from functools import partial
 from urllib.parse import urlsplit
 
 import django
@@ -111,6 +112,22 @@ def test_no_connection_outlasts_its_attempt(kind, server):
         handles = [sup.add(TaskSpec.once(kind(query), name="query")) for _ in range(3)]
         assert len({handle.wait().unwrap() for handle in handles}) == 3
         eventually(lambda: not server.open())
+
+
+@pytest.mark.parametrize("alias", ["default", "pooled"])
+def test_no_connection_outlasts_a_call_on_the_loops_own_threads(alias, server):
+    async def job():
+        ask = partial(query, alias=alias)
+        await asyncio.gather(
+            asyncio.to_thread(ask),
+            sync_to_async(ask, thread_sensitive=False)(),
+            asyncio.get_running_loop().run_in_executor(None, ask),
+        )
+
+    with Supervisor() as sup:
+        sup.add(job).wait().unwrap()
+        eventually(lambda: not server.open(), 10)
+        assert sup.add(query, "SELECT 1", alias).wait().ok
 
 
 @every_kind

@@ -1,6 +1,7 @@
 """The interface of an integration."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 from taskglass._masking import Masker
@@ -15,6 +16,10 @@ class AttemptIntegration(ABC):
 
         A plain function that returns an awaitable is wrapped again on the loop.
         """
+
+    def in_default_executor(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """What to call in place of a function that a coroutine hands to the loop's own threads."""
+        return func
 
     def report_failure(  # noqa: B027
         self, error: BaseException, *, masker: Masker, final: bool, first: bool

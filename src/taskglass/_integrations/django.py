@@ -54,6 +54,10 @@ class DjangoAttempt(AttemptIntegration):
             close_connections()
             self._ended_on = threading.get_ident()
 
+    def in_default_executor(self, func: Callable[..., Any]) -> Callable[..., Any]:
+        """Nobody can count on getting that thread again, so its connections end with the call."""
+        return partial(_call_and_close, func)
+
     def report_failure(
         self, error: BaseException, *, masker: Masker, final: bool, first: bool
     ) -> None:
@@ -111,6 +115,13 @@ def _call(future: Future[Any], fn: Callable[[], Any]) -> None:
         except BaseException as error:
             future.set_exception(error)
             del future  # Or this frame and the traceback would keep each other alive.
+
+
+def _call_and_close(func: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return func(*args)
+    finally:
+        close_connections()
 
 
 def close_connections() -> None:

@@ -1,10 +1,12 @@
 """Says where code is: a coroutine's await chain, or a thread's stack. Never shows a variable."""
 
 import asyncio
+import contextlib
 import gc
 import linecache
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import lru_cache
@@ -19,6 +21,8 @@ Place: TypeAlias = tuple[str, int, str]  # File, line and function.
 MAX_FRAMES = 60
 _MAX_CHAIN = 2_000
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
+_OURS = os.path.join(_PACKAGE, "")
+_ASYNCIO = os.path.join(os.path.dirname(asyncio.__file__), "")
 _ENGINE = os.path.join(_PACKAGE, "_engine", "")
 _CALLERS = tuple(os.path.join(_ENGINE, "attempt", file) for file in ("calls.py", "wrappers.py"))
 # A compiled engine has no frames, so a call into it may show only as a call of these.
@@ -49,6 +53,21 @@ def render(places: list[Place]) -> str:
         return _render(tuple(places))
     outer, inner = tuple(places[:10]), tuple(places[10 + omitted :])
     return f"{_render(outer)}  ... {omitted} more frames ...\n{_render(inner)}"
+
+
+def render_position(places: list[Place]) -> str:
+    """`render`, for code that is under way. It ends where that has called us, as to wait."""
+    inside = len(places)
+    for index in reversed(range(len(places))):
+        if places[index][0].startswith(_OURS):
+            inside = index
+        elif not _is_plumbing(places[index][0]):
+            break
+    return render(places[:inside] or places)
+
+
+def _is_plumbing(file: str) -> bool:
+    return file in (contextlib.__file__, threading.__file__) or file.startswith(_ASYNCIO)
 
 
 def _place(frame: FrameType) -> Place:
@@ -85,7 +104,7 @@ def _called_by(frames: list[FrameType], caller: int) -> list[FrameType]:
 
 
 def _render_frames(frames: list[FrameType]) -> str:
-    return render([_place(frame) for frame in frames])
+    return render_position([_place(frame) for frame in frames])
 
 
 def await_chain(coroutine: object, loop_thread: int, call: Future[Any] | None = None) -> str:
@@ -96,8 +115,7 @@ def await_chain(coroutine: object, loop_thread: int, call: Future[Any] | None = 
     links = list(_links(coroutine))
     frames = [link for link in links if type(link) is FrameType]
     if links and issubclass(type(links[-1]), asyncio.Future):
-        chained = chained_to(links[-1])
-        call = next((each for each in chained if issubclass(type(each), Future)), call)
+        call = call_behind(links[-1]) or call
     if call is not None and call.running():
         frames += _frames_of_call(call)
     elif frames and frames[-1] in (running := frames_of(loop_thread)):  # It awaits nothing.
@@ -116,14 +134,15 @@ def _frames_of_call(call: Future[Any]) -> list[FrameType]:
     return []
 
 
-def chained_to(future: Any) -> list[Any]:
-    """The future that `wrap_future` or `shield` made this one for is in a callback's closure."""
-    return [
+def call_behind(future: Any) -> Future[Any] | None:
+    """The executor's future that `wrap_future` made this one for is in a callback's closure."""
+    held = (
         cell.cell_contents
-        for callback, _ in future._callbacks or ()
-        if getattr(callback, "__qualname__", "").startswith(("_chain_future.", "shield."))
+        for callback, _ in getattr(future, "_callbacks", None) or ()
+        if getattr(callback, "__qualname__", "").startswith("_chain_future.")
         for cell in callback.__closure__ or ()
-    ]
+    )
+    return next((each for each in held if issubclass(type(each), Future)), None)
 
 
 def awaiting_frames(coroutine: object) -> Iterator[FrameType]:
@@ -161,7 +180,7 @@ def _behind(link: Any, waiting: FrameType | None) -> object:
         return next((r for r in gc.get_referents(link) if issubclass(type(r), _FOLLOWED)), None)
     children = list(link._children) if type(link).__name__ == "_GatheringFuture" else []
     if waiting is not None:
-        children += awaited_in(waiting)
+        children += _awaited_in(waiting)
     return next((c for c in children if _is_live_task(c)), None)
 
 
@@ -173,7 +192,7 @@ def _is_asyncio(frame: FrameType) -> bool:
     return frame.f_globals.get("__package__") == "asyncio"
 
 
-def awaited_in(frame: FrameType) -> list[Any]:
+def _awaited_in(frame: FrameType) -> list[Any]:
     """What a `wait`, `wait_for` or the like waits for in this frame. No public call tells."""
     if not _is_asyncio(frame):
         return []

@@ -6,7 +6,9 @@ objects alive until the engine has released its lock.
 
 import asyncio
 import inspect
+import sys
 from collections.abc import Awaitable
+from concurrent.futures import Future
 from contextlib import suppress
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
@@ -15,6 +17,9 @@ from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.executor import AttemptHost
 from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, wrappers_of
 from taskglass._errors import FatalError
+from taskglass._waiting import wake
+
+_CANNOT_WAIT = GeneratorExit, KeyboardInterrupt
 
 
 async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> None:
@@ -28,29 +33,52 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
             task, moved = attempt.task, coroutine
             fn, args = (task.fn, task.args) if moved is None else (await_value, (moved,))
             if attempt.policy.around:
-                fn, args = _with_executor_calls, (attempt, fn, args)
+                fn, args = _with_executor_calls, (host, attempt, fn, args)
             coroutine = await_wrapped(wrappers_of(attempt, on_loop=True), fn, args)
         elif coroutine is None:
             coroutine = attempt.task.fn(*attempt.task.args)
         attempt.coroutine = coroutine
         value = await coroutine
     except BaseException as error:
+        if attempt.made_calls is not None and not issubclass(type(error), _CANNOT_WAIT):
+            await _wait_for_calls(host, attempt)
         host.end(attempt, None, error)
         if issubclass(type(error), KeyboardInterrupt):
             raise
     else:
+        if attempt.made_calls is not None:
+            await _wait_for_calls(host, attempt)
         host.end(attempt, value, None)
 
 
-async def _with_executor_calls(attempt: Attempt, fn: Any, args: Any) -> Any:
+async def _with_executor_calls(host: AttemptHost, attempt: Attempt, fn: Any, args: Any) -> Any:
     """Keeps `around` open, since a call that runs on may be using its session or its lock."""
     try:
         return await fn(*args)
-    except asyncio.CancelledError:
-        while not (attempt.stop and attempt.stop.forced) and (call := attempt.unfinished_call()):
-            with suppress(Exception):
-                await asyncio.wrap_future(call)
-        raise
+    finally:
+        if not issubclass(type(sys.exception()), _CANNOT_WAIT):
+            await _wait_for_calls(host, attempt)
+
+
+async def _wait_for_calls(host: AttemptHost, attempt: Attempt) -> None:
+    """Until the attempt's own calls have ended, or it is force-aborted. No other cancel counts."""
+    while True:
+        if attempt.made_calls is not None:
+            attempt.add_calls(attempt.made_calls.own())
+        if (call := attempt.unfinished_call()) is None:
+            return
+        ended = _future_for_end_of(call)
+        if not host.wait_for_call(attempt, call):
+            return
+        with suppress(asyncio.CancelledError):
+            await ended
+
+
+def _future_for_end_of(call: Future[Any]) -> asyncio.Future[None]:
+    """Not `wrap_future`, which would pass on the call's exception, and pass a cancel back."""
+    ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+    call.add_done_callback(lambda _: wake(ended))
+    return ended
 
 
 def close_coroutine(host: AttemptHost, attempt: Attempt) -> None:

@@ -1,57 +1,108 @@
-"""Finds the `to_thread` and `run_in_executor` calls that an asyncio task is waiting for.
-
-Canceling the task does not stop them. asyncio has no public way to ask, so this reads its insides.
-"""
+"""Records the `to_thread` and `run_in_executor` calls of attempts, which no cancel can stop."""
 
 import asyncio
+import socket
+from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import AsyncExitStack
-from types import FrameType
-from typing import Any, cast
+from contextlib import suppress
+from functools import partial
+from typing import Any, Final, TypeAlias
 
-from taskglass._report.stacks import awaited_in, awaiting_frames, chained_to
+from taskglass._report.stacks import call_behind
+from taskglass._report.waiters import last_waiters
 
-
-def awaited_calls(task: asyncio.Task[Any]) -> list[Future[Any]]:
-    """The executors' calls among what it awaits."""
-    return [each for each in awaited_by(task) if issubclass(type(each), Future)]
-
-
-def awaited_by(task: asyncio.Task[Any]) -> list[Any]:
-    """The futures and tasks that it awaits, through `gather`, `wait`, `shield` and task groups."""
-    found: list[Any] = []
-    pending: list[Any] = [task]
-    seen: set[int] = set()
-    while pending:
-        each = pending.pop()
-        if id(each) in seen:
-            continue
-        seen.add(id(each))
-        if issubclass(type(each), Future):
-            found.append(each)
-        elif issubclass(type(each), asyncio.Task):
-            found.append(each)
-            pending.append(each._fut_waiter)
-            for frame in awaiting_frames(each.get_coro()):
-                pending += awaited_in(frame) + _in_own_groups(each, frame)
-        elif issubclass(type(each), asyncio.Future):
-            pending += getattr(each, "_children", ())
-            pending += chained_to(each)
-    return found
+_CallsOfCaller: TypeAlias = Callable[[], "ExecutorCalls | None"]
+_METHOD: Final = "run_in_executor"
 
 
-def _in_own_groups(task: Any, frame: FrameType) -> list[Any]:
-    """The children of the task groups that it entered here. It may hold other tasks' groups too."""
-    held: list[Any] = list(frame.f_locals.values())
-    for stack in [each for each in held if type(each) is AsyncExitStack]:
-        held += [getattr(call, "__self__", None) for _, call in cast(Any, stack)._exit_callbacks]
-    return [child for each in held if _host_of(each) is task for child in each._tasks]
+class ExecutorCalls:
+    """The unfinished calls that were made in one attempt's context. Use it on their loop.
+
+    A task that the attempt starts has that context too, and may be meant to outlive it, as a
+    connection pool's is. So a call is the attempt's own only once the attempt's task has been seen
+    to wait for it, or when all who waited for it are gone.
+    """
+
+    def __init__(self, runner: Any, integrations: list[Any] | None) -> None:
+        self._runner, self._integrations = runner, integrations or []
+        # For each call: its asyncio future, and the last of its waiters, or none once it is ours.
+        self._calls: dict[Future[Any], tuple[Any, list[Any]]] = {}
+
+    def wrap(self, func: Any) -> Any:
+        """What to run in its place on a thread of the default executor."""
+        for integration in self._integrations:
+            func = integration.in_default_executor(func)
+        return func
+
+    def add(self, future: "asyncio.Future[Any]") -> None:
+        if (call := call_behind(future)) is not None:
+            self._calls[call] = future, [future]
+            call.add_done_callback(self._calls.pop)
+            future.get_loop().call_soon(self._follow, call)  # By then the caller awaits it.
+
+    def own(self) -> list[Future[Any]]:
+        """Those that count as the attempt's code. Ask before a cancel too, which ends the waits."""
+        return [call for call in self._calls.copy() if self._follow(call)]
+
+    def _follow(self, call: Future[Any]) -> bool:
+        if (entry := self._calls.get(call)) is None:
+            return False
+        future, waiters = entry
+        with suppress(Exception):  # Whatever waits, it must not break the attempt.
+            last = last_waiters(waiters, self._runner)
+            if future.cancelled():
+                last = [each for each in last if not _is_canceling(each)]
+            waiters[:] = [] if self._runner in last else last
+        return not waiters
 
 
-def _host_of(group: Any) -> object:
-    """The task that entered a task group, asyncio's or anyio's."""
-    kind = type(group)
-    if issubclass(kind, asyncio.TaskGroup):
-        return group._parent_task
-    of_anyio = kind.__name__ == "TaskGroup" and kind.__module__.startswith("anyio.")
-    return group.cancel_scope._host_task if of_anyio else None
+def _is_canceling(waiter: Any) -> bool:
+    """Not `cancelling()`, which stays true in a task that has handled a task group's failure."""
+    awaited = getattr(waiter, "_fut_waiter", None)
+    return awaited is not None and (
+        awaited.cancelled() or getattr(awaited, "_cancel_requested", False)
+    )
+
+
+class _RunInExecutor:
+    """Stands in for a loop's method, for all the supervisors that share that loop."""
+
+    def __init__(self, loop: Any) -> None:
+        self._loop, self._replaced = loop, vars(loop).get(_METHOD)
+        self._users: list[_CallsOfCaller] = []
+
+    def __call__(self, executor: Any, func: Any, *args: Any) -> Any:
+        run = self._replaced or partial(type(self._loop).run_in_executor, self._loop)
+        found = None if _is_name_lookup(func) else (user() for user in tuple(self._users))
+        if found is None or (calls := next(filter(None, found), None)) is None:
+            return run(executor, func, *args)
+        future = run(executor, calls.wrap(func) if executor is None else func, *args)
+        calls.add(future)
+        return future
+
+    def add_user(self, user: _CallsOfCaller) -> None:
+        self._users.append(user)
+
+    def remove_user(self, user: _CallsOfCaller) -> None:
+        """If someone has wrapped it since, it stays under their wrapper, and records nothing."""
+        self._users.remove(user)
+        if not self._users and vars(self._loop).get(_METHOD) is self:
+            delattr(self._loop, _METHOD)
+            if self._replaced is not None:
+                setattr(self._loop, _METHOD, self._replaced)
+
+
+def _is_name_lookup(func: Any) -> bool:
+    """The loop's own, as under a client's connect timeout. It changes nothing, so it may run on."""
+    in_debug_mode = getattr(func, "__name__", None) == "_getaddrinfo_debug"
+    return func is socket.getaddrinfo or func is socket.getnameinfo or in_debug_mode
+
+
+def record_calls(loop: Any, calls_of_caller: _CallsOfCaller) -> Callable[[], None]:
+    """Add each call on this loop to what `calls_of_caller` returns. Returns how to stop that."""
+    if not hasattr(loop, "__dict__"):  # A native loop with no Python subclass.
+        return lambda: None
+    if not isinstance(method := vars(loop).get(_METHOD), _RunInExecutor):
+        setattr(loop, _METHOD, method := _RunInExecutor(loop))
+    method.add_user(calls_of_caller)
+    return partial(method.remove_user, calls_of_caller)

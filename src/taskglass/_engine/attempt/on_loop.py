@@ -2,16 +2,16 @@
 
 from asyncio import CancelledError, Task
 from collections import deque
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from taskglass._engine.attempt.attempt import Attempt
+from taskglass._engine.attempt.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
-from taskglass._engine.attempt.executor_calls import awaited_calls
+from taskglass._engine.attempt.executor_calls import ExecutorCalls, record_calls
 from taskglass._engine.base import Runtime
-from taskglass._report.stacks import await_chain
+from taskglass._report.stacks import await_chain, call_behind
 
 
 class LoopExecutor(Executor):
@@ -22,6 +22,8 @@ class LoopExecutor(Executor):
         self._loop, self._host = runtime.loop, host
         self._to_create: deque[Attempt] = deque()
         self._created: list[Attempt] = []  # Some may not have begun.
+        self._stop_recording: Callable[[], None] | None = None
+        self._outlasting: dict[Any, Attempt] = {}  # Calls that run on after their function.
 
     def start(self, attempt: Attempt) -> None:
         self._to_create.append(attempt)
@@ -34,6 +36,8 @@ class LoopExecutor(Executor):
             return
         loop, host = self._loop.raw, self._host
         self._forget_begun()
+        if self._stop_recording is None:  # Not sooner: a run that fails to start never closes us.
+            self._stop_recording = record_calls(loop, _calls_of_current_attempt)
         closed, has_factory = loop.is_closed(), loop.get_task_factory() is not None
         while self._to_create and not closed:
             attempt = self._to_create.popleft()
@@ -97,9 +101,39 @@ class LoopExecutor(Executor):
         close_coroutine(self._host, attempt)
 
     def _note_calls(self, attempt: Attempt) -> None:
-        if attempt.runner is not None:
-            with suppress(Exception):  # Whatever it awaits, the cancel must still be raised.
-                attempt.add_calls(awaited_calls(attempt.runner))
+        if attempt.made_calls is not None:
+            attempt.add_calls(attempt.made_calls.own())
+        # One from `wrap_future` is not recorded.
+        if (call := call_behind(getattr(attempt.runner, "_fut_waiter", None))) is not None:
+            attempt.add_calls([call])
+
+    def note_outlasting(self, attempt: Attempt, call: Any) -> None:
+        self._outlasting[call] = attempt
+        call.add_done_callback(lambda _: self._outlasting.pop(call, None))
+
+    def is_busy(self) -> bool:
+        return any(not attempt.ended for attempt in self._outlasting.copy().values())
+
+    def trouble(self) -> str | None:
+        calls = self._outlasting.copy().items()
+        names = {
+            attempt.policy.name for call, attempt in calls if attempt.ended and not call.done()
+        }
+        listed = ", ".join(sorted(names)[:10])
+        return f"A to_thread or run_in_executor call of {listed} still runs." if names else None
+
+    def close(self) -> None:
+        stop_recording, self._stop_recording = self._stop_recording, lambda: None
+        if stop_recording is not None:
+            stop_recording()
 
     def stack(self, attempt: Attempt) -> str:
         return await_chain(attempt.coroutine, self._loop.thread, attempt.unfinished_call())
+
+
+def _calls_of_current_attempt() -> ExecutorCalls | None:
+    if (attempt := CURRENT.get(None)) is None or attempt.runner is None:
+        return None
+    if attempt.made_calls is None:
+        attempt.made_calls = ExecutorCalls(attempt.runner, attempt.integrations)
+    return attempt.made_calls
