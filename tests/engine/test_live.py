@@ -114,7 +114,7 @@ async def test_a_task_can_ask_for_its_own_stack():
 
     async with Supervisor() as sup:
         handle = sup.add(asks)
-        assert functions((await handle).value) == ["asks", "stack"]
+        assert functions((await handle).value) == ["asks"]
 
 
 @pytest.mark.service

@@ -144,6 +144,20 @@ async def await_a_thread(path):
     await asyncio.to_thread(write)
 
 
+async def give_up_on_a_thread(path, seconds):
+    began = threading.Event()
+
+    def write():
+        began.set()
+        time.sleep(seconds)
+        open(path, "x").close()
+
+    task = asyncio.create_task(asyncio.to_thread(write))
+    await asyncio.to_thread(began.wait)
+    task.cancel()
+    return os.getpid()
+
+
 def cancel_itself():
     return current().cancel(), current().stopping
 

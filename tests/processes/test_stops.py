@@ -217,3 +217,12 @@ async def test_virtual_time_waits_for_a_child_and_skips_its_waits(tmp_path):
         await asyncio.sleep(10.5 * 3_600)
     assert len(events.find("attempt_succeeded")) == 1 + 11
     assert time.monotonic() - began < 60
+
+
+@real_time
+@pytest.mark.parametrize("hangs", [False, True])
+async def test_a_call_that_a_coroutine_gave_up_on_ends_before_its_attempt(tmp_path, hangs):
+    path, seconds = tmp_path / "written", 600 if hangs else 0.05
+    async with supervisor(grace=0.1 if hangs else 60) as sup:
+        pid = (await sup.add(once(bodies.give_up_on_a_thread), path, seconds)).unwrap()
+        assert (path.exists(), is_running(pid)) == (not hangs, not hangs)

@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Sequence
-from concurrent.futures import wait
 from contextvars import copy_context
 from typing import Any
 
 from taskglass._child.context import ChildContext
+from taskglass._context import STAND_IN
 from taskglass._declare.callables import read_function
 from taskglass._engine.attempt.calls import await_value, is_awaitable, refuse_generator
+from taskglass._engine.attempt.executor_calls import ExecutorCalls, record_calls
 from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, integrations_of
 from taskglass._integrations.detection import Integrations
-from taskglass._processes.pickling import is_short
+from taskglass._processes.pickling import framed, is_short
 
 
 class Runner:
@@ -37,9 +38,11 @@ class Runner:
             fn, args = await_value, (value,)
         if self._loop is None or self._loop.is_closed():
             self._loop = asyncio.new_event_loop()
+            record_calls(self._loop, _calls_of_current_attempt)
         wrappers = [*integrations_of(ours, on_loop=True), *around]
         body = _call_coroutine(attempt, wrappers, fn, args)
         task = self._loop.create_task(body, name=attempt.name, context=copy_context())
+        attempt._stop.calls = ExecutorCalls(task, ours)
         value, error = self._loop.run_until_complete(task)
         if error is not None:
             raise error
@@ -52,6 +55,11 @@ class _Scope:
     def __init__(self, attempt: ChildContext) -> None:
         self.task_id, self.name, self.number = attempt.task_id, attempt.name, attempt.attempt
         self.slot, self.labels = attempt.slot, attempt.labels
+
+
+def _calls_of_current_attempt() -> ExecutorCalls | None:
+    attempt = STAND_IN.get(None)
+    return attempt._stop.calls if isinstance(attempt, ChildContext) else None
 
 
 def _call_function(wrappers: Sequence[Any], fn: Any, args: Any) -> Any:
@@ -68,8 +76,8 @@ async def _call_coroutine(
         try:
             return await fn(*args)
         finally:  # A `to_thread` call that runs on is still this attempt's code.
-            if stop.executor_calls:
-                await asyncio.to_thread(wait, stop.executor_calls)
+            if not await stop.wait_for_calls(attempt._setup.grace / 2):
+                attempt._parent.send(framed(("spent",)))
 
     stop.watch(asyncio.current_task())
     try:

@@ -1,16 +1,17 @@
 """The stop of one attempt in the child: the flag, and the cancel of a coroutine."""
 
 import asyncio
+import time
 from collections.abc import Iterator
-from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from taskglass._engine.attempt.executor_calls import awaited_calls
+from taskglass._engine.attempt.executor_calls import ExecutorCalls
 from taskglass._lock import Lock
 from taskglass._report.stacks import Place
 from taskglass._waiting import Waiters, block_until, until, wake_all
 
+_CALLS_POLL = 0.01
 _lock = Lock()
 
 
@@ -21,7 +22,7 @@ class Stopping:
         self.requested = self.seen = self.cancel_raised = False
         self.places: list[Place] = []
         self.task: asyncio.Task[Any] | None = None
-        self.executor_calls: list[Future[Any]] = []  # What it awaited as it was canceled.
+        self.calls: ExecutorCalls | None = None
         self._cancel = self._urgent = self._held = False
         self._protected = 0
         self._waiters: Waiters = {}
@@ -61,15 +62,31 @@ class Stopping:
                 task.get_loop().call_soon_threadsafe(self._send_cancel, task)
 
     def _send_cancel(self, task: asyncio.Task[Any]) -> None:
-        if self.cancel_raised or task.done():
+        if self.cancel_raised or task.done() or task is not self.task:
             return
         if self._protected and not self._urgent:
             self._held = True
             return
         self.cancel_raised = self.seen = True
-        with suppress(Exception):  # Whatever it awaits, the cancel must still be raised.
-            self.executor_calls = awaited_calls(task)
+        if self.calls is not None:
+            self.calls.own()
         task.cancel()
+
+    async def wait_for_calls(self, limit: float) -> bool:
+        """The function has ended. Wait for its executor's calls; false if one still runs.
+
+        After our cancel, the parent's kill bounds that. Otherwise there is a result to deliver
+        before any kill, so it lasts until `limit` or a timeout.
+        """
+        deadline, task, self.task = time.monotonic() + limit, self.task, None
+        try:
+            while self.calls is not None and self.calls.own():
+                if not self.cancel_raised and (self._urgent or time.monotonic() > deadline):
+                    return False
+                await asyncio.sleep(_CALLS_POLL)
+            return True
+        finally:
+            self.task = task
 
     @contextmanager
     def protect(self) -> Iterator[None]:

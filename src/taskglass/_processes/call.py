@@ -31,7 +31,7 @@ from taskglass._processes.sending import (
     short_call,
 )
 from taskglass._processes.starts import FailedStarts
-from taskglass._report.stacks import Place, render
+from taskglass._report.stacks import Place, render_position
 
 START_TIMEOUT = 60.0
 _FITS_A_SOCKET = 8_000  # The smallest buffer of a Unix socket, which is that of macOS.
@@ -43,9 +43,11 @@ _numbers = count(1)
 class Calls:
     """What the calls of one supervisor share."""
 
-    def __init__(self, masker: Masker, *, integrations: bool, virtual_time: bool) -> None:
+    def __init__(
+        self, masker: Masker, grace: float, *, integrations: bool, virtual_time: bool
+    ) -> None:
         self.starts = FailedStarts()
-        self._options = masker, integrations, virtual_time
+        self._options = masker, integrations, virtual_time, grace
 
     def new(self, policy: Policy, fn: Any, args: Sequence[Any]) -> "Call":
         """For one attempt."""
@@ -74,7 +76,7 @@ class Call:
         self._child: ChildProcess | None = None
         self._failure: BaseException | None = None
         self._told: tuple[bool, bool] | None = None
-        self._sent = self._killed = False
+        self._sent = self._killed = self._spent = False
         self._killed_at: list[Place] = []
 
     def take_if_warm(self, runner: Runner) -> bool:
@@ -201,6 +203,8 @@ class Call:
     def finish(self, runner: Runner) -> None:
         """Let go of the child. One that was killed just as it answered must get no other call."""
         if (child := self._child) is not None:
+            if self._spent:
+                child.kill(self._number)
             child.take(None)
             if child.killed:
                 runner.end_child()
@@ -229,6 +233,8 @@ class Call:
                 getattr(self._context, parts[0])(*parts[1], **parts[2])
             elif kind == "ask":
                 self._answer(child, parts[0])
+            elif kind == "spent":
+                self._spent = True
             elif kind == "bridge":
                 bridges.deliver(*parts)
             else:
@@ -289,7 +295,7 @@ class Call:
 
     def request_stack(self, receiver: Callable[[str], object]) -> None:
         """Call `receiver` soon, on another thread, with where the code is."""
-        if not _in_background(lambda: receiver(render(self._places()))):
+        if not _in_background(lambda: receiver(render_position(self._places()))):
             receiver("")
 
     def _places(self) -> list[Place]:

@@ -10,6 +10,7 @@ From the child:
     ("done", error, Stopped), then a value: the end of a "load" or a "call"
     ("ask", method), then arguments: call this method of the parent's `current()`, and answer
     ("tell", method, args, kwargs): the same, with no answer
+    ("spent",): a thread of the attempt runs on, so end this process after its "done"
     ("bridge", name, payload, own, span): a log line or the like, of the attempt's `own` code or not
 
 On the `control` channel, which a thread of the child reads while the user's code runs:
@@ -41,6 +42,7 @@ class Setup(NamedTuple):
     masker: Masker
     integrations: bool
     virtual_time: bool
+    grace: float
     bridges: dict[str, Any]
 
 

@@ -6,6 +6,7 @@ from typing import Any, Final
 
 from taskglass._delivery.queue import EventQueue
 from taskglass._delivery.subscriber import Trace
+from taskglass._engine.attempt.executor_calls import ExecutorCalls
 from taskglass._engine.base import Timer
 from taskglass._engine.task import Task, Watcher
 from taskglass._waiting import Waiters
@@ -25,6 +26,7 @@ class Stop:
         self.forced = False
         self.stack: str | None = None
         self.need_lost = False  # The first reason for it was that a need is no longer ready.
+        self.after_function = False  # It is only for calls that the function has left running.
 
     @property
     def interrupted(self) -> bool:
@@ -65,7 +67,6 @@ class OpenWaits:
 
     def __init__(self) -> None:
         self.open: dict[Wait, None] = {}
-        self.awaited: set[Any] = set()  # Asyncio tasks that the attempt's own was seen to await.
         self.asleep_on: Waiters | None = None  # It outlasts a wait, until the loan is repaid.
 
     def note_sleep(self, waiters: Waiters | None) -> None:
@@ -77,10 +78,10 @@ class Attempt:
 
     __slots__ = (
         "attachments", "begun", "blocks", "code_running", "context", "coroutine", "during_shutdown",
-        "ended", "engine", "executor_calls", "gates", "heartbeat", "integrations", "number",
-        "policy", "progress_paid_until", "progress_timer", "protected", "run_again", "run_in",
-        "runner", "slow_timer", "started", "stop", "stop_timer", "stop_waiters", "succeeded",
-        "task", "thread", "trace", "waits",
+        "ended", "engine", "executor_calls", "gates", "heartbeat", "integrations", "made_calls",
+        "number", "policy", "progress_paid_until", "progress_timer", "protected", "run_again",
+        "run_in", "runner", "slow_timer", "started", "stop", "stop_timer", "stop_waiters",
+        "succeeded", "task", "thread", "trace", "waits",
     )  # fmt: skip
 
     def __init__(self, task: Task, gates: list[Any], engine: Any) -> None:
@@ -105,7 +106,8 @@ class Attempt:
         self.trace: Trace | None = None
         self.attachments: dict[EventQueue, Any] | None = None
         self.integrations: list[Any] | None = None
-        self.executor_calls: list[Any] | None = None  # What it awaited as it was interrupted.
+        self.made_calls: ExecutorCalls | None = None
+        self.executor_calls: list[Any] | None = None  # Those that count as its code.
         self.progress_paid_until: float | None = None
         self.progress_timer: Timer | None = None
         self.succeeded: bool | None = None  # Stays None if it was canceled.
@@ -122,7 +124,7 @@ class Attempt:
         return next((call for call in self.executor_calls or () if not call.done()), None)
 
     def add_calls(self, calls: list[Any]) -> None:
-        self.executor_calls = (self.executor_calls or []) + calls
+        self.executor_calls = list({*(self.executor_calls or ()), *calls})
 
     def add_block(self, block: OpenBlock) -> None:
         self.blocks = [*(self.blocks or ()), block]
@@ -142,7 +144,7 @@ class Attempt:
     def release(self) -> None:
         """Let go of the user's objects, without the lock. Copies of its context keep it alive."""
         self.context = self.runner = self.coroutine = None
-        self.attachments = self.integrations = self.executor_calls = None
+        self.attachments = self.integrations = self.made_calls = self.executor_calls = None
         self.blocks = self.waits = None
 
 

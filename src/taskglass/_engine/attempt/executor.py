@@ -27,6 +27,10 @@ class AttemptHost(ABC):
         """A plain function returned something to await."""
 
     @abstractmethod
+    def wait_for_call(self, attempt: Attempt, call: Any) -> bool:
+        """The function has ended, but not this executor's call. False: wait no longer."""
+
+    @abstractmethod
     def abandon(self, attempt: Attempt) -> None:
         """End an attempt whose code cannot be stopped. For this one alone, hold the lock."""
 
@@ -65,6 +69,9 @@ class Executor(ABC):
 
     def kill(self, attempt: Attempt) -> None:  # noqa: B027
         """If it `can_interrupt`: end the code by force. On the loop, without the lock."""
+
+    def note_outlasting(self, attempt: Attempt, call: Any) -> None:  # noqa: B027
+        """The function has ended, and this executor's call of it runs on. Without the lock."""
 
     def trouble(self) -> str | None:
         """A reason for health to be degraded."""

@@ -11,7 +11,7 @@ from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.attempt.stopping import KILL_AFTER_TIMEOUT, Stopper
 from taskglass._engine.attempt.wrappers import call_wrapped, integrations_of
 from taskglass._engine.base import Runtime, Timer, VirtualClock
-from taskglass._report.stacks import render
+from taskglass._report.stacks import render_position
 from taskglass._waiting import wake_all
 
 if TYPE_CHECKING:
@@ -70,7 +70,12 @@ class ProcessExecutor(Executor):
             runtime, settings = self._runtime, self._runtime.settings
             virtual, limit = isinstance(runtime.clock, VirtualClock), settings.max_processes
             self._means = _Means(
-                Calls(runtime.masker, integrations=settings.integrations, virtual_time=virtual),
+                Calls(
+                    runtime.masker,
+                    settings.grace,
+                    integrations=settings.integrations,
+                    virtual_time=virtual,
+                ),
                 Pool(runtime.lock, limit, self._serve, self._assign, self._wake_shutdown),
                 Shortcut(runtime.loop.raw, self._send_from_loop, self._end),
             )
@@ -120,7 +125,7 @@ class ProcessExecutor(Executor):
 
     def _note_stop(self, job: _Job) -> None:
         if (stopped := job.call.stopped) is not None:
-            stack = self._runtime.masker.mask(render(stopped.places))
+            stack = self._runtime.masker.mask(render_position(stopped.places))
             note = self._stopper.note_remote_stop
             self._runtime.lock.run(note, job.attempt, stopped.seen, stopped.cancel_raised, stack)
 

@@ -81,16 +81,28 @@ class Stopper:
     def interrupt(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> Stop:
         """Also raise one cancel in the code, and force-abort after `grace` if there is one."""
         stop = self.flag(attempt)
-        if grace is not None and not stop.forced:
-            force_at = self._runtime.clock.now() + grace
-            if stop.force_at is None or force_at < stop.force_at:
-                stop.force_at = force_at
-                self._arm(attempt)
+        if grace is not None:
+            self._force_after(attempt, stop, grace)
         stop.cancel_pending = not stop.cancel_sent
         stop.urgent = stop.urgent or urgent
         self.send_pending_cancel(attempt)
         self.interrupt_blocks(attempt)
         return stop
+
+    def _force_after(self, attempt: Attempt, stop: Stop, grace: float) -> None:
+        force_at = self._runtime.clock.now() + grace
+        if not stop.forced and (stop.force_at is None or force_at < stop.force_at):
+            stop.force_at = force_at
+            self._arm(attempt)
+
+    def stop_calls(self, attempt: Attempt) -> bool:
+        """The function has ended, and the calls that it left get the grace. False after that."""
+        if not attempt.under_way:
+            return False
+        stop = self.flag(attempt)
+        stop.after_function = stop.after_function or not (stop.seen or stop.interrupted)
+        self._force_after(attempt, stop, self._runtime.settings.grace)
+        return not stop.forced
 
     def interrupt_for_need(self, attempt: Attempt, grace: float | None) -> None:
         """Interrupt it because a task that it needs is no longer ready."""
@@ -205,6 +217,7 @@ class Stopper:
         if executor.can_kill and not abandon:
             return
         if abandon or not executor.can_interrupt:
+            stop.after_function = False  # What it returned or raised will not reach us.
             self._host.abandon(attempt)
             return
         stop.cancel_sent = stop.seen = True
@@ -223,6 +236,8 @@ class Stopper:
 
     def _kill(self, attempt: Attempt) -> None:
         attempt.stop_timer = None
+        if (stop := attempt.stop) is not None:
+            stop.after_function = False
         self._runtime.loop.post(self._executors[attempt.run_in].kill, attempt)
 
     def _arm(self, attempt: Attempt) -> None:

@@ -109,6 +109,10 @@ class Attempts(AttemptHost):
         self._dispatcher.leave_thread_gate(attempt.task)
         return True
 
+    def wait_for_call(self, attempt: Attempt, call: Any) -> bool:
+        self.executors[attempt.run_in].note_outlasting(attempt, call)
+        return self._runtime.lock.run(self.stopper.stop_calls, attempt)
+
     def end(self, attempt: Attempt, value: Any, error: Any, survives: bool = False) -> None:
         lock, failure = self._runtime.lock, None
         if error is not None:

@@ -178,6 +178,8 @@ def _returned_late(stop: Stop, failure: Failure | None) -> bool:
 def _judge_stopped(
     attempt: Attempt, stop: Stop, result: Result, failure: Failure | None, masker: Masker
 ) -> tuple[Result, Failure | None]:
+    if stop.after_function and not stop.canceled and (failure is None or failure.info is not None):
+        return result, failure
     if _returned_late(stop, failure) and not stop.forced:
         return "succeeded", None
     if stop.timeout_message is not None:

@@ -7,11 +7,11 @@ from typing import Any, Final
 
 from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.attempt import OpenWaits, Wait
-from taskglass._engine.attempt.executor_calls import awaited_by
 from taskglass._engine.base import Clock
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.task import Task
 from taskglass._errors import DeadlockError
+from taskglass._report.waiters import last_waiters
 from taskglass._waiting import Waiters
 
 PATIENCE: Final = 60.0  # With a circle of waits that may yet be broken, before health says so.
@@ -136,10 +136,9 @@ def _is_waiting(task: Task) -> bool:
 
 def _blocks_attempt(wait: Wait) -> bool:
     """Whether the attempt's own code hangs on this wait, as it does through `gather`."""
-    attempt, waits = wait.attempt, wait.attempt.waits
+    attempt = wait.attempt
     if wait.waiter is attempt.runner or wait.waiter == attempt.thread:
         return True
-    if waits is not None and attempt.runner is not None and wait.waiter not in waits.awaited:
-        with suppress(Exception):
-            waits.awaited.update(awaited_by(attempt.runner))
-    return waits is not None and wait.waiter in waits.awaited
+    with suppress(Exception):  # The waiter may be a thread's id.
+        return attempt.runner in last_waiters([wait.waiter], attempt.runner)
+    return False
