@@ -1,7 +1,6 @@
 """The host: a traced server on the supervisor's loop, and the clients that keep it busy."""
 
 import asyncio
-from itertools import count
 
 CLIENTS = 10
 REQUESTS_PER_SECOND = 200
@@ -25,11 +24,14 @@ class Application:
     async def _keep_asking(self, address):
         reader, writer = await asyncio.open_connection(*address)
         clock = asyncio.get_running_loop().time
+        began, sent, interval = clock(), 0, CLIENTS / REQUESTS_PER_SECOND
         try:
-            for due in count(clock(), CLIENTS / REQUESTS_PER_SECOND):
-                await asyncio.sleep(due - clock())
-                writer.write(b"order\n")
-                assert await reader.readline() == b"accepted\n"
+            while True:  # Those that are late go together, so a slow loop gets no fewer.
+                await asyncio.sleep(interval)
+                sent += (owed := int((clock() - began) / interval) - sent)
+                writer.write(b"order\n" * owed)
+                for _ in range(owed):
+                    assert await reader.readline() == b"accepted\n"
         finally:
             writer.close()
 

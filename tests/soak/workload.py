@@ -39,6 +39,18 @@ class Workload:
         next(self._calls)
         current().heartbeat()
 
+    def blocks(self):
+        next(self._calls)
+        time.sleep(0.2)
+
+    async def fill_pool(self):
+        """So the pool is at its limit from the first round on, and not only by some late chance."""
+        next(self._calls)
+        async with current().children() as group:
+            for _ in range(40):
+                group.add(self.blocks)
+                self.children += 1
+
     async def crashes(self):
         await self.slow()
         raise OSError("lost the connection")
@@ -72,6 +84,7 @@ class Workload:
             *[TaskSpec.periodic(self.quick, every=1, jitter=0.5)] * 50,
             TaskSpec.cron(self.on_thread, "* * * * * *", name="each_second"),
             TaskSpec.periodic(self.quick, every=1, name="leader_only", singleton=True),
+            TaskSpec.periodic(self.fill_pool, every=20),
             self._connection,
             TaskSpec.worker(self.crashes, backoff=Backoff.constant(1)),
         ]
