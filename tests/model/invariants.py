@@ -41,6 +41,8 @@ def at_any_moment(world):
         try:
             return _check_snapshots_agree(world, stats)
         except AssertionError:
+            # So can the watchdog, or the thread of a withdrawn attempt: both launch what is ready.
+            racing = racing or world.sup.stats().names != stats.names
             if not racing or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
