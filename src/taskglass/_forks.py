@@ -9,7 +9,7 @@ from typing import Any
 
 from taskglass._errors import FatalError
 
-_replaced_handlers: list[dict[signal.Signals, Any]] = []
+_replaced_handlers: list[tuple[object, dict[signal.Signals, Any]]] = []
 _importing: list[None] = []
 _forking = threading.local()
 
@@ -46,23 +46,27 @@ def handle_stop_signals(handle: Callable[[], object]) -> Callable[[], None]:
 
     A forked child gets the old ones back by itself, so that it can still be terminated.
     """
+    return replace_handlers([signal.SIGINT, signal.SIGTERM], lambda *_: handle())
+
+
+def replace_handlers(numbers: list[signal.Signals], ours: Any) -> Callable[[], None]:
+    """`handle_stop_signals`, for a handler of some of those signals."""
     # Not loop.add_signal_handler: Windows lacks it, and it cannot tell us what it replaces.
-    previous = {
-        number: signal.signal(number, lambda *_: handle())
-        for number in (signal.SIGINT, signal.SIGTERM)
-    }
-    _replaced_handlers.append(previous)
+    replaced = ours, {number: signal.signal(number, ours) for number in numbers}
+    _replaced_handlers.append(replaced)
 
     def restore() -> None:
-        _replaced_handlers.remove(previous)
-        _install(previous)
+        _replaced_handlers.remove(replaced)
+        _put_back(*replaced)
 
     return restore
 
 
-def _install(handlers: dict[signal.Signals, Any]) -> None:
+def _put_back(ours: object, handlers: dict[signal.Signals, Any]) -> None:
+    """A handler that the application has set since stays."""
     for number, handler in handlers.items():
-        signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        if signal.getsignal(number) is ours:
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
 
 def _block_for_fork() -> None:
@@ -78,8 +82,8 @@ def _unblock() -> None:
 
 def _restore_in_child() -> None:
     try:
-        for handlers in reversed(_replaced_handlers):
-            _install(handlers)
+        for replaced in reversed(_replaced_handlers):
+            _put_back(*replaced)
     finally:
         _unblock()
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import signal
 import sys
 import threading
 from collections.abc import Awaitable, Callable, Iterator
@@ -17,6 +16,7 @@ from typing import Any
 
 from taskglass._errors import ConfigError
 from taskglass._forks import handle_stop_signals
+from taskglass._sigterm import default_sigterm
 
 _LEFTOVER_WAIT = 0.5
 
@@ -54,7 +54,7 @@ def in_server_lifespan() -> bool:
     """
     stack = walk_stack(sys._getframe())
     yields = any(frame.f_code.co_flags & CO_ASYNC_GENERATOR for frame, _ in stack)
-    return yields and callable(signal.getsignal(signal.SIGTERM))
+    return yields and default_sigterm.is_handled_by_others()
 
 
 @contextmanager
