@@ -52,7 +52,7 @@ def serve(port: int, debug: bool) -> None:
         signal.signal(signal.SIGINT, lambda *_: None)  # Or Ctrl-C would make it kill that one.
         app.run(port=port, debug=True)
     else:
-        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Or it would skip the end of `with`.
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Exit with the status 0.
         with sup:  # A reload leaves the block too.
             app.run(port=port, debug=debug)
 

@@ -47,6 +47,6 @@ def show_pool():
 if __name__ == "__main__":
     with app.app_context():
         db.create_all()
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Or it would skip the end of `with`.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Exit with the status 0.
     with sup:
         app.run(port=int(sys.argv[1]) if sys.argv[1:] else 8000, debug=False)

@@ -48,6 +48,7 @@ from taskglass._masking import Masker, Patterns
 from taskglass._report.events import Event
 from taskglass._report.outcomes import CriticalTaskError, Outcome, ShutdownReport
 from taskglass._report.snapshots import Health, SlotInfo, Stats, TaskInfo
+from taskglass._sigterm import default_sigterm
 from taskglass._waiting import until
 from taskglass._words import SlotPolicy, State
 
@@ -245,6 +246,7 @@ class Supervisor:
         await run.start(self, self._specs)
         run.engine.block.enter(asyncio.current_task())
         body.enter(canceled=run.engine.losses.critical_error is not None)
+        default_sigterm.watch(run, body.cancel)
         return self
 
     async def __aexit__(self, error_type: object = None, *_: object) -> None:
@@ -255,7 +257,10 @@ class Supervisor:
             if unhurried and self._run is not None and self._is_live():
                 await self._run.leave_block()
         finally:
-            await self.shutdown()
+            try:
+                await self.shutdown()
+            finally:
+                default_sigterm.unwatch(self._run)
 
     def start_in_thread(self) -> None:
         """Start on a loop and a daemon thread of its own, for a program that has no loop.
@@ -280,6 +285,8 @@ class Supervisor:
         except BaseException:
             atexit.unregister(at_exit)
             raise
+        assert self._run is not None
+        default_sigterm.watch(self._run)
 
     def shutdown_blocking(self) -> ShutdownReport:
         """`shutdown`, for code on another thread. It returns in time even if the loop is stuck."""
@@ -290,6 +297,7 @@ class Supervisor:
             run.engine.deadlocks.refuse_shutdown()
             self.request_shutdown()
             run.block_for_report()
+        default_sigterm.unwatch(run)
         return _report_of(run)
 
     def __enter__(self) -> Self:
