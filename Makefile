@@ -21,7 +21,7 @@ unexport PYTHONDONTWRITEBYTECODE
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.base: pyproject.toml | $(BIN)/python
+$(VENV)/.base: pyproject.toml exporters | $(BIN)/python
 	TASKGLASS_PURE=1 $(BIN)/python -m pip install --quiet --editable '.[otlp]'
 	touch $@
 

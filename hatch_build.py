@@ -1,4 +1,4 @@
-"""Compiles the private engine with mypyc as a wheel is built: all of it, or nothing.
+"""Adds the exporters to a wheel, and compiles the private engine with mypyc: all of it, or nothing.
 
 Run as a script, in a copy of the source, this file does the compiling.
 """
@@ -37,19 +37,28 @@ COMPILED = [
 NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "wrappers.py", "timer.py"}
 
 
-class CompileEngine(BuildHookInterface):
-    """Adds the extension modules to a wheel, beside the source that they were made from."""
+class BuildHook(BuildHookInterface):
+    """Adds the exporters, and the extension modules beside the source that they were made from."""
 
     def dependencies(self) -> list[str]:
         """What compiling needs. mypyc checks types first, so a newer one might refuse the code."""
         return [] if _wants_pure() else ["mypy>=2.5,<2.6", "setuptools>=70"]
 
     def initialize(self, version: str, build_data: dict) -> None:
-        """Compile, unless the install is editable."""
-        if version == "editable" or _wants_pure():
-            return
+        """An editable install finds the exporters where they are, and is not compiled."""
         self._folder = tempfile.TemporaryDirectory()
         folder = Path(self._folder.name)
+        exporters = sorted(Path(self.root).glob("exporters/*/taskglass_*"))
+        if version == "editable":
+            paths = folder / "_taskglass_exporters.pth"
+            paths.write_text("".join(f"{package.parent}\n" for package in exporters))
+            build_data["force_include_editable"][str(paths)] = paths.name
+            return
+        build_data["force_include"].update({str(each): each.name for each in exporters})
+        if not _wants_pure():
+            self._compile(folder, build_data)
+
+    def _compile(self, folder: Path, build_data: dict) -> None:
         for package in PACKAGES:
             shutil.copytree(Path(self.root, package), folder / Path(package).name)
         command = [sys.executable, __file__, "--quiet", "build_ext", "--build-lib", "built"]
