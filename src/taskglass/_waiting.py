@@ -6,8 +6,9 @@ import time
 from asyncio import _get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 from taskglass._lock import Lock
 
@@ -32,6 +33,9 @@ class Wakeup:
 
 Waiters: TypeAlias = dict[Any, None]  # Futures and `Wakeup`s. One that gives up leaves in O(1).
 
+# Set by a thread that wakes futures in batches. It returns whether it has taken this one.
+WAKER: Final[ContextVar[Callable[[Any], bool] | None]] = ContextVar("taskglass_waker", default=None)
+
 
 def _resolve(future: "asyncio.Future[None]") -> None:
     if not future.done():
@@ -44,7 +48,7 @@ def wake(waiter: Any) -> None:
         waiter.set()
     elif (loop := waiter.get_loop()) is _get_running_loop():
         _resolve(waiter)
-    else:
+    elif (waker := WAKER.get()) is None or not waker(waiter):
         with suppress(RuntimeError):  # Its loop has closed, so nobody is left to tell.
             loop.call_soon_threadsafe(_resolve, waiter)
 

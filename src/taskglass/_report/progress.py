@@ -21,8 +21,10 @@ def checked_progress(
     """A bounded, JSON-ready report. Runs user code, so hold no lock."""
     if len(fields) > MAX_FIELDS:
         raise ConfigError(f"progress() takes at most {MAX_FIELDS} fields, not {len(fields)}.")
-    bounded = {clean(key, 64): _scalar(value, masker) for key, value in fields.items()}
-    bounded = masker.mask_data(bounded)  # By their keys too.
+    bounded = {}
+    if fields:
+        bounded = {clean(key, 64): _scalar(value, masker) for key, value in fields.items()}
+        bounded = masker.mask_data(bounded)  # By their keys too.
     amounts = _amount("done", done), None if total is None else _amount("total", total)
     return Progress(*amounts, MappingProxyType(bounded))
 
