@@ -12,6 +12,7 @@ import random
 import socket
 import threading
 import uuid
+import weakref
 from functools import partial
 from typing import ClassVar, NamedTuple
 
@@ -53,6 +54,14 @@ class Model(pydantic.BaseModel):
 @dataclasses.dataclass
 class Row:
     content: object = None
+
+
+class Weak:
+    def __init__(self, target):
+        self.target = weakref.ref(target)
+
+    def __reduce__(self):
+        return Row, (self.target(),)
 
 
 class Slotted:
@@ -124,6 +133,12 @@ def test_what_is_shared_stays_shared(place):
 def test_what_instances_share_stays_shared(make):
     copy = sent([make() for _ in range(MANY)])
     assert len({id(each.content) for each in copy}) == 1
+
+
+def test_what_is_weakly_shared_stays_shared():
+    value = [Row(n) for n in range(MANY)]
+    copy, weak = sent((value, Weak(value[MANY // 2])))
+    assert weak.content is copy[MANY // 2]
 
 
 def test_a_repeated_long_text_travels_once():

@@ -14,6 +14,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from itertools import chain, islice
 from typing import Any
+from weakref import getweakrefcount
 
 from taskglass._processes.inert import is_merely_copied
 
@@ -60,6 +61,8 @@ def _weight(piece: Any) -> int | None:
         if weight > _MOST or (parts := _with_identity(holders)) is None:
             return None
         if max(map(sys.getrefcount, parts), default=0) > owners + _COUNTING_REFERENCES:
+            return None
+        if any(map(getweakrefcount, parts)):  # A hook of the reference's owner may pickle it too.
             return None
         weight += sum([len(each) for each in parts if type(each) in _TEXTS]) // _SHORT_TEXT
         holders, owners = [each for each in parts if type(each) not in _TEXTS], 1
