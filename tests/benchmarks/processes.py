@@ -1,27 +1,35 @@
 """Calls in warm child processes, beside ProcessPoolExecutor and pebble, all awaited on a loop.
 
 Each pool has one process for each core, started with spawn. Processor time is that of this process
-and all its descendants, so it needs Linux.
+and all its descendants, so it needs Linux. The peers' log records and progress reach this process
+by the usual recipe, a queue and a thread that reads it. Their prints go straight to the descriptor.
 """
 
 import asyncio
+import logging
 import multiprocessing
 import os
 import statistics
+import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
+from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
 
 from benchmarks.process_stalls import process_stalls
 from benchmarks.work import run
 from support.family import descendants
-from taskglass import Supervisor, TaskSpec
+from taskglass import Supervisor, TaskSpec, current
 
 CORES = len(os.sched_getaffinity(0))
 CALLS, ROUNDS = 3_000, 9
 SPAWN = multiprocessing.get_context("spawn")
+
+log = logging.getLogger("benchmarks.processes")
+to_parent = None  # In a peer's child.
 
 
 def add_one(number):
@@ -49,6 +57,43 @@ def hooked(number):
     return HookedPage(number, f"Page {number}")
 
 
+def hooked_300(number):
+    return [hooked(number + n) for n in range(300)]
+
+
+def text_200k(number):
+    return f"{number:200000}"
+
+
+def logs(number):
+    log.warning("Page %d is done", number)
+    return number
+
+
+def logs_10(number):
+    return sum(map(logs, range(10)))
+
+
+def prints(number):
+    print(f"Page {number} is done", flush=True)
+    return number
+
+
+def reports(number):
+    if to_parent is None:
+        current().progress(1, 2)
+    else:
+        to_parent.put((number, 1, 2))
+    return number
+
+
+# Each with its share of CALLS, and the lines that a call writes.
+FUNCTIONS = {
+    add_one: (1, 0), page: (1, 0), hooked: (1, 0), hooked_300: (0.1, 0), text_200k: (0.2, 0),
+    logs: (0.5, 1), logs_10: (0.1, 10), prints: (1, 1), reports: (1, 0),
+}  # fmt: skip
+
+
 def count(limit):
     return sum(number % 7 for number in range(limit))
 
@@ -61,10 +106,34 @@ async def taskglass_pool(fn, size=CORES):
         yield lambda argument: sup.add(spec, argument), lambda outcome: outcome.value
 
 
+def set_up_peer(queue):
+    global to_parent
+    to_parent = queue
+    logging.root.addHandler(QueueHandler(queue))
+
+
+class Listener(QueueListener):
+    def handle(self, record):
+        if type(record) is tuple:
+            self.progress = record
+        else:
+            log.handle(record)
+
+
+@contextmanager
+def listening():
+    """Yields the options that connect a peer's children to this process."""
+    (listener := Listener(queue := SPAWN.Queue())).start()
+    try:
+        yield {"initializer": set_up_peer, "initargs": (queue,)}
+    finally:
+        listener.stop()
+
+
 @asynccontextmanager
 async def standard_pool(fn):
     loop = asyncio.get_running_loop()
-    with ProcessPoolExecutor(CORES, SPAWN) as pool:
+    with listening() as options, ProcessPoolExecutor(CORES, SPAWN, **options) as pool:
         yield lambda argument: loop.run_in_executor(pool, fn, argument), lambda value: value
 
 
@@ -72,11 +141,25 @@ async def standard_pool(fn):
 async def pebble_pool(fn):
     from pebble import ProcessPool
 
-    with ProcessPool(CORES, context=SPAWN) as pool:
+    with listening() as options, ProcessPool(CORES, context=SPAWN, **options) as pool:
         yield (
             lambda argument: asyncio.wrap_future(pool.schedule(fn, [argument])),
             lambda value: value,
         )
+
+
+@contextmanager
+def output_to_file():
+    """Yields a file that gets standard output and the log, and a stream for the figures."""
+    sys.stdout.flush()
+    with tempfile.TemporaryFile("a+") as file, open(os.dup(1), "w") as real:
+        os.dup2(file.fileno(), 1)
+        log.addHandler(handler := logging.StreamHandler(sys.stdout))
+        try:
+            yield file, real
+        finally:
+            log.removeHandler(handler)
+            os.dup2(real.fileno(), 1)
 
 
 async def one_by_one(submit, read, arguments):
@@ -87,6 +170,12 @@ async def burst(submit, read, arguments):
     return [read(await call) for call in [submit(each) for each in arguments]]
 
 
+async def by_8_callers(submit, read, arguments):
+    shares = [one_by_one(submit, read, arguments[first::8]) for first in range(8)]
+    values = await asyncio.gather(*shares)
+    return [values[index % 8][index // 8] for index in range(len(arguments))]
+
+
 def processor_time():
     stats = (
         file for pid in descendants(os.getpid()) for file in Path(f"/proc/{pid}").glob("task/*")
@@ -95,34 +184,43 @@ def processor_time():
     return time.process_time() + nanoseconds / 1e9
 
 
-async def timed(pattern, pool, fn):
+async def timed(pattern, pool, fn, expected, output):
+    calls, lines = len(expected), len(expected) * FUNCTIONS[fn][1]
+    output.truncate(0)
     spent, began = processor_time(), time.perf_counter()
-    values = await pattern(*pool, range(CALLS))
-    elapsed = time.perf_counter() - began
-    assert values == [fn(number) for number in range(CALLS)]
-    return elapsed / CALLS * 1e6, (processor_time() - spent) / CALLS * 1e6
+    values = await pattern(*pool, range(calls))
+    while os.pread(output.fileno(), 1 << 20, 0).count(b"\n") < lines:  # A queue may lag behind.
+        assert time.perf_counter() < began + 60
+        await asyncio.sleep(0.001)
+    elapsed, spent = time.perf_counter() - began, processor_time() - spent
+    assert values == expected
+    return elapsed / calls * 1e6, spent / calls * 1e6
 
 
 async def compare(fn):
     sides = {"ours": taskglass_pool, "ProcessPoolExecutor": standard_pool, "pebble": pebble_pool}
+    arguments = range(int(CALLS * FUNCTIONS[fn][0]))
     async with AsyncExitStack() as stack:
+        output, real = stack.enter_context(output_to_file())
+        expected = [*arguments] if fn is reports else [*map(fn, arguments)]
         pools = {name: await stack.enter_async_context(sides[name](fn)) for name in sides}
         for pool in pools.values():
-            await burst(*pool, range(CALLS))
+            await burst(*pool, arguments)
         await asyncio.sleep(1)  # A pool may be done before its last child has started.
-        for pattern in (one_by_one, burst):
+        for pattern in (one_by_one, burst, by_8_callers):
             rounds = [
-                [await timed(pattern, pool, fn) for pool in pools.values()] for _ in range(ROUNDS)
+                [await timed(pattern, pool, fn, expected, output) for pool in pools.values()]
+                for _ in range(ROUNDS)
             ]
             for index, clock in enumerate(("elapsed", "processor")):
                 ours, *peers = (
                     statistics.median(each[index] for each in side)
                     for side in zip(*rounds, strict=True)
                 )
-                line = f"{fn.__name__:8} {pattern.__name__:11} {clock:10} ours {ours:6.1f} us"
+                line = f"{fn.__name__:10} {pattern.__name__:12} {clock:10} ours {ours:6.1f} us"
                 for name, peer in zip(list(sides)[1:], peers, strict=True):
                     line += f"   {name} {peer:6.1f} us {peer / ours:5.2f}x"
-                print(line, flush=True)
+                print(line, file=real, flush=True)
 
 
 async def scale():
@@ -143,7 +241,7 @@ async def scale():
 
 
 def processes(loop_factory):
-    for fn in add_one, page, hooked:
+    for fn in FUNCTIONS:
         run(compare(fn), loop_factory)
     run(scale(), loop_factory)
     process_stalls(loop_factory)
