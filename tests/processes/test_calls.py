@@ -1,5 +1,6 @@
 """What goes to a child, and what comes back."""
 
+import asyncio
 import gc
 import logging
 import os
@@ -19,7 +20,8 @@ from support import eventually, eventually_async
 from support.family import is_running
 from taskglass import ConfigError, LogFields, Supervisor, TaskContext, TaskSpec
 from taskglass._child.context import ChildContext
-from taskglass._processes import pool
+from taskglass._processes import Wakeups, pool
+from taskglass._waiting import wake
 from taskglass.testing import Recorder
 from taskglass_status import TOKEN_VARIABLE
 
@@ -243,6 +245,64 @@ async def test_the_loop_unpickles_a_dataclass_itself_but_runs_no_setstate():
             assert (await sup.add(spec, False)).value == bodies.Point(None)
         assert threading.current_thread() in threads
         assert (await sup.add(spec, True)).value.x.thread is not threading.current_thread()
+
+
+async def test_the_loop_takes_reports_itself():
+    threads = []
+
+    class Hook(Recorder):
+        def on_attempt(self, attempt):
+            threads.append(threading.current_thread())
+
+    async with Supervisor(max_processes=1, subscribers=[events := Hook()]) as sup:
+        for _ in range(20):
+            await (handle := sup.add(once(bodies.flood), 3))
+            assert handle.info().progress == (3, 3, {"token": "***"})
+    assert threading.current_thread() in threads
+    assert [each.progress.done for each in events.find("progress")] == [1, 2, 3] * 20
+
+
+async def test_a_result_in_a_burst_does_not_wait_for_the_call_behind_it(tmp_path):
+    async with Supervisor(max_processes=1) as sup:
+        quick = [sup.add(once(bodies.rebuilt), True) for _ in range(50)]
+        slow = sup.add(once(bodies.steady), tmp_path / "go")
+        assert {each.kind for each in await asyncio.gather(*quick)} == {"completed"}
+        assert slow.outcome is None
+        (tmp_path / "go").touch()
+
+
+@pytest.mark.parametrize("ends", [True, False])
+async def test_a_burst_wakes_the_loop_once_for_many_results(ends, monkeypatch):
+    loop, posts = asyncio.get_running_loop(), []
+    post, wakeups = loop.call_soon_threadsafe, Wakeups(loop)
+    monkeypatch.setattr(wakeups, "_post", lambda callback: posts.append(post(callback)))
+
+    def finish(futures, another_follows):
+        wakeups.between_jobs(True)
+        for future in futures:
+            wake(future)
+        wakeups.between_jobs(another_follows)
+
+    if ends:  # Then the last ones must not wait for the timer.
+        monkeypatch.setattr("taskglass._processes.wakeups.WINDOW", 3_600)
+    for another_follows in True, not ends:
+        futures = [loop.create_future() for _ in range(100)]
+        (thread := threading.Thread(target=finish, args=(futures, another_follows))).start()
+        thread.join()
+        await asyncio.wait_for(asyncio.gather(*futures), 30)
+    assert 1 <= len(posts) <= 2
+
+
+def test_the_parents_factory_makes_a_childs_log_records(sup, caplog):
+    class Record(logging.LogRecord):
+        pass
+
+    logging.setLogRecordFactory(Record)
+    try:
+        outcome(sup, bodies.logs)
+    finally:
+        logging.setLogRecordFactory(logging.LogRecord)
+    assert (type(caplog.records[0]), caplog.messages[0]) == (Record, "hello there")
 
 
 def test_a_handler_that_breaks_off_a_call_does_not_give_its_result_to_the_next(sup):

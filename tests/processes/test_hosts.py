@@ -92,6 +92,23 @@ def test_a_scripts_own_functions_and_classes_work(tmp_path, arguments):
     assert output_of(tmp_path, "-W", "error", *arguments) == "top\ntop\ncompleted 1 True\n"
 
 
+def test_a_scripts_class_is_found_inside_a_slice_too(tmp_path):
+    script = (
+        SCRIPT.partition("    if GUARD")[0]
+        + """
+    if __name__ == "__main__":
+        from taskglass._processes import pickling
+
+        pickling._LARGEST_MEMO = 100
+        with Supervisor() as sup:
+            sizes = [Size(n) for n in range(9_000)]
+            print(sup.add(TaskSpec.once(list, run_in="process"), sizes).wait(30).value == sizes)
+    """
+    )
+    write(tmp_path, script=script)
+    assert output_of(tmp_path, "script.py") == "top\ntop\nTrue\n"
+
+
 def test_a_script_with_no_guard_gets_one_clear_error(tmp_path):
     write(tmp_path, script=SCRIPT.replace("GUARD", "True"))
     output = output_of(tmp_path, "script.py")

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from taskglass._child.parent import Parent
+from taskglass._processes.messages import TOLD
 from taskglass._processes.pickling import framed
 
 _BURST = 100  # Reports that go at once,
@@ -40,7 +41,7 @@ class Reports:
         with self._parent.lock:
             held, self._held = self._held, {}
             for method, (args, kwargs) in held.items() if self._is_running() else ():
-                self._parent.send(framed(("tell", method, args, kwargs)))
+                self._parent.send(TOLD, framed((method, args, kwargs)))
 
     def _is_running(self) -> bool:
         return self._parent.attempt is self._attempt

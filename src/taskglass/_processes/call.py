@@ -1,5 +1,6 @@
 """One attempt in a child, seen from the parent."""
 
+import pickle
 import signal
 import sys
 import threading
@@ -18,8 +19,9 @@ from taskglass._masking import Masker
 from taskglass._processes import bridges
 from taskglass._processes.channel import Closed
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
+from taskglass._processes.inert import unpickle_if_inert
 from taskglass._processes.large_dumps import TooLarge
-from taskglass._processes.messages import RETURNED, Setup, Stopped
+from taskglass._processes.messages import RETURNED, TOLD, Setup, Stopped
 from taskglass._processes.pickling import Pickled, framed, pickled
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess, import_path
@@ -63,8 +65,9 @@ class Calls:
 
 
 class Call:
-    """In order: `prepare` or `take_if_warm`, `describe`, perhaps `send_if_small`, `run`, `finish`.
+    """In order: `prepare` or `take_if_warm`, `describe`, `run`, `finish`.
 
+    The loop may try `send_if_small` and `hear` before `run`, and needs no `run` if it has a result.
     Any thread may call the methods that follow those.
     """
 
@@ -169,6 +172,22 @@ class Call:
             return False
         return self._sent
 
+    def hear(self, child: ChildProcess) -> tuple[Any, ...] | None:
+        """Take the reports and the plain result that have come. It never blocks.
+
+        Returns the value, or nothing while that is yet to come. `None` leaves the rest to `run`.
+        """
+        calls = child.calls
+        try:
+            calls.read_some(block=False)
+        except Closed:
+            return None
+        while (result := calls.receive_inert(RETURNED)) is None:
+            if (report := calls.receive_inert(TOLD)) is None:
+                return () if calls.is_drained else None
+            self._tell(*report[0])
+        return result
+
     def run(self, runner: Runner) -> tuple[Any, ...]:
         """In the attempt's context. Returns the value, and after it any exception."""
         try:
@@ -193,10 +212,12 @@ class Call:
                 child.calls.send(*self._messages(inf))
         except Closed:
             return None
-        result = child.calls.receive_plain(RETURNED, block=True)
-        child.answered_plainly = result is not None
-        if result is not None or child.calls.unread:
-            return result
+        try:
+            child.calls.read_some(block=True)
+        except Closed:
+            if child.calls.unread:
+                return None
+            raise
         error, value = self._converse(child, None)
         return (value,) if error is None else (None, unpack_exception(error))
 
@@ -211,8 +232,9 @@ class Call:
 
     def _converse(self, child: ChildProcess, deadline: float | None) -> Any:
         """Serve the child until it is done. Returns its packed exception and its value."""
+        child.answered_plainly = deadline is None
         try:
-            error, stopped = self._serve_until_done(child, deadline)
+            error, stopped, data = self._serve_until_done(child, deadline)
         except Closed:
             raise
         except BaseException:  # It is still at work, and its answer must not reach another call.
@@ -220,18 +242,28 @@ class Call:
             raise
         if stopped is not None:
             self.stopped = Stopped(*stopped)
-        return error, self._receive_value(child, "result")
+        if child.answered_plainly and data and (result := unpickle_if_inert(data)):
+            return None, result[0]
+        child.answered_plainly = False
+        return error, self._receive_value(child, "result", data)
 
     def _serve_until_done(self, child: ChildProcess, deadline: float | None) -> Any:
+        """Returns the parts of "done", and the pickled value if that has been received too."""
+        calls = child.calls
         while True:
-            if deadline is not None and not child.calls.wait(deadline - time.monotonic()):
+            if deadline is not None and not calls.wait(deadline - time.monotonic()):
                 self._give_up_start(child)
-            kind, *parts = child.calls.receive()
-            if kind == "done":
-                return parts
+            calls.read_some(block=True)
+            if data := calls.receive_after(RETURNED):
+                return None, None, data
+            kind, *parts = calls.receive()
             if kind == "tell":
-                getattr(self._context, parts[0])(*parts[1], **parts[2])
-            elif kind == "ask":
+                self._tell(*calls.receive())
+                continue
+            child.answered_plainly = False
+            if kind == "done":
+                return *parts, None
+            if kind == "ask":
                 self._answer(child, parts[0])
             elif kind == "spent":
                 self._spent = True
@@ -240,9 +272,12 @@ class Call:
             else:
                 [child.main_thread] = parts
 
-    def _receive_value(self, child: ChildProcess, what: str) -> Any:
+    def _tell(self, method: str, args: Any, kwargs: Any) -> None:
+        getattr(self._context, method)(*args, **kwargs)
+
+    def _receive_value(self, child: ChildProcess, what: str, data: bytes | None = None) -> Any:
         try:
-            return child.calls.receive()
+            return child.calls.receive() if data is None else pickle.loads(data)
         except Exception as error:
             raise ConfigError(
                 f"The {what} of {self._name} cannot be unpickled in the parent process"

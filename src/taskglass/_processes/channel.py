@@ -34,9 +34,11 @@ class Channel:
         self.unread = False  # The other end closed before it had read what it was sent.
         self._buffer = b""
         self._position = 0
+        self._sent_last = False
 
     def send(self, message: bytes, value: Pickled = b"") -> None:
         """Send what `framed` made, and after it a user's value, which is received separately."""
+        self._sent_last = True
         try:
             for piece in (message + value,) if isinstance(value, bytes) else (message, *value):
                 self.socket.sendall(piece, _NO_SIGPIPE)
@@ -60,42 +62,54 @@ class Channel:
         """The next message, still pickled."""
         return self._whole_message() or self.read(LENGTH.unpack(self.read(LENGTH.size))[0])
 
-    def receive_plain(self, message: bytes, *, block: bool) -> tuple[Any] | None:
-        """The value after this very message, if both are all that has come.
+    def receive_after(self, message: bytes) -> bytes | None:
+        """If this very message is next, and its value has been read too: that, still pickled."""
+        if (data := self._peek(message)) is not None:
+            self._skip(len(message) + LENGTH.size + len(data))
+        return data
 
-        A value is left too if unpickling it could run a hook of the user's.
-        """
-        if self._buffer:
+    def receive_inert(self, message: bytes) -> tuple[Any] | None:
+        """The same, unpickled. Nothing is taken if that could run a hook of the user's."""
+        if (data := self._peek(message)) is None or (result := unpickle_if_inert(data)) is None:
             return None
-        if block:
-            self._poll.poll()
-        try:
-            self._buffer = data = self.socket.recv(SMALL, socket.MSG_DONTWAIT)
-        except OSError as error:
-            self.unread = self.unread or isinstance(error, ConnectionResetError)
-            return None
-        value = data[len(message) + LENGTH.size :]
-        if not data.startswith(message + LENGTH.pack(len(value))):
-            return None
-        if (result := unpickle_if_inert(value)) is not None:
-            self._buffer = b""
+        self._skip(len(message) + LENGTH.size + len(data))
         return result
+
+    def _peek(self, after: bytes) -> bytes | None:
+        buffer, start = self._buffer, self._position + len(after) + LENGTH.size
+        if start > len(buffer) or not buffer.startswith(after, self._position):
+            return None
+        end = start + LENGTH.unpack_from(buffer, start - LENGTH.size)[0]
+        return buffer[start:end] if end <= len(buffer) else None
+
+    def _skip(self, size: int) -> None:
+        self._position += size
+        if self._position >= len(self._buffer):
+            self._buffer, self._position = b"", 0
+
+    @property
+    def is_drained(self) -> bool:
+        """Whether all that has been read has been received."""
+        return not self._buffer
+
+    def read_some(self, *, block: bool) -> None:
+        """Read what has come, unless something is left from the last time."""
+        if not self._buffer:
+            if block and self._sent_last:
+                self._poll.poll()  # In `recv`, Linux would also wake us as the other end reads.
+            self._sent_last = False
+            self._fill(SMALL, 0 if block else socket.MSG_DONTWAIT)
 
     def _whole_message(self) -> bytes | None:
         """The usual case: one read brings all of it."""
-        if not self._buffer:
-            self._poll.poll()  # In `recv`, Linux would also wake us as the other end reads.
-            self._fill(SMALL, 0)
-        buffer, start = self._buffer, self._position + LENGTH.size
-        if (end := start + int.from_bytes(buffer[self._position : start])) > len(buffer):
-            return None
-        self._buffer, self._position = (b"", 0) if end == len(buffer) else (buffer, end)
-        return buffer[start:end]
+        self.read_some(block=True)
+        return self.receive_after(b"")
 
     def _fill(self, size: int, flags: int) -> None:
         try:
             self._buffer, self._position = self.socket.recv(size, flags), 0
         except OSError as error:
+            self.unread = self.unread or isinstance(error, ConnectionResetError)
             raise Closed from error
         if not self._buffer:
             raise Closed
@@ -114,7 +128,5 @@ class Channel:
 
     def _take(self, size: int) -> bytes:
         data = self._buffer[self._position : self._position + size]
-        self._position += size
-        if self._position >= len(self._buffer):
-            self._buffer, self._position = b"", 0
+        self._skip(size)
         return data

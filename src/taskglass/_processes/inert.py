@@ -30,24 +30,31 @@ _GENERATED = [  # For a frozen dataclass with slots.
 _FRAME_HEADER = 11  # It holds the length, which varies.
 _KEPT = 256
 
-_inert_starts: set[bytes] = set()
+_known_starts: dict[bytes, bool] = {}  # Whether a pickle that begins so is inert.
 
 
 def unpickle_if_inert(data: bytes) -> tuple[Any] | None:
     """`None` leaves it to a thread, which also reports any failure."""
     # No class is named after this point, so a pickle that begins alike names the same ones.
     start = data[_FRAME_HEADER : data.rfind(pickle.STACK_GLOBAL) + 1]
+    known = _known_starts.get(start) if pickle.STACK_GLOBAL in data else True
     try:
-        if pickle.STACK_GLOBAL not in data or start in _inert_starts:
-            return (pickle.loads(data),)  # Quicker than an unpickler of our own.
-        value = _Unpickler(io.BytesIO(data)).load()
+        if known is not None:
+            return (pickle.loads(data),) if known else None  # Quicker than an unpickler of our own.
+        result = (_Unpickler(io.BytesIO(data)).load(),)
+    except _HasHooks:
+        result = None
     except Exception:
         return None
     if 0 < len(start) <= _KEPT:
-        if len(_inert_starts) >= _KEPT:
-            _inert_starts.clear()
-        _inert_starts.add(start)
-    return (value,)
+        if len(_known_starts) >= _KEPT:
+            _known_starts.clear()
+        _known_starts[start] = result is not None
+    return result
+
+
+class _HasHooks(Exception):
+    pass
 
 
 class _Unpickler(pickle.Unpickler):
@@ -56,7 +63,7 @@ class _Unpickler(pickle.Unpickler):
         found = object.__getattribute__(sys.modules[module], "__dict__")[name]
         if name in _STANDARD.get(module, ()) or _is_inert(found):
             return found
-        raise pickle.UnpicklingError
+        raise _HasHooks
 
 
 @lru_cache(256)

@@ -9,7 +9,7 @@ From the child:
     ("started", thread): its program runs, on this thread
     ("done", error, Stopped), then a value: the end of a "load" or a "call"
     ("ask", method), then arguments: call this method of the parent's `current()`, and answer
-    ("tell", method, args, kwargs): the same, with no answer
+    ("tell",), then (method, args, kwargs): the same, with plain data and no answer
     ("spent",): a thread of the attempt runs on, so end this process after its "done"
     ("bridge", name, payload, own, span): a log line or the like, of the attempt's `own` code or not
 
@@ -29,6 +29,7 @@ from taskglass._processes.pickling import framed
 from taskglass._report.stacks import Place
 
 RETURNED = framed(("done", None, None))
+TOLD = framed(("tell",))
 
 
 class Setup(NamedTuple):

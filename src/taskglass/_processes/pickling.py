@@ -4,9 +4,11 @@ Pickle's own code never lets go of it. But it hands every 64 kB to a file, which
 Python. That is enough, except for a long string or very many objects: see `large_dumps`.
 """
 
+import mmap
 import pickle
 import sys
 from contextlib import suppress
+from functools import cache
 from math import inf
 from struct import Struct
 from typing import Any, TypeAlias
@@ -111,14 +113,24 @@ def pickled_in_child(value: object) -> Pickled:
     if is_short(value):
         return framed(value)
     try:
-        return _whole(value, few_objects=True)
-    except TooLarge:
+        (scratch := _scratch()).seek(0)
+        pickle.dump(value, scratch, pickle.HIGHEST_PROTOCOL)
+        return LENGTH.pack(size := scratch.tell()) + scratch[:size]
+    except (ValueError, BufferError):  # It is full. If it was another fault, that comes again.
         pass
+    with suppress(TooLarge):
+        return _whole(value, few_objects=True)
     with suppress(TooLarge):  # Slices leave the parent's garbage collector less to scan.
         return _large(value, _UNSLICED_IN_CHILD)
     with suppress(TooLarge):
         return _whole(value, few_objects=False)
     return _large(value, inf)
+
+
+@cache
+def _scratch() -> mmap.mmap:
+    """For the child's main thread: a file of a fixed size, and no Python code."""
+    return mmap.mmap(-1, SMALL, mmap.MAP_PRIVATE)
 
 
 def _whole(value: object, *, few_objects: bool) -> Pickled:

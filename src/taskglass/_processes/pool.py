@@ -12,6 +12,7 @@ from taskglass._lock import Lock
 from taskglass._processes.bridges import deliver
 from taskglass._processes.channel import Closed
 from taskglass._processes.process import ChildProcess
+from taskglass._processes.wakeups import Wakeups
 
 IDLE_LIFE = 60.0
 _IDLE_CHECK = 1.0
@@ -52,9 +53,10 @@ class Pool:
     def __init__(
         self, lock: Lock, limit: int, serve: Callable[[Any, Runner], None],
         assign: Callable[[Any, Runner], None], on_exit: Callable[[], object],
+        wakeups: Wakeups | None,
     ) -> None:  # fmt: skip
         self._lock, self._limit, self._serve, self._on_exit = lock, limit, serve, on_exit
-        self._assign = assign
+        self._assign, self._wakeups = assign, wakeups
         self._waiting: deque[Any] = deque()
         self._idle: deque[Runner] = deque()
         self._runners = 0
@@ -117,6 +119,8 @@ class Pool:
             while (job := self._next_job(runner)) is not _END:
                 self._serve(job, runner)
                 job = None
+                if self._wakeups is not None:
+                    self._wakeups.between_jobs(not runner.inbox.empty())
         finally:
             runner.end_child()
             with self._lock.mutex:

@@ -1,8 +1,8 @@
 """Lets the event loop make a small call to a warm child itself.
 
 Waking a runner's thread, and passing it the interpreter lock, costs more than such a call does.
-The loop does only what cannot block: one short write, and one read of a plain result. For anything
-else it hands the job to the runner's thread, which goes on from where the loop got to.
+The loop does only what cannot block: one short write, and reads of reports and of a plain result.
+For anything else it hands the job to the runner's thread, which goes on from there.
 """
 
 import os
@@ -14,13 +14,12 @@ from contextvars import Context
 from threading import get_ident
 from typing import Any
 
-from taskglass._processes.messages import RETURNED
 from taskglass._processes.pool import Runner
 from taskglass._processes.process import ChildProcess
 
 
 class Shortcut:
-    """A job belongs to whoever pops it. `send` says whether it sent the call."""
+    """A job belongs to whoever pops it. `send` says whether it sent the job's `call`."""
 
     def __init__(
         self, loop: AbstractEventLoop, send: Callable[[Any, Runner], bool],
@@ -95,12 +94,14 @@ class Shortcut:
             return
         (job, runner), result = taken, None
         try:
-            result = child.calls.receive_plain(RETURNED, block=False)
+            result = job.call.hear(child)
         finally:
             if result is None:
                 self._unwatch(child)
                 runner.inbox.put(job)
-        if result is not None:
+            elif not result:
+                self._sent[child] = taken
+        if result:
             self._about_to_send = True
             try:
                 self._end(job, runner, result[0])

@@ -65,10 +65,12 @@ class ProcessExecutor(Executor):
     def _need_means(self) -> _Means:
         if self._means is None:
             # The check of the spec has imported it, without the lock.
-            from taskglass._processes import Calls, Pool, Shortcut
+            from taskglass._processes import Calls, Pool, Shortcut, Wakeups
 
             runtime, settings = self._runtime, self._runtime.settings
             virtual, limit = isinstance(runtime.clock, VirtualClock), settings.max_processes
+            # In virtual time their timer would wait for the children, and then move the clock.
+            wakeups = None if virtual else Wakeups(runtime.loop.raw)
             self._means = _Means(
                 Calls(
                     runtime.masker,
@@ -76,7 +78,7 @@ class ProcessExecutor(Executor):
                     integrations=settings.integrations,
                     virtual_time=virtual,
                 ),
-                Pool(runtime.lock, limit, self._serve, self._assign, self._wake_shutdown),
+                Pool(runtime.lock, limit, self._serve, self._assign, self._wake_shutdown, wakeups),
                 Shortcut(runtime.loop.raw, self._send_from_loop, self._end),
             )
         return self._means
@@ -114,14 +116,19 @@ class ProcessExecutor(Executor):
                 self._begin(job)
             value = None
             if job.begun:
-                wrappers = integrations_of(attempt.integrations, on_loop=False)
-                value = job.context.run(call_wrapped, wrappers, run_in_process, (call.run, runner))
+                value = self._run(job, runner)
         except BaseException as error:
             self._note_stop(job)
             self._end(job, runner, None, self._host.read_error(attempt, error))
         else:
             self._note_stop(job)
             self._end(job, runner, value)
+
+    def _run(self, job: _Job, runner: "Runner") -> Any:
+        if not (integrations := job.attempt.integrations):
+            return job.context.run(run_in_process, job.call.run, runner)
+        wrappers = integrations_of(integrations, on_loop=False)
+        return job.context.run(call_wrapped, wrappers, run_in_process, (job.call.run, runner))
 
     def _note_stop(self, job: _Job) -> None:
         if (stopped := job.call.stopped) is not None:

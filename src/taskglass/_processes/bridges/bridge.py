@@ -54,6 +54,8 @@ class _Text(str):
 
 def pack_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Any values. One that cannot be pickled or unpickled arrives as its `repr`."""
+    if _PLAIN.issuperset(map(type, fields.values())):
+        return dict(fields)
     return {key: value if type(value) in _PLAIN else _pack(value) for key, value in fields.items()}
 
 
@@ -69,6 +71,8 @@ def _pack(value: object) -> object:
 
 def unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
     """The reverse of `pack_fields`."""
+    if _PLAIN.issuperset(map(type, packed.values())):
+        return packed
     return {
         key: value if type(value) in _PLAIN else _unpack(value) for key, value in packed.items()
     }

@@ -12,7 +12,7 @@ from taskglass._processes.bridges.bridge import (
 )
 
 _UNUSED_LEVEL = -7
-_SIMPLE = (str, int, float, bool, type(None))
+_SIMPLE = frozenset({str, int, float, bool, type(None)})
 
 _version = 0
 
@@ -39,11 +39,11 @@ class _Forwarder(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         try:
             fields = vars(record) | {"exc_info": record.exc_info and record.exc_info[1]}
-            args = record.args or ()
-            simple = type(args) is tuple and all(type(each) in _SIMPLE for each in args)
+            args = fields.pop("args")
+            simple = args is None or (type(args) is tuple and _SIMPLE.issuperset(map(type, args)))
             if not (simple and type(record.msg) is str):  # Else error trackers get the template.
-                fields |= {"msg": record.getMessage(), "args": None}
-            self._send(pack_fields(fields))
+                fields["msg"], args = record.getMessage(), None
+            self._send((pack_fields(fields), args))
         except Exception:
             self.handleError(record)
 
@@ -71,14 +71,23 @@ class _LogRecords(Bridge):
         logging.root.handlers = [logging.StreamHandler()]
 
     def deliver(self, payload: Any) -> None:
-        fields = unpack_fields(payload)
+        fields = unpack_fields(payload[0])
+        fields["args"] = payload[1]
         if fields["exc_info"]:
             fields["exc_info"] = exc_info_of(fields["exc_info"])
         if fields["name"] == "__mp_main__":
             fields["name"] = "__main__"
         logger = logging.getLogger(fields["name"])
         if logger.isEnabledFor(fields["levelno"]):
-            logger.handle(logging.makeLogRecord(fields))
+            logger.handle(_record_of(fields))
+
+
+def _record_of(fields: dict[str, Any]) -> logging.LogRecord:
+    if logging.getLogRecordFactory() is not logging.LogRecord:
+        return logging.makeLogRecord(fields)
+    record = object.__new__(logging.LogRecord)  # All that `__init__` finds would be replaced.
+    vars(record).update(fields)
+    return record
 
 
 BRIDGE = _LogRecords()

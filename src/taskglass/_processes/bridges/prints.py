@@ -7,12 +7,12 @@ import io
 import logging
 import sys
 import threading
-from contextlib import suppress
 from typing import Any
 
 from taskglass._processes.bridges.bridge import Bridge, Send
 
-_LOGGER = "taskglass_prints"  # Not below "taskglass", whose handlers are for our own lines.
+# Not below "taskglass", whose handlers are for our own lines.
+_logger = logging.getLogger("taskglass_prints")
 _LONGEST_HELD = 1 << 16
 
 
@@ -72,14 +72,15 @@ class _Prints(Bridge):
 
     def deliver(self, payload: Any) -> None:
         name, text = payload
-        logger = logging.getLogger(_LOGGER)
-        if name == "stdout" and logger.level and logger.isEnabledFor(logging.INFO):
+        if name == "stdout" and _logger.level and _logger.isEnabledFor(logging.INFO):
             if line := text.rstrip("\n"):
-                logger.info(line)
+                _logger.info(line)
         elif (stream := getattr(sys, name)) is not None:
-            with suppress(BrokenPipeError):
+            try:
                 stream.write(text)
                 stream.flush()
+            except BrokenPipeError:
+                return
 
 
 BRIDGE = _Prints()
