@@ -35,7 +35,9 @@ class LoopExecutor(Executor):
             self._loop.post(self._recover)
             return
         loop, host = self._loop.raw, self._host
-        self._forget_begun()
+        # They begin in order. A backlog comes here once for each of up to 1,000 in a turn.
+        if self._created and (self._created[0].begun or self._created[0].runner is None):
+            self._forget_begun()
         if self._stop_recording is None:  # Not sooner: a run that fails to start never closes us.
             self._stop_recording = record_calls(loop, _calls_of_current_attempt)
         closed, has_factory = loop.is_closed(), loop.get_task_factory() is not None
