@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
+from functools import lru_cache
+from random import Random
 from typing import NamedTuple
 
 from taskglass._declare.checks import Duration, seconds, word, wrong
@@ -11,7 +14,13 @@ from taskglass._words import Jitter
 
 def draw() -> float:
     """A random number from 0 to 1. With `random`, a seed or a fork would put replicas in step."""
-    return int.from_bytes(os.urandom(6)) / 2**48
+    return _generator(os.getpid())()
+
+
+@lru_cache(1)
+def _generator(_process: int) -> Callable[[], float]:
+    """Not `os.urandom` each time: it gives up the GIL, and the caller holds the engine's lock."""
+    return Random().random
 
 
 class Backoff(NamedTuple):
