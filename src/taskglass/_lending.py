@@ -27,8 +27,10 @@ async def lending(
         yield
         return
     own: Engine = attempt.engine
-    targets = targets if own is engine else ()
-    wait = own.lock.run(own.waits.begin, attempt, targets, asyncio.current_task(), may_end_sooner)
+    targets, waiter = targets if own is engine else (), asyncio.current_task()
+    if waiter is not attempt.runner and asyncio.get_running_loop().get_task_factory():
+        await asyncio.sleep(0)  # An eager task gets here before anybody awaits it.
+    wait = own.lock.run(own.waits.begin, attempt, targets, waiter, may_end_sooner)
     try:
         yield
         if (repaid := own.lock.run(own.waits.finish, wait)) is not None:

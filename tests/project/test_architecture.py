@@ -25,7 +25,7 @@ def fields_written_by(file):
             if isinstance(target, ast.Attribute) and not target.attr.startswith("__"):
                 owner = ast.unparse(target.value)
                 owner = "stop" if owner.startswith("self.interrupt(") else owner
-                owner = owner.rpartition(".")[2].replace("need_details()", "details")
+                owner = owner.rpartition(".")[2].replace("ensure_details()", "details")
                 if owner != "self":
                     yield f"{owner}.{'*' if owner in OWNED_WHOLE else target.attr}"
 

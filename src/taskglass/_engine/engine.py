@@ -119,7 +119,7 @@ class Engine:
         return handle
 
     def _customize(self, task: Task, labels: Any, priority: Any, group: ChildGroup | None) -> None:
-        details, inherited = task.need_details(), task.policy.labels
+        details, inherited = task.ensure_details(), task.policy.labels
         if group is not None:
             parent = group.parent.task
             if task.policy.long_lived:

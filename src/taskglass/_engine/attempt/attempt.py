@@ -46,7 +46,7 @@ class OpenBlock(Watcher):
     def note_unprotected(self) -> None:
         """The attempt has left `protect()`, which may have held back a child's failure."""
 
-    def outlast(self) -> Any:
+    def cancel_at_end(self) -> Any:
         """The attempt's function has ended. Returns a future for the children's end, if any run."""
 
 

@@ -24,7 +24,7 @@ class ProgressReports:
         """Keep the report, and emit it now or soon."""
         if not attempt.under_way:
             return
-        attempt.task.need_details().progress = progress
+        attempt.task.ensure_details().progress = progress
         if attempt.progress_timer is None and "progress" in self._events.bus.wanted:
             now = self._runtime.clock.now()
             paid_until = max(attempt.progress_paid_until or -math.inf, now - _BURST * _SPACING)
@@ -40,7 +40,7 @@ class ProgressReports:
         task, attempt.progress_timer = attempt.task, None
         self._events.emit(
             EventKind.PROGRESS, task, attempt=attempt.number, trace=attempt.trace,
-            progress=task.need_details().progress,
+            progress=task.ensure_details().progress,
         )  # fmt: skip
 
     def forget(self, details: TaskDetails) -> None:

@@ -103,7 +103,7 @@ class Breaker:
         self.failures, self.cool_off = 0, self._first_cool_off
         self._probes.clear()
 
-    def forgive_oldest(self) -> Task:
+    def readmit_oldest(self) -> Task:
         """Let a task that has opened it start again, and say which."""
         task = next(iter(self.last_to_fail))
         del self.last_to_fail[task]

@@ -142,7 +142,7 @@ class LimitGate(Gate):
         if breaker.state == "closed":
             del self.tripped[usage.value]
             while breaker.last_to_fail:
-                self._queue.unblock((self, breaker.forgive_oldest()))
+                self._queue.unblock((self, breaker.readmit_oldest()))
         else:
             self.tripped[usage.value] = breaker
         self._events.emit(
@@ -171,7 +171,7 @@ class LimitGate(Gate):
                 if self._queue.may_be_waiting((self, usage.value)):
                     self._wake_at(usage, now + self.limit.cool_off)
                     break
-                self._queue.reopen((self, breaker.forgive_oldest()))
+                self._queue.reopen((self, breaker.readmit_oldest()))
             self._wake_at(usage, breaker.changes_at)
         if not (usage.running or usage.abandoned or usage.value in self.tripped):
             self._forget_if_idle(usage, now)

@@ -96,7 +96,7 @@ class Timing:
 
     def delay_next_start(self, task: Task, delay: float) -> None:
         """Keep a task that is running or queued from starting within `delay`."""
-        task.need_details().not_before = self._clock.now() + delay if delay else None
+        task.ensure_details().not_before = self._clock.now() + delay if delay else None
 
     def refresh(self, task: Task) -> None:
         """Bring `due` up to date with the wall clock, `queue_run` and `delay_next_start`."""

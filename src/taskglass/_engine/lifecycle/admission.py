@@ -36,7 +36,9 @@ class Admission:
         self._needs, self._missing_needs = needs, missing_needs
         self._max_tasks = runtime.settings.max_tasks
 
-    def admit(self, task: Task, delay: float | UnixTime | None, policy: SlotPolicy | None) -> None:
+    def admit(
+        self, task: Task, delay: float | UnixTime | None, when_busy: SlotPolicy | None
+    ) -> None:
         """Take in a task: by its slot if it has one. A slot's refusal is its outcome."""
         runtime, registry, slot = self._runtime, self._registry, task.slot
         accepted = runtime.phase is Phase.RUNNING or self._accepts_late(task.policy, delay)
@@ -48,7 +50,7 @@ class Admission:
             self._refuse_duplicate(task.policy)
         self.add(task, delay)
         if slot is not None and accepted:
-            self._take_slot(task, slot, policy)
+            self._take_slot(task, slot, when_busy)
         elif slot is not None:
             self._lifecycle.reject(task, Rejection.SHUTTING_DOWN)
         if task.details is not None:
@@ -60,11 +62,11 @@ class Admission:
             raise _duplicate(policy)
 
     def admit_or_reject(
-        self, task: Task, delay: float | UnixTime | None, policy: SlotPolicy | None
+        self, task: Task, delay: float | UnixTime | None, when_busy: SlotPolicy | None
     ) -> None:
         """`admit`, for a caller that has returned already: any refusal is the outcome."""
         try:
-            self.admit(task, delay, policy)
+            self.admit(task, delay, when_busy)
         except (CapacityError, ConfigError, DuplicateTaskError, NotRunningError) as error:
             error.__context__ = None  # That of the interrupted code, whose text is not ours to ask.
             failure = Failure(error, describe(error, self._runtime.masker))
@@ -122,14 +124,14 @@ class Admission:
             and not delay
         )
 
-    def _take_slot(self, task: Task, slot: str, policy: SlotPolicy | None) -> None:
+    def _take_slot(self, task: Task, slot: str, when_busy: SlotPolicy | None) -> None:
         slots, lifecycle = self._slots, self._lifecycle
         if (owner := slots.owners.get(slot)) is None:
             slots.take(slot, task)
             lifecycle.plan(task, announce=True)
-        elif policy == "drop":
+        elif when_busy == "drop":
             lifecycle.reject(task, Rejection.SLOT_BUSY)
-        elif policy == "replace":
+        elif when_busy == "replace":
             if (head := slots.head(slot)) is not None:
                 lifecycle.withdraw(head)
                 lifecycle.reject(head, Rejection.SUPERSEDED)

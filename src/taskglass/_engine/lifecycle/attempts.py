@@ -121,7 +121,7 @@ class Attempts(AttemptHost):
                 return
             failure = error if type(error) is Failure else self.read_error(attempt, error)
         if attempt.blocks and not survives and not lock.held_here():
-            lock.run(self._outlast_children, attempt)
+            lock.run(self._end_open_blocks, attempt)
         if attempt.executor_calls and not survives and (call := attempt.unfinished_call()):
             self._end_after(call, attempt, value, error)
             return
@@ -146,11 +146,11 @@ class Attempts(AttemptHost):
         if not survives:
             attempt.release()
 
-    def _outlast_children(self, attempt: Attempt) -> None:
+    def _end_open_blocks(self, attempt: Attempt) -> None:
         """The function was closed inside a `children()` block, or left one open."""
         for block in attempt.blocks or ():
             attempt.remove_block(block)
-            if (ended := block.outlast()) is not None:
+            if (ended := block.cancel_at_end()) is not None:
                 attempt.add_calls([ended])
 
     def _note_return(self, attempt: Attempt) -> None:

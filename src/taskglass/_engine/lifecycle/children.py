@@ -65,7 +65,7 @@ class ChildGroup(OpenBlock):
 
     def adopt(self, task: Task, parent_id: str) -> None:
         """Make a new task its child. Needs no lock."""
-        details, parent = task.need_details(), self.parent.task
+        details, parent = task.ensure_details(), self.parent.task
         details.parent_id, details.redone_by_parent = parent_id, not parent.policy.worker
         task.raise_depth(parent.depth + 1)
         task.watch(self)
@@ -77,7 +77,7 @@ class ChildGroup(OpenBlock):
                 self._cancel([task], None)
 
     def on_cancel(self, task: Task) -> None:
-        task.need_details().canceled_by_parent = self.canceled
+        task.ensure_details().canceled_by_parent = self.canceled
         caller = CURRENT.get(None)
         if caller is self.parent or (caller and caller.task in self.active):
             self._dismissed.add(task)
@@ -134,7 +134,7 @@ class ChildGroup(OpenBlock):
             self._passed_on = urgency
             self._cancel(list(self.active), stop)
 
-    def outlast(self) -> Future[None] | None:
+    def cancel_at_end(self) -> Future[None] | None:
         self.interrupt()
         self._all_ended = Future() if self.active else None
         return self._all_ended

@@ -74,7 +74,9 @@ class Conclusions:
         self._stopper.unwatch(attempt, now)
         result: Result = "succeeded" if failure is None else "failed"
         if (stop := attempt.stop) is not None:
-            result, failure = _judge_stopped(attempt, stop, result, failure, self._runtime.masker)
+            result, failure = _result_after_stop(
+                attempt, stop, result, failure, self._runtime.masker
+            )
         canceled, closing = task.request == "cancel", self._runtime.closing
         need_lost = stop is not None and _lost_its_need(stop, result)
         if need_lost and _runs_at_most_once(task.policy) and not (canceled or closing):
@@ -120,7 +122,7 @@ class Conclusions:
         if attempt.progress_timer is not None:
             self._progress.flush(attempt)
         if attempt.trace is not None or task.details is not None:
-            task.need_details().last_trace = attempt.trace
+            task.ensure_details().last_trace = attempt.trace
         stop = attempt.stop
         late = result == "succeeded" and stop is not None and stop.timeout_message is not None
         if late or result in self._events.bus.wanted:
@@ -175,7 +177,7 @@ def _returned_late(stop: Stop, failure: Failure | None) -> bool:
     return failure is None and stop.timeout_message is not None and not (stop.seen or stop.canceled)
 
 
-def _judge_stopped(
+def _result_after_stop(
     attempt: Attempt, stop: Stop, result: Result, failure: Failure | None, masker: Masker
 ) -> tuple[Result, Failure | None]:
     if stop.after_function and not stop.canceled and (failure is None or failure.info is not None):

@@ -119,7 +119,7 @@ class Lifecycle:
         task.outcome = ending.kind
         try:
             if not ending.completed:
-                self.timing.drop_pending_runs(task)
+                self._runtime.guarded(self.timing.drop_pending_runs, task)
             self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()

@@ -32,7 +32,7 @@ class Losses:
         wanted = task.request == "cancel" and not (details and details.canceled_by_parent)
         failed = kind in ("failed", "fatal", "force_aborted")
         if ending.rejection is not None:
-            task.need_details().rejection = ending.rejection
+            task.ensure_details().rejection = ending.rejection
         if not self._runtime.closing:
             if policy.long_lived and failed and not wanted:
                 task.name_state.figures.record_long_lived(died=True)

@@ -12,6 +12,7 @@ from taskglass._engine.dispatch import Dispatcher
 from taskglass._engine.dispatch.gates import NeedGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Registry, Task, Watcher
+from taskglass._engine.task.names import decrement
 from taskglass._errors import DependencyError
 from taskglass._report.failures import caused_by
 from taskglass._waiting import wake_all
@@ -65,15 +66,16 @@ class Needs(Watcher):
 
     def note_added(self, task: Task) -> None:
         """Call this for a task that is long-lived or has needs, before it is planned."""
+        name = task.policy.name
         if self.failed:
-            self._runtime.lock.drop_later(self.failed.pop(task.policy.name, None))
+            self._runtime.lock.drop_later(self.failed.pop(name, None))
         need = self.all.get(task.policy.identity) if self.all else None
         if need is not None and need.gate.task is None:
             self._bind(need, task)
         for spec in task.policy.needs:
             need = self.all.get(spec._policy.identity) or self._open(spec._policy)
             need.dependents[task] = None
-            _count(need.dependent_names, task.policy.name, +1)
+            need.dependent_names[name] = need.dependent_names.get(name, 0) + 1
             task.watch(self)
 
     def _open(self, policy: Policy) -> Need:
@@ -199,7 +201,7 @@ class Needs(Watcher):
 
     def on_added(self, task: Task) -> None:
         for need in self._needed_by(task):
-            self._end_if_hopeless(need, task)
+            self._end_if_need_is_gone(need, task)
 
     def on_outcome(self, task: Task, ending: Ending) -> None:
         self._forget_interruptions(task)
@@ -207,7 +209,7 @@ class Needs(Watcher):
             self._provider_ended(own, task, ending)
         for need in self._needed_by(task):
             del need.dependents[task]
-            _count(need.dependent_names, task.policy.name, -1)
+            decrement(need.dependent_names, task.policy.name)
             self._close_if_unused(need)
 
     def _provider_ended(self, need: Need, task: Task, ending: Ending) -> None:
@@ -222,11 +224,11 @@ class Needs(Watcher):
             if len(self.failed) > _FAILURES_KEPT:
                 self._runtime.lock.drop_later(self.failed.pop(next(iter(self.failed))))
         for dependent in list(need.dependents):
-            self._runtime.guarded(partial(self._end_if_hopeless, need), dependent)
+            self._runtime.guarded(partial(self._end_if_need_is_gone, need), dependent)
         self._close_if_unused(need)
         wake_all(self._runtime.changes)
 
-    def _end_if_hopeless(self, need: Need, task: Task) -> None:
+    def _end_if_need_is_gone(self, need: Need, task: Task) -> None:
         """A running task comes back here when its attempt has ended."""
         if need.gate.task or need.gate.ready or task.outcome or running_attempt(task):
             return
@@ -292,9 +294,3 @@ def _is_ready(task: Task) -> bool:
     if attempt is None or attempt.stop is not None:
         return False
     return task.details is not None and task.details.provided_in == attempt.number
-
-
-def _count(counts: dict[str, int], key: str, change: int) -> None:
-    counts[key] = counts.get(key, 0) + change
-    if not counts[key]:
-        del counts[key]

@@ -28,7 +28,7 @@ class Steering:
         """End the task: at once if it waits, otherwise when its attempt has stopped."""
         if is_ending(task):
             return False
-        task.need_details().request = "cancel"
+        task.ensure_details().request = "cancel"
         if "cancel_requested" in self._events.bus.wanted:
             self._events.emit(EventKind.CANCEL_REQUESTED, task, detail=why, requested_by=by)
         for watcher in task.watchers:
@@ -60,7 +60,7 @@ class Steering:
         if is_ending(task) or task.request == "pause":
             return False
         self._timing.drop_due_ticks(task)
-        task.need_details().request = "pause"
+        task.ensure_details().request = "pause"
         self._events.emit(EventKind.TASK_PAUSED, task, requested_by=by)
         self._timing.save_position(task)
         if (attempt := running_attempt(task)) is not None:
@@ -73,7 +73,7 @@ class Steering:
         """Undo `pause`. Nothing starts sooner than `delay` from now."""
         if is_ending(task) or task.request != "pause":
             return False
-        task.need_details().request = None
+        task.ensure_details().request = None
         self._events.emit(EventKind.TASK_RESUMED, task, delay=delay, requested_by=by)
         if task.state == "paused":
             self.release_hold(task, delay, shared=task.policy.singleton)

@@ -14,7 +14,9 @@ from taskglass._errors import DeadlockError
 from taskglass._report.waiters import last_waiters
 from taskglass._waiting import Waiters
 
-PATIENCE: Final = 60.0  # With a circle of waits that may yet be broken, before health says so.
+_DEGRADED_AFTER: Final = (
+    60.0  # With a circle of waits that may yet be broken, before health says so.
+)
 _LONGEST_CIRCLE: Final = 32
 
 
@@ -48,7 +50,7 @@ class Waits:
     def trouble(self) -> str | None:
         """A circle of waits that has lasted, although we could not tell that it would."""
         for wait, since in islice(self._suspected.items(), 20):
-            lasted = self._clock.now() - since > PATIENCE
+            lasted = self._clock.now() - since > _DEGRADED_AFTER
             if lasted and wait.attempt.under_way and self._is_stuck(wait, verified=False):
                 return self._explain(wait)
         return None

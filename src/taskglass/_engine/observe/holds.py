@@ -12,7 +12,7 @@ from taskglass._engine.task.names import NameFigures
 from taskglass._names import NameCap
 from taskglass._report.snapshots import LimitStats, NeedStats
 
-NEED_PATIENCE = 60.0
+_DEGRADED_AFTER = 60.0
 _LISTED = 20
 
 
@@ -83,7 +83,7 @@ def hold_troubles(engine: Engine) -> Iterator[str]:
         yield f"Task {task.policy.name} was abandoned before the restart, and its code runs on."
     for need in engine.needs.all.values():
         since = need.gate.holding_since
-        if since is None or now - since <= NEED_PATIENCE:
+        if since is None or now - since <= _DEGRADED_AFTER:
             continue
         if waiter := next((task for task in need.dependents if task.state == "ready"), None):
             yield (

@@ -17,7 +17,7 @@ from taskglass._engine.task.names import NameFigures
 from taskglass._report.snapshots import NameStats, SlotInfo, Stats, TaskInfo
 from taskglass._words import State
 
-_STACK_PATIENCE = 5.0  # Only a child process does not answer at once, and it gets a second.
+_STACK_TIMEOUT = 5.0  # Only a child process does not answer at once, and it gets a second.
 _ACTIVE_STATES = [state for state in State if state is not State.FINISHED]
 _STATES = {state.value: state for state in State} | {"new": State.READY}
 
@@ -88,7 +88,7 @@ def stack(engine: Engine, task: Task) -> str | None:
     answer: SimpleQueue[str | None] = SimpleQueue()
     engine.lock.run(_request_stack, engine, task, answer.put)
     try:
-        return answer.get(timeout=_STACK_PATIENCE)
+        return answer.get(timeout=_STACK_TIMEOUT)
     except Empty:
         return ""
 

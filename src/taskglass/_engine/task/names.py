@@ -9,7 +9,8 @@ from taskglass._engine.task.states import state_counts
 _Key = TypeVar("_Key")
 
 
-def _decrement(counts: dict[_Key, int], key: _Key) -> None:
+def decrement(counts: dict[_Key, int], key: _Key) -> None:
+    """Count one less, and keep no zero."""
     if (left := counts[key] - 1) > 0:
         counts[key] = left
     else:
@@ -27,7 +28,7 @@ class EarliestTimeIndex:
     def replace(self, old: int | None, new: int | None) -> int | None:
         """Move a task from one second to another. Returns the second, for it to keep."""
         if old is not None:
-            _decrement(self._counts, old)
+            decrement(self._counts, old)
         if new is not None:
             if self._earliest is not None and new < self._earliest:
                 self._earliest = new
@@ -88,7 +89,7 @@ class NameFigures:
     def record_streak(self, task: object, streak: int, long_lived: bool, timeout: str = "") -> None:
         """Report `streak` for this task from now on; 0 takes it out."""
         if (old := self._failing.pop(task, None)) is not None:
-            _decrement(self.streaks, old)
+            decrement(self.streaks, old)
         if streak:
             self._failing[task] = key = (streak, long_lived, timeout)
             self.streaks[key] = self.streaks.get(key, 0) + 1

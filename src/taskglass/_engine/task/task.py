@@ -108,7 +108,7 @@ class Task:
     @streak.setter
     def streak(self, failures: int) -> None:
         if failures != self.streak:
-            self.need_details().streak = failures
+            self.ensure_details().streak = failures
 
     @property
     def retries(self) -> int:
@@ -145,26 +145,26 @@ class Task:
 
     def raise_depth(self, depth: int) -> bool:
         if lower := self.depth < depth:
-            self.need_details().depth = depth
+            self.ensure_details().depth = depth
         return lower
 
     def watch(self, watcher: Watcher) -> None:
         if watcher not in self.watchers:
-            self.need_details().watchers += (watcher,)
+            self.ensure_details().watchers += (watcher,)
 
     def provide(self, value: Any, attempt: int) -> Any:
         """Keep a value for the tasks that need this one. Returns the last, to drop unlocked."""
-        details = self.need_details()
+        details = self.ensure_details()
         last, details.provided, details.provided_in = details.provided, value, attempt
         return last
 
     def outcome_waiters(self) -> Waiters:
-        details = self.need_details()
+        details = self.ensure_details()
         if details.waiters is None:
             details.waiters = {}
         return details.waiters
 
-    def need_details(self) -> TaskDetails:
+    def ensure_details(self) -> TaskDetails:
         if self.details is None:
             self.details = TaskDetails()
         return self.details
@@ -193,14 +193,14 @@ class Task:
 
     def note_error(self, error: ErrorInfo | None, now: float, *, counts: bool) -> None:
         """An attempt has raised. If that `counts` as a failure, the streak grows."""
-        self.need_details().last_error = error
+        self.ensure_details().last_error = error
         if counts:
             self.streak += 1
             self.name_state.figures.record_failure(now)
 
     def set_retries(self, used: int) -> None:
         if used != self.retries:
-            self.need_details().retries = used
+            self.ensure_details().retries = used
 
     def end_streak(self) -> None:
         """Forget the failures so far, and with them the backoff."""
