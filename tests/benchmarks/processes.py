@@ -152,7 +152,7 @@ async def pebble_pool(fn):
 def output_to_file():
     """Yields a file that gets standard output and the log, and a stream for the figures."""
     sys.stdout.flush()
-    with tempfile.TemporaryFile("a+") as file, open(os.dup(1), "w") as real:
+    with tempfile.TemporaryFile() as file, open(os.dup(1), "w") as real:
         os.dup2(file.fileno(), 1)
         log.addHandler(handler := logging.StreamHandler(sys.stdout))
         try:
@@ -186,7 +186,8 @@ def processor_time():
 
 async def timed(pattern, pool, fn, expected, output):
     calls, lines = len(expected), len(expected) * FUNCTIONS[fn][1]
-    output.truncate(0)
+    os.ftruncate(output.fileno(), 0)
+    os.lseek(output.fileno(), 0, os.SEEK_SET)
     spent, began = processor_time(), time.perf_counter()
     values = await pattern(*pool, range(calls))
     while os.pread(output.fileno(), 1 << 20, 0).count(b"\n") < lines:  # A queue may lag behind.

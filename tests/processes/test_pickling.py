@@ -136,8 +136,8 @@ def test_what_instances_share_stays_shared(make):
 
 
 def test_what_is_weakly_shared_stays_shared():
-    value = [Row(n) for n in range(MANY)]
-    copy, weak = sent((value, Weak(value[MANY // 2])))
+    value = [Row(f"{n:20}") for n in range(MANY)]
+    copy, weak = sent((value, Weak(value[MANY // 2])), pickling.pickled_in_child)
     assert weak.content is copy[MANY // 2]
 
 
