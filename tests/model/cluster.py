@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
-from model.leaders import RIVAL, Database, MemoryLeader, in_real_time
+from model.leaders import RIVAL, Database, MemoryLeader, in_real_time, is_any_thread_at_work
 from taskglass import Backoff, Supervisor, TaskSpec, current, testing
 
 EVERY = 10
@@ -193,11 +193,18 @@ class Cluster:
             await in_real_time(check)
 
     async def crash(self, index):
+        """Not just after a claim or a result, where it may rightly cost a retry or repeat a run."""
+
+        def crash_if_at_rest():
+            with self.database.mutex:
+                assert not is_any_thread_at_work() and process.handle.state != "ready"
+                process.last_events = process.events
+                process.leader.crash()
+
         if self.up:
             self.up.remove(process := self._pick(index))
-            process.last_events = process.events
+            await in_real_time(crash_if_at_rest)
             self.running = None if self.running is process else self.running
-            process.leader.crash()
             process.sup.request_shutdown(skip_grace=True)
 
     async def take_lock(self):

@@ -98,6 +98,11 @@ class MemoryLeader(Leader, Store):
         pass  # Nothing is kept of them.
 
 
+def is_any_thread_at_work():
+    """Such as one that has a record to save."""
+    return any(hold() for hold in tuple(asyncio.get_running_loop().clock.holds))
+
+
 async def in_real_time(check):
     """Run the check until it passes, since elections keep real time. No virtual time passes."""
     deadline = time.monotonic() + ELECTION_WAIT
