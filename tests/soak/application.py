@@ -29,21 +29,24 @@ class Application:
             while True:  # Those that are late go together, so a slow loop gets no fewer.
                 await asyncio.sleep(interval)
                 sent += (owed := int((clock() - began) / interval) - sent)
-                writer.write(b"order\n" * owed)
-                for _ in range(owed):
-                    assert await reader.readline() == b"accepted\n"
+                writer.write(b"?" * owed)
+                assert await reader.readexactly(owed) == b"!" * owed
         finally:
             writer.close()
 
+    def _handle(self):
+        self.spans_owed += (owed := self.receiver_works)
+        with self._tracer.start_as_current_span(MUST_ARRIVE if owed else "request"):
+            with self._tracer.start_as_current_span("query"):
+                self.requests += 1
+            self._add_job()
+
     async def _serve(self, reader, writer):
         try:
-            while await reader.readline():
-                self.spans_owed += (owed := self.receiver_works)
-                with self._tracer.start_as_current_span(MUST_ARRIVE if owed else "request"):
-                    with self._tracer.start_as_current_span("query"):
-                        self.requests += 1
-                    self._add_job()
-                writer.write(b"accepted\n")
+            while requests := await reader.read(1_024):  # A byte each.
+                for _ in requests:
+                    self._handle()
+                writer.write(b"!" * len(requests))
         except ConnectionError:  # Its client was canceled.
             pass
         finally:
