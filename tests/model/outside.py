@@ -48,6 +48,12 @@ def sleep_unaware(loop, seconds):
         raise Killed
 
 
+def is_busy_beside_the_loop(run):
+    """For `Run._is_busy`. Virtual time must not wait for a `to_thread` call that a timer ends."""
+    executors = run.engine.attempts.executors
+    return executors["thread"].is_busy() or executors["process"].is_busy()
+
+
 class Sendable:
     """A closure that passes the check of what can be sent to a child."""
 

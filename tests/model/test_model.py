@@ -9,7 +9,7 @@ import random
 import pytest
 
 from model.cluster import Cluster, draw_cluster_plan
-from model.outside import ThreadCalls
+from model.outside import ThreadCalls, is_busy_beside_the_loop
 from model.plans import draw_plan
 from model.world import World
 from taskglass import testing
@@ -48,6 +48,7 @@ def logged_errors(monkeypatch):
 @pytest.fixture(autouse=True)
 def _in_virtual_time_only(monkeypatch):
     monkeypatch.setattr("taskglass._processes.Calls", ThreadCalls)
+    monkeypatch.setattr("taskglass._engine.run.run.Run._is_busy", is_busy_beside_the_loop)
     monkeypatch.setattr("taskglass._singletons.record_keeper.READ_EVERY", 0.01)
     # No thread here hangs, so a busy machine must not make virtual time pass.
     monkeypatch.setattr("taskglass.testing._virtual_time._THREAD_PATIENCE", 10)
