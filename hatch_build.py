@@ -95,4 +95,9 @@ if __name__ == "__main__":
     extensions = mypycify(
         options + modules, opt_level="2", debug_level="0", group_name="taskglass._compiled"
     )
+    if "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC") or ""):
+        # The engine is one C file. This is GCC's way to compile it on every core.
+        engine = next(each for each in extensions if "_compiled" in each.name)
+        engine.extra_compile_args = [*engine.extra_compile_args, "-flto=auto"]
+        engine.extra_link_args = ["-flto=auto", "-O2", "-g0"]
     setup(ext_modules=extensions, packages=[])
