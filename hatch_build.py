@@ -33,7 +33,6 @@ COMPILED = [
     "taskglass/_engine/lifecycle/*.py",
     "taskglass/_child/parent.py",
     "taskglass/_child/stopping.py",
-    "taskglass/_processes/call.py",
     "taskglass/_processes/channel.py",
     "taskglass/_processes/pool.py",
     "taskglass/_processes/sending.py",
