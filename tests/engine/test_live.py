@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support import eventually
-from support.bodies import Script, forever, ok, process, recorded, settle
+from support.bodies import Script, forever, ok, output_of, process, recorded, settle
 from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current
 from taskglass.testing import Recorder, wall_clock
 
@@ -81,6 +81,37 @@ def test_another_thread_sees_the_line_that_blocks(job):
                 handle.cancel()
         finally:
             release.set()
+
+
+def test_a_garbage_collection_while_a_stack_is_taken_does_not_freeze_the_process():
+    """Before Python 3.11.9 it would, if the garbage had a `threading.local`."""
+    source = """
+        import gc, threading
+        from taskglass import Supervisor, current
+
+        def job():
+            started.set()
+            current().wait()
+
+        def make_garbage(phase, info):
+            garbage = [threading.local()]
+            garbage.append(garbage)
+
+        started = threading.Event()
+        with Supervisor() as sup:
+            handle = sup.add(job)
+            started.wait()
+            gc.callbacks.append(make_garbage)
+            for allocations in range(1, 20):
+                gc.set_threshold(allocations)
+                assert "in job" in handle.stack()
+            print(gc.isenabled())
+            gc.disable()
+            handle.stack()
+            print(gc.isenabled())
+            handle.cancel()
+    """
+    assert output_of(source, timeout=20).split() == ["True", "False"]
 
 
 def test_code_that_was_abandoned_still_has_a_stack():

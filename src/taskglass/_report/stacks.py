@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import linecache
+import operator
 import os
 import sys
 import threading
@@ -74,9 +75,24 @@ def _place(frame: FrameType) -> Place:
     return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
 
 
+def innermost_frames() -> dict[int, FrameType]:
+    """That of each thread, by its id.
+
+    Before Python 3.11.9, a garbage collection inside `_current_frames` can freeze the process.
+    """
+    if not gc.isenabled():
+        return sys._current_frames()
+    try:  # With no Python code between these steps, no other thread finds the collector off.
+        steps: list[Any] = [gc.disable, sys._current_frames, gc.enable]
+        return dict([*map(operator.call, steps)][1])
+    except BaseException:
+        gc.enable()
+        raise
+
+
 def frames_of(thread_id: int) -> list[FrameType]:
     """A thread's frames, innermost first."""
-    return _outwards_from(sys._current_frames().get(thread_id))
+    return _outwards_from(innermost_frames().get(thread_id))
 
 
 def _outwards_from(frame: FrameType | None) -> list[FrameType]:
@@ -125,7 +141,7 @@ def await_chain(coroutine: object, loop_thread: int, call: Future[Any] | None = 
 
 def _frames_of_call(call: Future[Any]) -> list[FrameType]:
     """The frames of the pool's thread that runs this call. No public call tells which it is."""
-    for innermost in sys._current_frames().values():
+    for innermost in innermost_frames().values():
         frames = _outwards_from(innermost)
         for index, frame in enumerate(frames):
             in_pool = frame.f_code.co_filename.endswith(_POOL)

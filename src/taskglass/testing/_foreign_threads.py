@@ -10,7 +10,6 @@ import asyncio
 import dis
 import gc
 import queue
-import sys
 import threading
 import time
 from collections import deque
@@ -18,6 +17,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
+
+from taskglass._report.stacks import innermost_frames
 
 _COUNTED_ELSEWHERE = ("taskglass-", "asyncio_")
 _MAX_OBJECTS = 2_000
@@ -131,7 +132,7 @@ def _is_owed(held: Any, call: str) -> bool:
 
 
 def _top_frame(thread: threading.Thread) -> FrameType | None:
-    return sys._current_frames().get(thread.ident or 0)
+    return innermost_frames().get(thread.ident or 0)
 
 
 def _position(thread: threading.Thread) -> _Position | None:
