@@ -10,6 +10,7 @@ import os
 import pickle
 import random
 import socket
+import sys
 import threading
 import uuid
 import weakref
@@ -152,6 +153,24 @@ def test_a_long_text_is_cut_up_wherever_it_is(how, monkeypatch):
     value = [*range(3 * MANY), Row("x" * (10 * large_dumps.LONG_TEXT))]
     assert max(map(len, how(value))) < large_dumps.LONG_TEXT + 100
     assert sent(value, how) == value
+
+
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda text: [*range(3 * MANY), text],
+        lambda text: (*range(3 * MANY), Slotted(Pair(text))),
+        lambda text: {**dict.fromkeys(range(MANY)), "last": Row({"text": text})},
+        lambda text: [[[*range(100)] for _ in range(200)], collections.deque([text])],
+    ],
+)
+def test_a_long_text_in_an_argument_is_never_encoded_whole(hide, monkeypatch):
+    monkeypatch.setattr(pickling, "_LARGEST_MEMO", math.inf)
+    size = sys.getsizeof(text := "é" * (2 * large_dumps.LONG_TEXT))
+    pickling.pickled(hide(text))
+    assert sys.getsizeof(text) == size
+    pickle.dumps(text)
+    assert sys.getsizeof(text) > size  # A string keeps its encoding.
 
 
 def graph(chance, *, circular):

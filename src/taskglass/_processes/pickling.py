@@ -14,7 +14,8 @@ from struct import Struct
 from typing import Any, TypeAlias
 
 from taskglass._processes.large_dumps import LONG_TEXT, TooLarge, dump_large
-from taskglass._processes.slices import SCALARS
+from taskglass._processes.long_texts import may_hold_long_text
+from taskglass._processes.slices import CONTAINERS, MANY, SCALARS
 
 # A message that is ready to send. In a large one, buffers are the originals and not copies.
 Pickled: TypeAlias = bytes | list[Any]
@@ -24,7 +25,6 @@ SMALL = 1 << 16
 _OBJECTS_SEARCHED = 10_000  # Looking at each object makes pickling several times slower.
 _LARGEST_MEMO = 9 << 20  # In bytes. It holds a third of a million objects.
 _UNSLICED_IN_CHILD = 50_000
-_CONTAINERS = frozenset({list, tuple, dict, set, frozenset})
 
 
 class _File:
@@ -52,20 +52,14 @@ class _Searcher(pickle.Pickler):
     """Gives up before it would encode a long string, and after the first so many objects."""
 
     left = _OBJECTS_SEARCHED
-    may_skip = skipped = found = False
+    most_members = inf
 
-    def persistent_id(self, value: Any) -> Any:
-        kind = type(value)
-        if kind is str and len(value) > LONG_TEXT:
-            self.found = True
+    def persistent_id(self, value: Any) -> None:
+        kind, self.left = type(value), self.left - 1
+        if self.left < 0 or (kind is str and len(value) > LONG_TEXT):
             raise TooLarge
-        if kind in _CONTAINERS and self.may_skip and len(value) > self.left // 10:
-            self.skipped = True  # The search goes on behind it, but the pickle is of no use.
-            return 0
-        self.left -= 1
-        if self.left < 0:
+        if kind in CONTAINERS and len(value) > self.most_members:
             raise TooLarge
-        return None
 
 
 class _WatchfulFile(_File):
@@ -94,15 +88,15 @@ def pickled(value: object, limit: float = inf) -> Pickled:
     if is_short(value):
         return framed(value)
     searcher = _Searcher(file := _File(limit), pickle.HIGHEST_PROTOCOL)
-    searcher.may_skip = limit == inf
+    if limit == inf:
+        searcher.most_members = MANY  # For more, the search below is quicker.
     try:
         searcher.dump(value)
-        if not searcher.skipped:
-            return file.message()
+        return file.message()
     except TooLarge:
         if limit < inf:
             raise
-    if not searcher.found:
+    if not may_hold_long_text(value):
         with suppress(TooLarge):
             return _whole(value, few_objects=True)
     return _large(value, inf)

@@ -19,9 +19,9 @@ from weakref import getweakrefcount
 from taskglass._processes.inert import is_merely_copied
 
 SCALARS = frozenset({int, float, bool, type(None)})
-_CONTAINERS = frozenset({list, dict, set, tuple, frozenset})
+CONTAINERS = frozenset({list, dict, set, tuple, frozenset})
 _TEXTS = frozenset({str, bytes})
-_PLAIN = SCALARS | _CONTAINERS | _TEXTS
+_PLAIN = SCALARS | CONTAINERS | _TEXTS
 
 SLICEABLE = frozenset({list, dict, set})
 MANY = 1_000  # A slice is shorter, so that it is never sliced again.
@@ -57,7 +57,7 @@ def _weight(piece: Any) -> int | None:
     """`None` if it is too heavy, or holds anything that is shared or that has hooks."""
     weight, holders, owners = 0, [piece], 2  # The slice, and what it was taken from.
     while holders:
-        weight += sum([len(each) if type(each) in _CONTAINERS else 2 for each in holders])
+        weight += sum([len(each) if type(each) in CONTAINERS else 2 for each in holders])
         if weight > _MOST or (parts := _with_identity(holders)) is None:
             return None
         if max(map(sys.getrefcount, parts), default=0) > owners + _COUNTING_REFERENCES:
