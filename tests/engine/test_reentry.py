@@ -9,6 +9,7 @@ from itertools import count
 
 import pytest
 
+from support import eventually
 from support.bodies import boom, forever, ok, output_of, recorded, settle
 from taskglass import (
     CapacityError,
@@ -197,8 +198,12 @@ async def test_no_code_of_the_users_runs_under_the_lock(ending):
         sup.health()
     await sup.start()  # The last report kept the arguments of what was left undone.
     await sup.shutdown()
-    gc.collect()
-    assert "argument" in dict(seen)
+
+    def collected():  # A thread of the first run may take a moment to end.
+        gc.collect()
+        return "argument" in dict(seen)
+
+    eventually(collected)
     assert [what for what, locked in seen if locked] == []
 
 
