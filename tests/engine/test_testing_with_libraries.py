@@ -18,7 +18,7 @@ import pytest
 from support import ROOT
 from support.bodies import boom, now, ok, recorded
 from taskglass import ConfigError, Supervisor, TaskSpec, testing
-from taskglass.testing import _recorder
+from taskglass.testing import _foreign_threads, _recorder
 
 DAY = 86_400
 WORK = 0.02
@@ -103,6 +103,25 @@ async def test_a_query_that_comes_while_the_thread_returns_from_the_last_does_no
             await asyncio.sleep(1)
             async with asyncio.timeout(60):
                 await db.execute_fetchall("select 1")
+
+
+async def test_a_query_does_not_time_out_while_its_thread_still_looks_asleep(monkeypatch):
+    position, last, stale_looks = _foreign_threads._position, {}, {}
+
+    def lagging(thread):
+        if stale_looks.get(thread) and not db._tx.empty():
+            stale_looks[thread] -= 1
+        else:
+            last[thread] = position(thread)
+        return last[thread]
+
+    monkeypatch.setattr(_foreign_threads, "_position", lagging)
+    async with aiosqlite.connect(":memory:") as db:
+        await db.create_function("pause", 1, time.sleep)
+        await asyncio.sleep(1)
+        stale_looks[db._thread] = 1
+        async with asyncio.timeout(60):
+            await db.execute_fetchall("select pause(0.02)")
 
 
 async def test_a_hung_query_still_times_out():

@@ -24,6 +24,7 @@ _COUNTED_ELSEWHERE = ("taskglass-", "asyncio_")
 _MAX_OBJECTS = 2_000
 _MAX_DEPTH = 10
 _MAX_LOOKS = 3
+_MAX_LOOKS_FOR_A_JOB = 50
 _PAUSE = 0.0001  # Lets another thread take the interpreter lock.
 _MAX_WAKE_UP = 0.5
 
@@ -53,18 +54,25 @@ class ForeignThreads:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
         self._seen: dict[threading.Thread, tuple[_Position, list[Any]]] = {}
+        self._waiting_jobs = 0  # When it last found none at work.
 
     def at_work(self) -> bool:
         """Whether virtual time must wait for one of them."""
-        for _ in range(_MAX_LOOKS):
-            settled = self._look()
+        for looks in range(1, _MAX_LOOKS_FOR_A_JOB + 1):
+            # A job stays in its queue until the thread that was woken for it has the GIL.
+            jobs, settled = self._count_waiting_jobs(), self._look()
             for position, held in self._seen.values():
                 if any(_is_owed(each, position.call) for each in held):
                     return True
-            if settled:
+            if jobs <= self._waiting_jobs and (settled or looks >= _MAX_LOOKS):
                 break
             time.sleep(_PAUSE)
+        self._waiting_jobs = jobs
         return False
+
+    def _count_waiting_jobs(self) -> int:
+        held = [each for _, objects in self._seen.values() for each in objects]
+        return sum(each.qsize() for each in held if type(each) in _JOB_QUEUES)
 
     def _look(self) -> bool:
         """Note what each thread holds. False if one may be in the middle of taking a job."""
