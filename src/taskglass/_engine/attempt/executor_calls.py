@@ -65,10 +65,14 @@ def _is_canceling(waiter: Any) -> bool:
 
 
 class _RunInExecutor:
-    """Stands in for a loop's method, for all the supervisors that share that loop."""
+    """Stands in for a loop's method, for all the supervisors that share that loop.
+
+    It never reads `vars(loop)`, which would slow every later use of the loop's attributes.
+    """
 
     def __init__(self, loop: Any) -> None:
-        self._loop, self._replaced = loop, vars(loop).get(_METHOD)
+        found, of_class = loop.run_in_executor, type(loop).run_in_executor.__get__(loop)
+        self._loop, self._replaced = loop, None if found == of_class else found
         self._users: list[_CallsOfCaller] = []
 
     def __call__(self, executor: Any, func: Any, *args: Any) -> Any:
@@ -86,7 +90,7 @@ class _RunInExecutor:
     def remove_user(self, user: _CallsOfCaller) -> None:
         """If someone has wrapped it since, it stays under their wrapper, and records nothing."""
         self._users.remove(user)
-        if not self._users and vars(self._loop).get(_METHOD) is self:
+        if not self._users and self._loop.run_in_executor is self:
             delattr(self._loop, _METHOD)
             if self._replaced is not None:
                 setattr(self._loop, _METHOD, self._replaced)
@@ -100,9 +104,10 @@ def _is_name_lookup(func: Any) -> bool:
 
 def record_calls(loop: Any, calls_of_caller: _CallsOfCaller) -> Callable[[], None]:
     """Add each call on this loop to what `calls_of_caller` returns. Returns how to stop that."""
-    if not hasattr(loop, "__dict__"):  # A native loop with no Python subclass.
-        return lambda: None
-    if not isinstance(method := vars(loop).get(_METHOD), _RunInExecutor):
-        setattr(loop, _METHOD, method := _RunInExecutor(loop))
+    if not isinstance(method := loop.run_in_executor, _RunInExecutor):
+        try:
+            setattr(loop, _METHOD, method := _RunInExecutor(loop))
+        except AttributeError:  # A native loop with no Python subclass.
+            return lambda: None
     method.add_user(calls_of_caller)
     return partial(method.remove_user, calls_of_caller)
