@@ -97,6 +97,6 @@ if __name__ == "__main__":
     if "gcc" in os.environ.get("CC", sysconfig.get_config_var("CC") or ""):
         # The engine is one C file. This is GCC's way to compile it on every core.
         engine = next(each for each in extensions if "_compiled" in each.name)
-        engine.extra_compile_args = [*engine.extra_compile_args, "-flto=auto"]
+        engine.extra_compile_args = [*engine.extra_compile_args, "-flto=auto", "-fno-plt"]
         engine.extra_link_args = ["-flto=auto", "-O2", "-g0"]
     setup(ext_modules=extensions, packages=[])

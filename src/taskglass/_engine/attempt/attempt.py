@@ -119,6 +119,16 @@ class Attempt:
         """True from the call of its function until its ending. The hooks run before that."""
         return self.begun and not self.ended
 
+    @property
+    def is_wrapped(self) -> bool:
+        """Whether its function runs inside context managers."""
+        return bool(self.policy.around or self.integrations)
+
+    def call_on_loop(self) -> Any:
+        """Call its function, and return the coroutine."""
+        self.coroutine = self.task.fn(*self.task.args)
+        return self.coroutine
+
     def unfinished_call(self) -> Any:
         """An executor's call that runs on, and so still counts as its code."""
         return next((call for call in self.executor_calls or () if not call.done()), None)

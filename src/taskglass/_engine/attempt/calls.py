@@ -29,15 +29,10 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
     if coroutine is None and not host.begin(attempt):
         return
     try:
-        if attempt.policy.around or attempt.integrations:
-            task, moved = attempt.task, coroutine
-            fn, args = (task.fn, task.args) if moved is None else (await_value, (moved,))
-            if attempt.policy.around:
-                fn, args = _with_executor_calls, (host, attempt, fn, args)
-            coroutine = await_wrapped(wrappers_of(attempt, on_loop=True), fn, args)
+        if attempt.is_wrapped:
+            attempt.coroutine = coroutine = _wrapped(host, attempt, coroutine)
         elif coroutine is None:
-            coroutine = attempt.task.fn(*attempt.task.args)
-        attempt.coroutine = coroutine
+            coroutine = attempt.call_on_loop()
         value = await coroutine
     except BaseException as error:
         if attempt.made_calls is not None and not issubclass(type(error), _CANNOT_WAIT):
@@ -49,6 +44,14 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
         if attempt.made_calls is not None:
             await _wait_for_calls(host, attempt)
         host.end(attempt, value, None)
+
+
+def _wrapped(host: AttemptHost, attempt: Attempt, coroutine: Any) -> Any:
+    task = attempt.task
+    fn, args = (task.fn, task.args) if coroutine is None else (await_value, (coroutine,))
+    if attempt.policy.around:
+        fn, args = _with_executor_calls, (host, attempt, fn, args)
+    return await_wrapped(wrappers_of(attempt, on_loop=True), fn, args)
 
 
 async def _with_executor_calls(host: AttemptHost, attempt: Attempt, fn: Any, args: Any) -> Any:
@@ -102,7 +105,7 @@ def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
         on_return(attempt)
         return
     try:
-        if attempt.policy.around or attempt.integrations:
+        if attempt.is_wrapped:
             value = context.run(call_wrapped, wrappers_of(attempt, on_loop=False), fn, args)
         else:
             value = context.run(fn, *args)
