@@ -111,10 +111,10 @@ async def test_when_native_code_holds_the_gil_nobody_is_blamed():
 @pytest.mark.real_time
 async def test_many_short_blocks_are_nobodys_fault():
     async def brief():
-        time.sleep(0.05)
+        time.sleep(0.025)
 
     async with recorded(loop_block_threshold=0.5) as (sup, events):
-        for _ in range(16):  # As many as start in one turn of the loop.
+        for _ in range(40):  # As many as start in one turn of the loop.
             sup.add(brief)
         assert (await events.wait_for("loop_blocked")).task is None
 

@@ -1,6 +1,8 @@
 """Concurrency limits."""
 
 import asyncio
+import time
+from collections import Counter
 
 import pytest
 
@@ -73,6 +75,24 @@ async def test_a_loop_that_adds_hundreds_in_each_turn_builds_no_backlog(priority
                 sup.add(job, number, priority=priority)
             await asyncio.sleep(0)
     assert started == list(range(6_000))
+
+
+@pytest.mark.real_time
+async def test_schedules_that_share_a_tick_catch_up_on_a_loop_with_long_turns():
+    runs, turns = [], 0
+
+    async def tick():
+        runs.append(turns)
+
+    async with Supervisor() as sup:
+        spec = TaskSpec.periodic(tick, every=3_600, unique=False)
+        for _ in range(2_000):
+            sup.add(spec, delay=0.5)
+        while len(runs) < 2_000:
+            time.sleep(0.06)
+            await asyncio.sleep(0)
+            turns += 1
+    assert max(Counter(runs).values()) > 200
 
 
 async def test_a_burst_starts_in_order_a_few_hundred_a_turn():

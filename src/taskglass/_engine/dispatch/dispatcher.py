@@ -12,9 +12,11 @@ from taskglass._engine.dispatch.lines import Lines, rank_of
 from taskglass._engine.task import Events, Task
 from taskglass._engine.task.names import NameFigures
 
-# More in one turn of the loop would stall it, and with their spans set off the garbage collector.
-_STARTS_PER_TURN: Final = 16
+# More in one turn of the loop would stall it, and set off the garbage collector.
+_STARTS_PER_TURN: Final = 40
+_STARTS_WITH_HOOKS: Final = 16  # A span triples an attempt's objects.
 _STARTS_WHEN_BEHIND: Final = 1_000
+_LATE_TICK: Final = 0.1
 
 
 class Dispatcher(ReadyQueue):
@@ -23,7 +25,8 @@ class Dispatcher(ReadyQueue):
     def __init__(
         self, runtime: Runtime, events: Events, engine: object, left_over: list[Task]
     ) -> None:
-        self._engine = engine
+        self._engine, self._bus, self._clock = engine, events.bus, runtime.clock
+        self._per_turn = _STARTS_PER_TURN
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
         self._behind = False  # Whether tasks still waited as the last attempt began.
         self._executors: dict[str, Executor] | None = None
@@ -39,16 +42,24 @@ class Dispatcher(ReadyQueue):
     def open(self, executors: dict[str, Executor]) -> None:
         """Begin to launch. Until now, ready tasks only lined up."""
         self._executors = executors
+        if self._bus.hooks:
+            self._per_turn = _STARTS_WITH_HOOKS
         self.launch_ready()
 
     def offer(self, task: Task) -> None:
         """Line up a ready task, and launch it if it may start."""
         self._line_up(task)
-        if self.starting < _STARTS_PER_TURN:
+        if self.starting < self._per_turn:
             self.launch_ready()
-        elif self._behind and self.starting < _STARTS_WHEN_BEHIND:
+        elif self._behind and self.starting < _STARTS_WHEN_BEHIND and not self._can_wait(task):
             # One more for each that joins a backlog, or a loop with long turns never catches up.
             self._launch(1)
+
+    def _can_wait(self, task: Task) -> bool:
+        """Many schedules share a tick. That backlog has an end, and batches are cheaper."""
+        if task.policy.schedule is None or not self._queue:
+            return False
+        return self._clock.now() - self._queue[0].due < _LATE_TICK
 
     def _line_up(self, task: Task) -> None:
         if task.policy.first_come and (task.details is None or not task.details.priority):
@@ -152,7 +163,7 @@ class Dispatcher(ReadyQueue):
 
     def launch_ready(self) -> None:
         """Launch the tasks that may start now, up to one turn's worth."""
-        self._launch(_STARTS_PER_TURN - self.starting)
+        self._launch(self._per_turn - self.starting)
 
     def _launch(self, room: int) -> None:
         if (executors := self._executors) is None:
