@@ -63,6 +63,14 @@ class Lock:
             if actions is not None:
                 perform(actions)
 
+    def release_if_leaked(self) -> None:
+        """Call this where the thread cannot be in the middle of a change.
+
+        Python 3.14 can raise a Ctrl-C just after `with` has taken a lock, and never release that.
+        """
+        if self.held_here():
+            self.mutex.release()
+
     def refuse_after_fork(self) -> None:
         """Make every use raise: the threads and the loop stayed in the parent process."""
         self.mutex, self.held_here, self.forked = _ForkedMutex(), lambda: False, True

@@ -250,6 +250,7 @@ class Supervisor:
         return self
 
     async def __aexit__(self, error_type: object = None, *_: object) -> None:
+        self._bus.lock.release_if_leaked()
         if self._body is not None:
             self._body.leave()
         try:
@@ -274,6 +275,7 @@ class Supervisor:
             atexit.unregister(at_exit)
 
         def at_exit() -> None:
+            self._bus.lock.release_if_leaked()
             # Not if one was begun: whoever gave up waiting for it wants to be gone.
             if self._is_live() and not self._running_engine().runtime.closing:
                 with suppress(CriticalTaskError):  # Its task's failure has been logged.
@@ -307,6 +309,7 @@ class Supervisor:
         return self
 
     def __exit__(self, error_type: object = None, *_: object) -> None:
+        self._bus.lock.release_if_leaked()
         try:
             if error_type is None and self._run is not None and self._is_live():
                 self._run.leave_block_blocking()
