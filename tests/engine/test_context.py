@@ -198,6 +198,9 @@ async def test_the_loops_task_factory_sees_every_attempt_without_the_lock(takes_
         seen.append((coroutine.__qualname__, sup._engine.lock.held_here()))
         return asyncio.Task(coroutine, loop=loop, **options)
 
+    async def own_name():
+        return asyncio.current_task().get_name()
+
     async with Supervisor(log_failures=False) as sup:
         loop = asyncio.get_running_loop()
         loop.set_task_factory(factory if takes_context else lambda loop, coro: factory(loop, coro))
@@ -205,6 +208,7 @@ async def test_the_loops_task_factory_sees_every_attempt_without_the_lock(takes_
         assert (await sup.add(read)).value == "mine"
         await sup.add(TaskSpec.restartable(boom, max_retries=1))
         assert seen == [("read", False), ("boom", False), ("boom", False)]
+        assert (await sup.add(own_name)).value == "own_name"
 
 
 async def test_a_task_factory_that_raises_fails_the_attempt():

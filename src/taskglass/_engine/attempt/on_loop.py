@@ -58,13 +58,15 @@ class LoopExecutor(Executor):
         body.__qualname__ = name  # Tracers name their span after it.
         try:
             try:
-                attempt.runner = context.copy().run(create, body, name=name, context=context)
+                runner = context.copy().run(create, body, context=context)
             except TypeError:  # Many factories take no `context`, and so copy the current one.
-                attempt.runner = context.run(create, body, name=name)
+                runner = context.run(create, body)
         except Exception as error:
             body.close()
             self._fail_unstarted(attempt, error)
             return False
+        attempt.runner = runner
+        runner.set_name(name)  # Python 3.14 would pass a `name=` on to the factory.
         return True
 
     def _forget_begun(self) -> None:
