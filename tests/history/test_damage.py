@@ -38,8 +38,9 @@ def overwrite(path, offset, data):
         file.write(data)
 
 
-def spoil_schema(path):
-    overwrite(path, path.read_bytes().index(b"CREATE TABLE records") + 7, b"\xff\xfe")
+def replace_all(path, old, new):
+    """Some builds of SQLite leave a dead copy of the schema in the file."""
+    path.write_bytes(path.read_bytes().replace(old, new))
 
 
 def spoil_a_page_that_writes_never_visit(path):
@@ -56,8 +57,8 @@ DAMAGE = {
     "overwritten": lambda path: overwrite(path, PAGE, b"\xa5" * (path.stat().st_size - PAGE)),
     "a bad page size": lambda path: overwrite(path, 16, b"\x00\x03"),
     "a bad first word": lambda path: overwrite(path, 0, b"garbage"),
-    "a bad schema": spoil_schema,
-    "a column's name": lambda path: overwrite(path, path.read_bytes().index(b"seen_at"), b"x"),
+    "a bad schema": lambda path: replace_all(path, b"TABLE records", b"\xff\xfeBLE records"),
+    "a column's name": lambda path: replace_all(path, b"seen_at", b"xeen_at"),
     "one old page": spoil_a_page_that_writes_never_visit,
 }
 

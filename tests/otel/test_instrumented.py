@@ -22,7 +22,8 @@ from support.otlp import Receiver
 
 pytestmark = [pytest.mark.service, pytest.mark.timeout(300)]
 
-PACKAGES = ["logfire", "opentelemetry-distro", "opentelemetry-instrumentation-threading"]
+# Or pip may go back years for a distro that allows the newest SDK.
+PACKAGES = ["logfire", "opentelemetry-distro>=0.60b0", "opentelemetry-instrumentation-threading"]
 APP = Path(__file__).with_name("instrumented_app.py")
 
 
