@@ -5,6 +5,7 @@ TASKGLASS_TEST_LOOP picks a variant: `uvloop` (for the real-time tests), `eager`
 
 import asyncio
 import inspect
+import math
 import os
 
 import pytest
@@ -53,6 +54,7 @@ def pytest_pyfunc_call(pyfuncitem):
     unhandled = []
     with asyncio.Runner(loop_factory=loop_factory(pyfuncitem), debug=VARIANT == "debug") as runner:
         runner.get_loop().set_exception_handler(lambda _, context: unhandled.append(context))
+        runner.get_loop().slow_callback_duration = math.inf  # Debug mode would log a busy machine.
         if VARIANT == "eager":
             runner.get_loop().set_task_factory(asyncio.eager_task_factory)
         runner.run(test(**arguments))

@@ -308,7 +308,7 @@ def _check_rates(world):  # 3
                 starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id]
     for (name, _), times in starts.items():
         limit, times = LIMITS[name], sorted(times)
-        assert all(b - a >= limit.per for a, b in zip(times, times[limit.rate :], strict=False))
+        assert all(b >= a + limit.per for a, b in zip(times, times[limit.rate :], strict=False))
 
 
 def _check_needs(world, events):  # 9
