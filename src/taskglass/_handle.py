@@ -17,7 +17,7 @@ from taskglass._engine.engine import Engine
 from taskglass._engine.observe.snapshots import stack, state_of, task_info
 from taskglass._engine.task import Ending, Task
 from taskglass._errors import ConfigError
-from taskglass._lending import await_tasks, block_for_tasks, lending
+from taskglass._lending import Lending, await_tasks, block_for_tasks
 from taskglass._report.events import Event
 from taskglass._report.outcomes import Outcome
 from taskglass._report.snapshots import TaskInfo
@@ -187,5 +187,5 @@ def _who(by: object) -> str | None:
 
 
 async def _first(engine: Engine, task: Task, stream: EventStream) -> Event:
-    async with lending(engine, [task], may_end_sooner=True):
+    async with Lending(engine, [task], may_end_sooner=True):
         return await anext(stream)

@@ -1,6 +1,7 @@
 """A task that waits for others lends its permit and its thread, or hears of the deadlock."""
 
 import asyncio
+import gc
 import threading
 from collections import Counter
 from contextlib import suppress
@@ -168,6 +169,29 @@ async def test_a_canceled_waiter_does_not_wait_for_a_permit_to_clean_up():
         handle.cancel()
         assert ((await handle).kind, now()) == ("canceled", 0)
         other.cancel()
+
+
+async def test_a_wait_that_is_closed_before_its_permit_is_back_leaves_nothing_behind():
+    async def wait():
+        awaited = sup.add(Script(1))
+        sup.add(Script(4))
+        await awaited
+
+    async def parent():
+        waiter = asyncio.create_task(coroutine := wait())
+        await asyncio.sleep(2)
+        coroutine.close()  # As a force-abort does.
+        waiter.cancel()
+        await asyncio.gather(waiter, return_exceptions=True)
+
+    async with Supervisor(max_concurrent=1) as sup:
+        assert (await sup.add(parent)).ok
+        gc.collect()
+        await sup.join()
+        later = Script(1)
+        sup.add(later), sup.add(later)
+        await sup.join()
+    assert later.starts == [5, 6]
 
 
 ONE = Limit("one", concurrent=1)
