@@ -4,7 +4,7 @@ import pytest
 
 from support import eventually
 from support.command import taskglass, write_jobs
-from support.otlp import Receiver, dead_endpoint, rotel
+from support.otlp import Receiver, dead_endpoint, rotel, sends_logs
 
 pytestmark = pytest.mark.service
 
@@ -49,6 +49,7 @@ def check_logs(receiver):
     assert not [line for line in receiver.logs if "hunter2" in str(line.raw)]
 
 
+@sends_logs
 @pytest.mark.parametrize("protocol", ["http/protobuf", "grpc"])
 def test_a_real_collector_gets_metrics_and_masked_logs(tmp_path, protocol):
     with Receiver() as receiver, rotel(tmp_path, receiver.endpoint) as real:
@@ -65,6 +66,7 @@ def test_a_real_collector_gets_metrics_and_masked_logs(tmp_path, protocol):
     assert resource == receiver.logs[0].resource == receiver.spans[0].resource
 
 
+@sends_logs
 def test_logs_are_sent_once_if_the_module_sets_up_logging(tmp_path):
     with Receiver() as receiver:
         set_up = "logging.basicConfig(level=logging.DEBUG)"  # So the sending itself is logged.
@@ -81,12 +83,14 @@ def test_an_endpoint_alone_sends_only_spans(tmp_path):
     assert {request["PATH_INFO"] for request in receiver.requests} == {"/v1/traces"}
 
 
+@sends_logs
 def test_the_console_exporters_are_masked(tmp_path):
     out, _ = run_to_the_end(tmp_path, "", **dict.fromkeys(BOTH, "console"))
     assert '"name": "taskglass.attempts"' in out and '"body": "charging"' in out
     assert "hunter2" not in out
 
 
+@sends_logs
 @pytest.mark.parametrize("variable", BOTH)
 def test_an_unknown_exporter_is_one_line(tmp_path, variable):
     write_jobs(tmp_path, JOBS)
@@ -95,6 +99,7 @@ def test_an_unknown_exporter_is_one_line(tmp_path, variable):
         assert f"{variable} names 'oltp'" in run.err
 
 
+@sends_logs
 @pytest.mark.parametrize("receiver", ["hung", "dead"])
 def test_a_broken_receiver_does_not_hold_up_the_exit(tmp_path, receiver):
     write_jobs(tmp_path, "specs = [TaskSpec.periodic(lambda: log.info('ran'), every=0.05)]")

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from support import eventually
 from support.command import taskglass, write_jobs
-from support.otlp import Receiver
+from support.otlp import Receiver, sends_logs
 from support.prometheus import fetch, total
 from taskglass import LogFields, Supervisor
 from taskglass_cli._commands import main
@@ -45,6 +45,7 @@ def output(*arguments):
 
 
 @pytest.mark.service
+@sends_logs
 def test_a_label_is_everywhere_and_in_metrics_only_when_listed(tmp_path):
     write_jobs(tmp_path, JOBS)
     options = ("--history", "runs.db", "--metric-label", "team", "--metric-label", "task=kind")

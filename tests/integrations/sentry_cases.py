@@ -237,6 +237,7 @@ RENDERERS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Remove `format_exc_info`")  # From structlog before 26.1.
 @pytest.mark.parametrize("integrations", [True, False])
 @pytest.mark.parametrize("renderer", RENDERERS.values(), ids=RENDERERS)
 async def test_a_logged_failure_makes_no_second_event_but_other_errors_do(renderer, integrations):

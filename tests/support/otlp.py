@@ -12,12 +12,20 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.version import __version__ as sdk_version
+from packaging.version import Version
 
 from support import eventually, free_port, missing
 from taskglass.serving import HttpServer
+
+sends_logs = pytest.mark.skipif(
+    Version(sdk_version) < Version("1.46") and not os.environ.get("CI"),
+    reason="The command sends logs only with SDK 1.46 or later.",
+)
 
 
 class ReceivedSpan(NamedTuple):

@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExportResult
 
 try:
     from opentelemetry.sdk._shared_internal import BatchExportStrategy
-except ImportError:  # An older SDK, whose force_flush sends only what the queue held.
+except ImportError:  # An SDK that we do not know, which is then flushed the public way.
     BatchExportStrategy = None  # type: ignore[assignment, misc]
 
 MAX_PARTS = 200  # Of a provider: its processors, their wrappers and their exporters.
@@ -28,17 +28,12 @@ class SpanQueue:
     """The queue of one `BatchSpanProcessor`. All exporters of the process share this object."""
 
     def __init__(self, processor: Any) -> None:
-        self._processor = processor
-        self._batcher = getattr(processor, "_batch_processor", None)
-        if self._batcher is None:
-            self.spans: deque[object] = processor.queue
-            self._batch_size: int = processor.max_export_batch_size
-        else:
-            self.spans = self._batcher._queue
-            self._batch_size = self._batcher._max_export_batch_size
-            self._send = self._batcher._export
-            self._full_batches = BatchExportStrategy.EXPORT_WHILE_BATCH_EXCEEDS_THRESHOLD
-            self._any_batch = BatchExportStrategy.EXPORT_AT_LEAST_ONE_BATCH
+        batcher = processor._batch_processor
+        self.spans: deque[object] = batcher._queue
+        self._batch_size: int = batcher._max_export_batch_size
+        self._send = batcher._export
+        self._full_batches = BatchExportStrategy.EXPORT_WHILE_BATCH_EXCEEDS_THRESHOLD
+        self._any_batch = BatchExportStrategy.EXPORT_AT_LEAST_ONE_BATCH
         self.capacity = self.spans.maxlen or 1
         self.exporter = processor.span_exporter
         self.listeners: set[Callable[[str], None]] = set()
@@ -46,16 +41,13 @@ class SpanQueue:
 
     def make_room(self, limit: int) -> None:
         """Wait until it holds fewer than `limit` spans. Only full batches go, if that is enough."""
-        if self._batcher is None or limit < self._batch_size:
+        if limit < self._batch_size:
             self.send_all()
         else:
             self._send(self._full_batches)
 
     def send_all(self) -> None:
         """Send the spans that it holds now, without chasing those that come meanwhile."""
-        if self._batcher is None:
-            self._processor.force_flush()
-            return
         held = len(self.spans)
         self._send(self._any_batch)
         if held > self._batch_size:  # That sent the full batches, and may have left a part.
