@@ -86,6 +86,15 @@ class Borrowing(Row):
         return {"content": self.lent}
 
 
+class Lent(Row):
+    """Only its hook leads to its text."""
+
+    text = ""
+
+    def __getstate__(self):
+        return {"content": Lent.text}
+
+
 def rows():
     return [{"id": n, "tags": [str(n)], "pair": (n, ())} for n in range(MANY)]
 
@@ -158,6 +167,7 @@ def test_a_long_text_is_cut_up_wherever_it_is(how, monkeypatch):
 @pytest.mark.parametrize(
     "hide",
     [
+        lambda text: Lent(),
         lambda text: [*range(3 * MANY), text],
         lambda text: (*range(3 * MANY), Slotted(Pair(text))),
         lambda text: {**dict.fromkeys(range(MANY)), "last": Row({"text": text})},
@@ -167,6 +177,7 @@ def test_a_long_text_is_cut_up_wherever_it_is(how, monkeypatch):
 def test_a_long_text_in_an_argument_is_never_encoded_whole(hide, monkeypatch):
     monkeypatch.setattr(pickling, "_LARGEST_MEMO", math.inf)
     size = sys.getsizeof(text := "é" * (2 * large_dumps.LONG_TEXT))
+    monkeypatch.setattr(Lent, "text", text)
     pickling.pickled(hide(text))
     assert sys.getsizeof(text) == size
     pickle.dumps(text)

@@ -53,12 +53,14 @@ class _Searcher(pickle.Pickler):
 
     left = _OBJECTS_SEARCHED
     most_members = inf
+    found = False
 
     def persistent_id(self, value: Any) -> None:
         kind, self.left = type(value), self.left - 1
-        if self.left < 0 or (kind is str and len(value) > LONG_TEXT):
+        if kind is str and len(value) > LONG_TEXT:
+            self.found = True
             raise TooLarge
-        if kind in CONTAINERS and len(value) > self.most_members:
+        if self.left < 0 or (kind in CONTAINERS and len(value) > self.most_members):
             raise TooLarge
 
 
@@ -96,7 +98,7 @@ def pickled(value: object, limit: float = inf) -> Pickled:
     except TooLarge:
         if limit < inf:
             raise
-    if not may_hold_long_text(value):
+    if not (searcher.found or may_hold_long_text(value)):
         with suppress(TooLarge):
             return _whole(value, few_objects=True)
     return _large(value, inf)
