@@ -54,16 +54,21 @@ async def _plain(work):
             await sup.join()
 
 
-async def _tenants(work):
+async def _tenants(work, rate=None):
     """Ten tasks for each value, behind their own limit, a shared one and the permits."""
-    limits = [Limit("each", concurrent=2, trip_after=5, by="tenant"), Limit("all", concurrent=50)]
-    spec = TaskSpec.once(work.body, limits=limits)
+    each = Limit("each", rate=rate, concurrent=2, trip_after=5, by="tenant")
+    spec = TaskSpec.once(work.body, limits=[each, Limit("all", concurrent=50)])
     async with Supervisor(max_concurrent=60, log_failures=False) as sup:
         with work.timed():
             for number in range(work.size):
                 sup.add(spec, labels={"tenant": str(number // 10)})
             work.note_added()
             await sup.join()
+
+
+async def _with_rates(work):
+    """A rate must remember each value between its tasks."""
+    await _tenants(work, rate=10)
 
 
 async def _priorities(work):
@@ -114,7 +119,7 @@ async def _awaited(work):
 
 
 def dispatch(loop_factory):
-    for side in _plain, _tenants, _priorities, _needs, _children, _awaited:
+    for side in _plain, _tenants, _with_rates, _priorities, _needs, _children, _awaited:
         works = [(Work(10_000, "awaits"), Work(100_000, "awaits")) for _ in range(5)]
         for work in chain(*works):
             run(side(work), loop_factory)

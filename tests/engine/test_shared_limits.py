@@ -325,6 +325,41 @@ async def test_a_value_that_is_idle_costs_no_memory():
         assert sup.stats().limits["api"].open_breakers == 0
 
 
+async def test_a_value_with_nothing_to_remember_goes_with_its_last_attempt():
+    spec = TaskSpec.once(ok, limits=Limit("api", concurrent=2, trip_after=5, by="tenant"))
+
+    async def objects_after(first):
+        for tenant in range(first, first + 2_000):
+            sup.add(spec, labels={"tenant": tenant})
+        await sup.join()
+        gc.collect()
+        return len(gc.get_objects())
+
+    async with Supervisor() as sup:
+        assert -await objects_after(0) + await objects_after(2_000) < 200
+        assert now() == 0
+
+
+async def test_a_values_failures_add_up_though_nothing_runs_between_them():
+    spec = TaskSpec.once(boom, limits=Limit("api", concurrent=2, trip_after=3, by="tenant"))
+    async with Supervisor(log_failures=False) as sup:
+        for _ in range(3):
+            await asyncio.sleep(10)
+            await sup.add(spec, labels={"tenant": "a"})
+        assert sup.stats().limits["api"].open_values == ("a",)
+
+
+async def test_a_value_that_has_succeeded_keeps_its_trust_between_two_attempts():
+    body = Script(1)
+    spec = TaskSpec.once(body, limits=Limit("api", trip_after=2, by="tenant"))
+    async with Supervisor() as sup:
+        await sup.add(spec, labels={"tenant": "a"})
+        for _ in range(5):
+            sup.add(spec, labels={"tenant": "a"})
+        await sup.join()
+    assert body.starts == [0] + [1] * 5
+
+
 async def test_a_schedule_and_a_thread_keep_to_the_rate():
     tick, limit = Script(0), Limit("api", rate=1, per=timedelta(seconds=10))
     async with Supervisor(specs=TaskSpec.periodic(tick, 1, limits=limit)) as sup:

@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from functools import lru_cache
 from itertools import takewhile
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from taskglass._text import clean, one_line
 
@@ -84,7 +84,7 @@ def innermost_frames() -> dict[int, FrameType]:
         return sys._current_frames()
     try:  # With no Python code between these steps, no other thread finds the collector off.
         steps: list[Any] = [gc.disable, sys._current_frames, gc.enable]
-        return dict([*map(operator.call, steps)][1])
+        return cast(dict[int, FrameType], [*map(operator.call, steps)][1])
     except BaseException:
         gc.enable()
         raise

@@ -124,7 +124,7 @@ class Attempt:
         """Whether its function runs inside context managers."""
         return bool(self.policy.around or self.integrations)
 
-    def call_on_loop(self) -> Any:
+    def make_coroutine(self) -> Any:
         """Call its function, and return the coroutine."""
         self.coroutine = self.task.fn(*self.task.args)
         return self.coroutine

@@ -32,7 +32,7 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
         if attempt.is_wrapped:
             attempt.coroutine = coroutine = _wrapped(host, attempt, coroutine)
         elif coroutine is None:
-            coroutine = attempt.call_on_loop()
+            coroutine = attempt.make_coroutine()
         value = await coroutine
     except BaseException as error:
         if attempt.made_calls is not None and not issubclass(type(error), _CANNOT_WAIT):

@@ -1,7 +1,7 @@
 """What every part needs: the settings, the clock, the event loop, timers and the phase."""
 
 from taskglass._engine.base.clock import Clock, VirtualClock
-from taskglass._engine.base.compaction import compact, remember
+from taskglass._engine.base.compaction import compact, discard, remember
 from taskglass._engine.base.runtime import Phase, Runtime, Settings
 from taskglass._engine.base.timer import Timer
 from taskglass._engine.base.timers import EARLY
@@ -15,5 +15,6 @@ __all__ = [
     "Timer",
     "VirtualClock",
     "compact",
+    "discard",
     "remember",
 ]

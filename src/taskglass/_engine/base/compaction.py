@@ -13,6 +13,15 @@ def remember(cache: dict[Any, Any], key: object, value: object) -> None:
     cache[key] = value
 
 
+def discard(table: dict[Any, Any], key: object) -> bool:
+    """Take a key out, and say whether it was there. The last one gives the memory back."""
+    if found := key in table:
+        del table[key]
+        if not table:
+            table.clear()
+    return found
+
+
 def compact(*tables: dict[Any, Any]) -> None:
     """Give back the memory of those that are mostly empty."""
     for table in tables:

@@ -4,6 +4,7 @@ from math import inf
 from typing import Any, Final, Literal
 
 from taskglass._engine.attempt.stopping import STABLE_WORKER
+from taskglass._engine.base import discard
 from taskglass._engine.task import Task
 
 LONGEST_COOL_OFF: Final = 300.0
@@ -23,17 +24,22 @@ class Breaker:
         self.changes_at = inf  # When to call `advance`.
         self.last_to_fail: dict[Task, None] = {}  # Those that opened it, oldest first.
         self.wants_probe = False
-        self._probes: set[Task] = set()
+        self._probes: dict[Task, None] = {}
         # Until the first success, no more run at once than it takes to trip. A burst would
         # otherwise be on its way, whole, before its first failure came back.
         self._first_allowance = inf if limit.concurrent else float(limit.trip_after)
         self._allowance = self._first_allowance
-        self._on_trial: set[Task] = set()  # Those that count against the allowance.
+        self._on_trial: dict[Task, None] = {}  # Those that count against the allowance.
 
     def admits(self, task: Task) -> bool:
         if self.state != "closed":
             return self.wants_probe and task not in self.last_to_fail
         return task.policy.worker or len(self._on_trial) < self._allowance
+
+    def is_as_new(self) -> bool:
+        """Whether, once nothing runs, a new breaker would decide as this one does."""
+        untroubled = self.state == "closed" and not self.failures
+        return untroubled and self._allowance == self._first_allowance
 
     def note_refusal(self, now: float) -> float:
         """Returns when to call `advance`."""
@@ -43,9 +49,7 @@ class Breaker:
 
     def note_wait(self, task: Task) -> bool:
         """It may be waiting for a task that the allowance holds. True if that makes room."""
-        found = task in self._on_trial
-        self._on_trial.discard(task)
-        return found
+        return discard(self._on_trial, task)
 
     def note_uptime(self, seconds: float) -> None:
         """A worker never succeeds, but one that has run for long ends the failures in a row."""
@@ -54,16 +58,15 @@ class Breaker:
 
     def enter(self, task: Task, now: float) -> None:
         if not task.policy.worker:  # A worker never succeeds.
-            self._on_trial.add(task)
+            self._on_trial[task] = None
         if self.wants_probe:
-            self._probes.add(task)
+            self._probes[task] = None
             self.wants_probe, self.changes_at = False, now + self.cool_off
 
     def leave(self, task: Task, succeeded: bool | None, now: float) -> None:
         """While it is not closed, only probes count: the others began before it opened."""
-        self._on_trial.discard(task)
-        probed = task in self._probes
-        self._probes.discard(task)
+        discard(self._on_trial, task)
+        probed = discard(self._probes, task)
         if succeeded is None:
             if probed and self.state == "probing":
                 self._ask_for_probe(now)

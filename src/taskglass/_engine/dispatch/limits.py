@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from taskglass._declare.checks import Labels
 from taskglass._engine.attempt import attempt_of
-from taskglass._engine.base import EARLY, Runtime, Timer, compact
+from taskglass._engine.base import EARLY, Runtime, Timer, compact, discard
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
 from taskglass._engine.dispatch.gates import Gate, ReadyQueue
 from taskglass._engine.dispatch.rate import RateWindow
@@ -21,12 +21,18 @@ class Usage:
     def __init__(self, limit: Any, value: str) -> None:
         self.value = value
         self.running: dict[Task, None] = {}
-        self.abandoned: dict[Task, None] = {}  # Their code runs on, so they count as running.
+        self.abandoned = 0  # Their code runs on, so they count as running.
         self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
         self.breaker = Breaker(limit) if limit.trip_after else None
         self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
         self.last_used = 0.0
         self.timer: Timer | None = None
+
+    def is_as_new(self) -> bool:
+        """Whether there is nothing to remember, so that it can go without a timer."""
+        if self.running or self.abandoned or self.window is not None:
+            return False
+        return self.breaker is None or self.breaker.is_as_new()
 
 
 class LimitGate(Gate):
@@ -39,6 +45,7 @@ class LimitGate(Gate):
         self._by: str | None = limit.by
         self._concurrent: int | None = limit.concurrent
         self._usage: dict[str, Usage] = {}
+        self._abandoned: dict[Task, Usage] = {}
         self._by_rate, self._by_number = f"rate:{limit.name}", f"limit:{limit.name}"
         self._by_breaker = self._last_refusal = f"breaker:{limit.name}"
         self.running = 0
@@ -65,7 +72,7 @@ class LimitGate(Gate):
 
     def _is_full(self, usage: Usage) -> bool:
         most = self._concurrent
-        return most is not None and len(usage.running) + len(usage.abandoned) >= most
+        return most is not None and len(usage.running) + usage.abandoned >= most
 
     def obstacle(self, task: Task) -> str | None:
         usage = self._usage.get(self._value(task))
@@ -95,8 +102,8 @@ class LimitGate(Gate):
             self._queue.unblock((self, usage.value))
 
     def note_abandoned_end(self, task: Task) -> None:
-        if (usage := self._usage.get(self._value(task))) is not None and task in usage.abandoned:
-            del usage.abandoned[task]
+        if (usage := self._abandoned.pop(task, None)) is not None:
+            usage.abandoned -= 1
             self._wake_at(usage, self._clock.now() + _KEPT_IDLE)
 
     def enter(self, task: Task) -> bool:
@@ -118,9 +125,10 @@ class LimitGate(Gate):
     def leave(self, task: Task) -> None:
         usage, attempt, now = self._usage[self._value(task)], attempt_of(task), self._clock.now()
         self.running -= 1
-        del usage.running[task]
+        discard(usage.running, task)
         if attempt is not None and attempt.code_running:
-            usage.abandoned[task] = None
+            self._abandoned[task] = usage
+            usage.abandoned += 1
         usage.last_used, usage.over_rate = now, False
         if usage.window is not None:
             usage.window.leave(task, attempt.started if attempt and attempt.begun else None, now)
@@ -133,7 +141,9 @@ class LimitGate(Gate):
             if attempt is not None and breaker.last_to_fail:
                 self._queue.unblock((self, usage.value))  # This task may have a line of its own.
                 self._wake_at(usage, now if breaker.state != "open" else breaker.changes_at)
-        if not usage.running:
+        if usage.is_as_new():
+            self._forget(usage)
+        elif not usage.running:
             self._wake_at(usage, now + _KEPT_IDLE)
 
     def _report(self, usage: Usage, breaker: Breaker, before: str) -> None:
@@ -184,8 +194,11 @@ class LimitGate(Gate):
         if now < kept_until:
             self._wake_at(usage, kept_until)
         else:
-            self._timers.cancel(usage.timer)
-            del self._usage[usage.value]
+            self._forget(usage)
+
+    def _forget(self, usage: Usage) -> None:
+        self._timers.cancel(usage.timer)
+        del self._usage[usage.value]
 
     def compact(self) -> None:
-        compact(self._usage, self.tripped)
+        compact(self._usage, self._abandoned, self.tripped)

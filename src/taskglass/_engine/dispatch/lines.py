@@ -26,7 +26,18 @@ class Node(ABC):
 
     def __init__(self, key: object, parent: "Group | None") -> None:
         self.key, self.parent = key, parent
-        self.by_rank = Ranking()
+
+    @abstractmethod
+    def is_empty(self) -> bool:
+        """If so, it has no `first` and no `rank`."""
+
+    @abstractmethod
+    def first(self, in_turn: bool = False) -> Task:
+        """The task with the lowest rank; `in_turn`, that of the label value whose turn it is."""
+
+    @abstractmethod
+    def rank(self) -> Rank:
+        """That of its first task."""
 
     @abstractmethod
     def turn(self) -> int:
@@ -36,27 +47,38 @@ class Node(ABC):
 class Line(Node):
     """Those of one priority go first in, first out, so only the first of each is ranked."""
 
-    def __init__(self, key: object, parent: "Group", turn: int) -> None:
+    def __init__(self, key: object, parent: "Group", turn: int, first: Task) -> None:
         super().__init__(key, parent)
         self.home = parent if turn else None  # The group of a label value's line.
         self.next_turn = turn
         self.length = 0
+        self._first = first
         self._by_priority: dict[float, OrderedDict[Task, None]] = {}
+        self._firsts: Ranking | None = None  # Most lines never see a second priority.
+
+    def is_empty(self) -> bool:
+        return not self.length
+
+    def first(self, in_turn: bool = False) -> Task:
+        return self._first
+
+    def rank(self) -> Rank:
+        return rank_of(self._first)
 
     def turn(self) -> int:
         return self.next_turn
 
-    def first(self) -> Task:
-        task: Task = self.by_rank.first()
-        return task
-
-    def add(self, task: Task) -> bool:
-        """Whether it is the first of its priority."""
+    def add(self, task: Task) -> None:
         self.length += 1
         if (tasks := self._by_priority.get(task.priority)) is None:
             self._by_priority[task.priority] = tasks = OrderedDict()
         tasks[task] = None
-        return len(tasks) == 1 and self.by_rank.put(task, rank_of(task))
+        if len(tasks) == 1 and self.length > 1:
+            if self._firsts is None:
+                self._firsts = Ranking()
+                self._firsts.put(self._first, self.rank())
+            self._firsts.put(task, rank_of(task))
+            self._first = self._firsts.first()
 
     def remove(self, task: Task) -> None:
         self.length -= 1
@@ -64,9 +86,13 @@ class Line(Node):
         del tasks[task]
         if not tasks:
             del self._by_priority[task.priority]
-        if self.by_rank.remove(task) and tasks:
-            behind = next(iter(tasks))
-            self.by_rank.put(behind, rank_of(behind))
+        if self._firsts is None:
+            self._first = next(iter(tasks), task)
+        elif self._firsts.remove(task) and self.length:
+            if tasks:
+                behind = next(iter(tasks))
+                self._firsts.put(behind, rank_of(behind))
+            self._first = self._firsts.first()
 
 
 class Group(Node):
@@ -74,30 +100,35 @@ class Group(Node):
 
     def __init__(self, key: object, parent: "Group | None") -> None:
         super().__init__(key, parent)
-        self.by_turn = Ranking()
+        self.by_rank, self.by_turn = Ranking(), Ranking()
         self.held_by: str | None = None  # Of a barrier.
         self.value_lines = 0  # How many call this one home, wherever they wait.
 
+    def is_empty(self) -> bool:
+        return not self.by_rank.entries
+
+    def first(self, in_turn: bool = False) -> Task:
+        node: Node = (self.by_turn if in_turn else self.by_rank).first()
+        return node.first(in_turn)
+
+    def rank(self) -> Rank:
+        return self.by_rank.lowest()
+
     def turn(self) -> int:
-        return self.by_turn.lowest()[1] if self.by_turn.entries else 0
+        return int(self.by_turn.lowest()[0]) if self.by_turn.entries else 0
 
     def place(self, node: Node) -> bool:
         """Bring a member's places up to date, and say whether they have changed."""
-        if not node.by_rank.entries:
+        if node.is_empty():
             return self.take_out(node)
-        moved, turn = self.by_rank.put(node, node.by_rank.lowest()), node.turn()
-        return (self.by_turn.put(node, (0.0, turn)) if turn else self.by_turn.remove(node)) or moved
+        moved = self.by_rank.put(node, node.rank())
+        if turn := node.turn():
+            return self.by_turn.put(node, (float(turn), 0)) or moved
+        return self.by_turn.remove(node) or moved
 
     def take_out(self, node: Node) -> bool:
         self.by_turn.remove(node)
         return self.by_rank.remove(node)
-
-    def first(self, in_turn: bool) -> Task:
-        node: Node = (self.by_turn if in_turn else self.by_rank).first()
-        if isinstance(node, Group):
-            return node.first(in_turn)
-        task: Task = node.by_rank.first()
-        return task
 
 
 class Lines:
@@ -114,7 +145,7 @@ class Lines:
 
     def first(self) -> Task:
         """If the first place is a label value's, it goes to the value whose turn it is."""
-        task = self._root.first(in_turn=False)
+        task = self._root.first()
         if not task.policy.takes_turns:
             return task
         in_turn = self._root.first(in_turn=True)
@@ -125,18 +156,19 @@ class Lines:
         if (line := self._lines.get(key)) is None:
             self._lines[key] = line = self._new_line(key, task, gates)
         self.line_of[task] = line
-        if line.add(task):
+        line.add(task)
+        if line.first() is task:
             self._update(line)
         return line
 
     def _new_line(self, key: object, task: Task, gates: list[Gate]) -> Line:
         if not task.policy.takes_turns:
-            return Line(key, self._root, 0)
+            return Line(key, self._root, 0, task)
         shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
         if (home := self._homes.get(shared)) is None:
             self._homes[shared] = home = Group(shared, self._root)
         home.value_lines += 1
-        return Line(key, home, self._next_turn())
+        return Line(key, home, self._next_turn(), task)
 
     def _next_turn(self) -> int:
         self._turns += 1
@@ -179,7 +211,7 @@ class Lines:
         if node is self._root:
             return
         parent = node.parent
-        if not node.by_rank.entries:
+        if node.is_empty():
             self._forget(node)
         if parent is not None and parent.place(node):
             self._update(parent)
@@ -189,7 +221,7 @@ class Lines:
             del self._lines[node.key]
             if (home := node.home) is not None:
                 home.value_lines -= 1
-                if not home.by_rank.entries:
+                if home.is_empty():
                     self._forget(home)
         elif isinstance(node, Group) and node.held_by is not None:
             del self.barriers[node.key]

@@ -6,6 +6,7 @@ from math import inf
 from typing import Final
 
 from taskglass._engine.attempt import attempt_of
+from taskglass._engine.base import discard
 from taskglass._engine.task import Task
 
 _LONGEST_TRANSIT: Final = 0.25
@@ -46,9 +47,7 @@ class RateWindow:
 
     def leave(self, task: Task, started: float | None, now: float) -> None:
         """`started` is `None` if its function was never called."""
-        if task in self._running:
-            del self._running[task]
-            if started is not None:
-                expiry = min(now, started + self._transit) + self._per
-                heappush(self._ended, expiry)
-                self.empty_at = max(self.empty_at, expiry)
+        if discard(self._running, task) and started is not None:
+            expiry = min(now, started + self._transit) + self._per
+            heappush(self._ended, expiry)
+            self.empty_at = max(self.empty_at, expiry)
