@@ -434,6 +434,38 @@ async def test_abandoned_code_keeps_its_place_under_a_limit_until_it_ends():
         assert (await behind).ok
 
 
+@pytest.mark.real_time
+async def test_a_value_that_goes_during_its_own_timer_is_not_forgotten_twice(caplog):
+    release, go = threading.Event(), asyncio.Event()
+    first, second, third = (Limit(name, concurrent=1) for name in ("first", "second", "third"))
+
+    async def end_as_the_timer_is_due():
+        await go.wait()
+        time.sleep(1.1)
+        await asyncio.sleep(0)
+        sup.add(ok)  # Until this begins, only the timer launches what waits behind `second`.
+
+    async with Supervisor(grace=0, log_failures=False) as sup:
+        sup.add(TaskSpec.once(end_as_the_timer_is_due, limits=second))
+        blocker = sup.add(TaskSpec.once(forever, limits=third))
+        held = sup.add(TaskSpec.once(ok, limits=[first, second, third]))
+        await sup.add(TaskSpec.once(release.wait, timeout=0.01, limits=first))
+        release.set()
+        while sup.stats().states["abandoned"]:
+            await asyncio.sleep(0.001)
+        go.set()
+        while held.info().held_by != "limit:third":
+            await asyncio.sleep(0.001)
+        running = sup.add(TaskSpec.once(forever, limits=first))
+        await asyncio.sleep(1.1)
+        blocker.cancel()
+        await blocker
+        assert held.info().held_by == "limit:first"
+        running.cancel()
+        assert (await held).ok
+    assert not [record for record in caplog.records if record.name == "taskglass"]
+
+
 @pytest.mark.skipif(COMPILED, reason="Compiled code makes no calls that could be counted.")
 @pytest.mark.parametrize("kind", ["tenants", "priorities"])
 async def test_dispatch_takes_as_many_steps_for_each_task_among_ten_times_as_many(kind):

@@ -175,6 +175,8 @@ class LimitGate(Gate):
             breaker.advance(now)
             self._report(usage, breaker, before)
         self._queue.reopen((self, usage.value))
+        if self._usage.get(usage.value) is not usage:  # A task that a later gate held has left it.
+            return
         if breaker is not None:
             # Only if no other task probes may one that has failed before.
             while breaker.wants_probe and breaker.last_to_fail:
