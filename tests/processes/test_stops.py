@@ -12,7 +12,7 @@ from processes import bodies, kills
 from processes.bodies import once
 from support import eventually_async
 from support.family import is_running
-from taskglass import Backoff, FileLeader, ProcessDied, Supervisor, TaskSpec
+from taskglass import Backoff, FileLeader, Limit, ProcessDied, Supervisor, TaskSpec
 from taskglass._processes import call, starts
 from taskglass.testing import Recorder
 
@@ -166,6 +166,23 @@ async def test_an_import_that_raises_fails_each_attempt_and_keeps_the_child(modu
             assert ((await handle).kind, type((await handle).error)) == ("failed", ImportError)
             assert "could not import work (ModuleNotFoundError" in str((await handle).error)
     assert len(list(tmp_path.glob("*.pid"))) == 1
+
+
+@real_time
+@pytest.mark.parametrize("scarce", ["permit", "limit"])
+async def test_a_cancel_during_the_import_passes_the_turn_on_at_once(module, tmp_path, scarce):
+    slow = module(f"while not os.path.exists({str(tmp_path / 'go')!r}): time.sleep(0.01)")
+    limits = [Limit("api", concurrent=1)] if scarce == "limit" else []
+    async with supervisor(max_concurrent=1 if scarce == "permit" else None) as sup:
+        importing = sup.add(once(slow.work, limits=limits))
+        behind = sup.add(TaskSpec.once(asyncio.sleep, limits=limits), 0)
+        await eventually_async(lambda: list(tmp_path.glob("*.pid")))
+        importing.cancel()
+        for _ in range(20):
+            await asyncio.sleep(0)
+        state = behind.info().state
+        (tmp_path / "go").touch()
+    assert state == "finished"
 
 
 @real_time

@@ -26,7 +26,7 @@ class Dispatcher(ReadyQueue):
         self, runtime: Runtime, events: Events, engine: object, left_over: list[Task]
     ) -> None:
         self._engine, self._bus, self._clock = engine, events.bus, runtime.clock
-        self._per_turn = _STARTS_PER_TURN
+        self._timers, self._per_turn = runtime.timers, _STARTS_PER_TURN
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
         self._behind = False  # Whether tasks still waited as the last attempt began.
         self._executors: dict[str, Executor] | None = None
@@ -82,6 +82,8 @@ class Dispatcher(ReadyQueue):
         """Take a ready task out of line, or take back its attempt, which has not begun."""
         if (attempt := attempt_of(task)) is not None:
             self.end(attempt)  # Its executor will find that it has nothing to do.
+            if attempt.run_in != "loop":  # That takes long if its child is still importing.
+                self._timers.set(self._clock.now(), self.refill, True)
         elif task in (lines := self._lines_of(task)).line_of:
             lines.remove(task)
         else:
