@@ -12,7 +12,7 @@ from taskglass._engine.dispatch.rate import RateWindow
 from taskglass._engine.task import Events, Task
 from taskglass._words import EventKind
 
-_KEPT_IDLE: Final = 1.0  # So that a value is not forgotten between two of its attempts.
+_KEPT_IDLE: Final = 1.0  # So that a breaker's first success lasts until the next attempt.
 
 
 class Usage:
@@ -21,7 +21,7 @@ class Usage:
     def __init__(self, limit: Any, value: str) -> None:
         self.value = value
         self.running: dict[Task, None] = {}
-        self.abandoned = 0  # Their code runs on, so they count as running.
+        self.abandoned = 0  # How many ended attempts have code that runs on. They count too.
         self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
         self.breaker = Breaker(limit) if limit.trip_after else None
         self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
@@ -36,7 +36,7 @@ class Usage:
 
 
 class LimitGate(Gate):
-    """One timer for each value opens it, and forgets the value once that is idle."""
+    """A value is kept while it has something to remember. One timer opens it, and forgets it."""
 
     def __init__(self, limit: Any, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
         self.limit, self.by_value = limit, limit.by is not None
@@ -45,7 +45,7 @@ class LimitGate(Gate):
         self._by: str | None = limit.by
         self._concurrent: int | None = limit.concurrent
         self._usage: dict[str, Usage] = {}
-        self._abandoned: dict[Task, Usage] = {}
+        self._usage_of_abandoned: dict[Task, Usage] = {}
         self._by_rate, self._by_number = f"rate:{limit.name}", f"limit:{limit.name}"
         self._by_breaker = self._last_refusal = f"breaker:{limit.name}"
         self.running = 0
@@ -102,7 +102,7 @@ class LimitGate(Gate):
             self._queue.unblock((self, usage.value))
 
     def note_abandoned_end(self, task: Task) -> None:
-        if (usage := self._abandoned.pop(task, None)) is not None:
+        if (usage := self._usage_of_abandoned.pop(task, None)) is not None:
             usage.abandoned -= 1
             self._wake_at(usage, self._clock.now() + _KEPT_IDLE)
 
@@ -127,7 +127,7 @@ class LimitGate(Gate):
         self.running -= 1
         discard(usage.running, task)
         if attempt is not None and attempt.code_running:
-            self._abandoned[task] = usage
+            self._usage_of_abandoned[task] = usage
             usage.abandoned += 1
         usage.last_used, usage.over_rate = now, False
         if usage.window is not None:
@@ -175,8 +175,8 @@ class LimitGate(Gate):
             breaker.advance(now)
             self._report(usage, breaker, before)
         self._queue.reopen((self, usage.value))
-        if self._usage.get(usage.value) is not usage:  # A task that a later gate held has left it.
-            return
+        if self._usage.get(usage.value) is not usage:
+            return  # Forgotten just now: a task entered, was held by a later gate, and left.
         if breaker is not None:
             # Only if no other task probes may one that has failed before.
             while breaker.wants_probe and breaker.last_to_fail:
@@ -203,4 +203,4 @@ class LimitGate(Gate):
         del self._usage[usage.value]
 
     def compact(self) -> None:
-        compact(self._usage, self._abandoned, self.tripped)
+        compact(self._usage, self._usage_of_abandoned, self.tripped)

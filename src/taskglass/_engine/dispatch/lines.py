@@ -45,7 +45,10 @@ class Node(ABC):
 
 
 class Line(Node):
-    """Those of one priority go first in, first out, so only the first of each is ranked."""
+    """Those of one priority go first in, first out, so only the first of each is a candidate.
+
+    A line is made for the task that is added next, and is dropped once it is empty.
+    """
 
     def __init__(self, key: object, parent: "Group", turn: int, first: Task) -> None:
         super().__init__(key, parent)
@@ -54,7 +57,7 @@ class Line(Node):
         self.length = 0
         self._first = first
         self._by_priority: dict[float, OrderedDict[Task, None]] = {}
-        self._firsts: Ranking | None = None  # Most lines never see a second priority.
+        self._candidates: Ranking | None = None  # Most lines never see a second priority.
 
     def is_empty(self) -> bool:
         return not self.length
@@ -74,11 +77,11 @@ class Line(Node):
             self._by_priority[task.priority] = tasks = OrderedDict()
         tasks[task] = None
         if len(tasks) == 1 and self.length > 1:
-            if self._firsts is None:
-                self._firsts = Ranking()
-                self._firsts.put(self._first, self.rank())
-            self._firsts.put(task, rank_of(task))
-            self._first = self._firsts.first()
+            if self._candidates is None:
+                self._candidates = Ranking()
+                self._candidates.put(self._first, self.rank())
+            self._candidates.put(task, rank_of(task))
+            self._first = self._candidates.first()
 
     def remove(self, task: Task) -> None:
         self.length -= 1
@@ -86,13 +89,13 @@ class Line(Node):
         del tasks[task]
         if not tasks:
             del self._by_priority[task.priority]
-        if self._firsts is None:
+        if self._candidates is None:
             self._first = next(iter(tasks), task)
-        elif self._firsts.remove(task) and self.length:
+        elif self._candidates.remove(task) and self.length:
             if tasks:
                 behind = next(iter(tasks))
-                self._firsts.put(behind, rank_of(behind))
-            self._first = self._firsts.first()
+                self._candidates.put(behind, rank_of(behind))
+            self._first = self._candidates.first()
 
 
 class Group(Node):
@@ -122,7 +125,7 @@ class Group(Node):
         if node.is_empty():
             return self.take_out(node)
         moved = self.by_rank.put(node, node.rank())
-        if turn := node.turn():
+        if turn := node.turn():  # In the rank's first half, so that one comparison decides.
             return self.by_turn.put(node, (float(turn), 0)) or moved
         return self.by_turn.remove(node) or moved
 
