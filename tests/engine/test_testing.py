@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from support.bodies import boom, ok
 from taskglass import (
     CapacityError,
     ConfigError,
+    FileLeader,
     NotRunningError,
     Supervisor,
     TaskSpec,
@@ -152,3 +154,45 @@ def test_a_stand_in_has_needs_and_keeps_what_is_provided():
         with pytest.raises(NotRunningError, match="needs a supervisor"):
             current().children()
     assert task.provided == ["connection"]
+
+
+async def test_time_stands_still_as_a_saved_claim_goes_to_a_thread(tmp_path, monkeypatch):
+    loop, ticks = asyncio.get_running_loop(), []
+    monkeypatch.setattr("taskglass.testing._virtual_time._THREAD_PATIENCE", 10)
+
+    def tick():
+        time.sleep(0.005)
+        ticks.append(loop.time())
+
+    def give_other_threads_a_turn():
+        time.sleep(0.002)
+        return False
+
+    spec = TaskSpec.periodic(tick, every=60, singleton=True, jitter=0)
+    async with Supervisor(specs=spec, leader=FileLeader(tmp_path / "lock")):
+        loop.clock.holds.insert(1, give_other_threads_a_turn)
+        await asyncio.sleep(1_230)
+    assert ticks == pytest.approx(range(0, 1_230, 60), abs=0.001)
+
+
+async def test_no_attempt_begins_between_the_look_at_the_threads_and_the_skip():
+    loop, go, begun = asyncio.get_running_loop(), threading.Event(), threading.Event()
+    began_meanwhile = []
+
+    def add_from_outside():
+        go.wait()
+        sup.add(begun.set)
+
+    def let_it_add():
+        loop.clock.holds.remove(let_it_add)
+        go.set()
+        began_meanwhile.append(begun.wait(0.1))
+        return False
+
+    async with Supervisor() as sup:
+        (adder := threading.Thread(target=add_from_outside)).start()
+        loop.clock.holds.append(let_it_add)
+        await asyncio.sleep(60)
+        adder.join()
+        await sup.join()
+    assert (began_meanwhile, begun.is_set()) == ([False], True)

@@ -38,12 +38,10 @@ class Election:
         self._standby_unreported = True  # No event says yet that it stands by with nothing wrong.
         self._next_report = -math.inf
         clock = engine.runtime.clock
-        self._clock_holds = clock.holds if isinstance(clock, VirtualClock) else []
         self._keeper: RecordKeeper | None = None
         if (store := leader._new_store(durable=not isinstance(clock, VirtualClock))) is not None:
             self._keeper = RecordKeeper(engine, leader, store, is_down)
         self._leadership.use_claims(self._keeper.claims if self._keeper else LockOnly(engine))
-        self._clock_holds.append(self._needs_real_time)
 
     def start(self) -> None:
         """Start the threads. Hold no lock."""
@@ -65,7 +63,7 @@ class Election:
     def _wait_unless_closing(self, timeout: float) -> None:
         self._pause(lambda: self._runtime.closing, timeout)
 
-    def _needs_real_time(self) -> bool:
+    def is_busy(self) -> bool:
         """Virtual time must not skip past the ticks of a process that is about to lead."""
         busy = self._keeper is not None and self._keeper.is_busy()
         return (self._undecided or busy) and not self._runtime.closing
@@ -89,7 +87,6 @@ class Election:
         self._ended = True
         if self._keeper is not None:
             self._lock.run(self._keeper.wake)
-        self._clock_holds.remove(self._needs_real_time)
         self._lock.run(wake_all, self._runtime.changes)
 
     def _campaign(self) -> None:

@@ -9,8 +9,9 @@ import asyncio
 import selectors
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from taskglass._declare.checks import wrong
 from taskglass._engine.base import VirtualClock
@@ -18,6 +19,7 @@ from taskglass._errors import ConfigError
 from taskglass.testing._foreign_threads import ForeignThreads
 
 _R = TypeVar("_R")
+_Ready: TypeAlias = list[tuple[selectors.SelectorKey, int]]
 
 _START = datetime(2030, 1, 1, tzinfo=UTC)
 _THREAD_POLL = 0.001
@@ -25,20 +27,17 @@ _THREAD_PATIENCE = 0.05  # Real seconds for which a thread at work stops the clo
 
 
 class _SkippingSelector(selectors.DefaultSelector):
-    def __init__(self, must_wait: Callable[[], bool]) -> None:
+    def __init__(self, clock: VirtualClock, others_at_work: Callable[[], bool]) -> None:
         super().__init__()
         self.now = 0.0
-        self._must_wait = must_wait
+        self._clock, self._others_at_work = clock, others_at_work
         self._waited = 0.0
 
-    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+    def select(self, timeout: float | None = None) -> _Ready:
         if not timeout:
             return super().select(timeout)
         # Asked first: a thread that is done has by then written to the socket that wakes us.
-        if not self._must_wait():
-            self._waited = 0.0
-            if not (ready := super().select(0)):
-                self.now += timeout
+        if not self._others_at_work() and (ready := self._skip(timeout)) is not None:
             return ready
         began = time.monotonic()
         ready = super().select(min(timeout, _THREAD_POLL))
@@ -47,6 +46,18 @@ class _SkippingSelector(selectors.DefaultSelector):
         if self._waited > _THREAD_PATIENCE:  # It may be hung, and its timeout must still come.
             self.now += min(spent, timeout)
         return ready
+
+    def _skip(self, seconds: float) -> _Ready | None:
+        """`None` if a supervisor's thread is at work. With events to handle, no time passes."""
+        with ExitStack() as locked:  # Or an attempt could begin between the question and the skip.
+            for mutex in tuple(self._clock.mutexes):
+                locked.enter_context(mutex)
+            if any(hold() for hold in tuple(self._clock.holds)):
+                return None
+            self._waited = 0.0
+            if not (ready := super().select(0)):
+                self.now += seconds
+            return ready
 
 
 class VirtualLoop(asyncio.SelectorEventLoop):
@@ -62,8 +73,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self._epoch_ns = round(start.timestamp() * 1e6) * 1_000
         self._in_executor = 0
         self._foreign_threads = ForeignThreads(self)
-        self._skipping = _SkippingSelector(self._must_wait)
         self.clock = VirtualClock(self.time, lambda: self._epoch_ns + round(self.time() * 1e9))
+        self._skipping = _SkippingSelector(self.clock, self._others_at_work)
         super().__init__(self._skipping)
         self._clock_resolution = 1e-7  # A nanosecond is lost in the float of a virtual year.
 
@@ -91,12 +102,8 @@ class VirtualLoop(asyncio.SelectorEventLoop):
     def _left_executor(self, _future: object) -> None:
         self._in_executor -= 1
 
-    def _must_wait(self) -> bool:
-        return (
-            bool(self._in_executor)
-            or any(hold() for hold in tuple(self.clock.holds))
-            or self._foreign_threads.at_work()
-        )
+    def _others_at_work(self) -> bool:
+        return bool(self._in_executor) or self._foreign_threads.at_work()
 
 
 def run(main: Coroutine[Any, Any, _R], *, start: datetime = _START) -> _R:

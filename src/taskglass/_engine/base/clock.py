@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Any
 
 
 class Clock:
@@ -25,6 +26,7 @@ class VirtualClock(Clock):
     def __init__(self, now: Callable[[], float], wall_ns: Callable[[], int]) -> None:
         super().__init__(now, wall_ns)
         self.holds: list[Callable[[], bool]] = []  # While one is true, time must not skip.
+        self.mutexes: list[Any] = []  # Held while those are asked, and while it skips.
 
 
 def clock_of(loop: asyncio.AbstractEventLoop) -> Clock:

@@ -32,6 +32,8 @@ class Election(Protocol):
 
     def start(self) -> None: ...
 
+    def is_busy(self) -> bool: ...
+
     @property
     def done(self) -> bool: ...
 
@@ -55,6 +57,7 @@ class Run:
         self._dropped_before = engine.bus.dropped()
         if isinstance(clock := engine.runtime.clock, VirtualClock):
             clock.holds.append(self._needs_real_time)
+            clock.mutexes.append(self._lock.mutex)
 
     async def start(self, supervisor: object, specs: _Specs) -> list[Any]:
         """Start the subscribers, add the specs, open, and return the handles.
@@ -258,11 +261,13 @@ class Run:
             self._runtime.advance(Phase.STOPPED)
             if isinstance(clock := self._runtime.clock, VirtualClock):
                 clock.holds.remove(self._needs_real_time)
+                clock.mutexes.remove(self._lock.mutex)
 
     def _needs_real_time(self) -> bool:
         """Virtual time must not skip ahead of a thread that is at work."""
         with self._lock.mutex:
-            return self._is_busy() or self._runtime.ended or not self._started
+            electing = self._election is not None and self._election.is_busy()
+            return electing or self._is_busy() or self._runtime.ended or not self._started
 
     def _is_busy(self) -> bool:
         return any(each.is_busy() for each in self.engine.attempts.executors.values())
