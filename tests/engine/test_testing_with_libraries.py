@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import aiosqlite
 import anyio
@@ -124,6 +125,24 @@ async def test_a_query_does_not_time_out_while_its_thread_still_looks_asleep(mon
             await db.execute_fetchall("select pause(0.02)")
 
 
+async def test_a_job_that_its_thread_has_taken_but_not_yet_named_does_not_time_out():
+    loop, jobs = asyncio.get_running_loop(), queue.SimpleQueue()
+
+    def be_held_up():  # As by the collector, or by a busy machine.
+        end = time.monotonic() + 0.15
+        while time.monotonic() < end:
+            time.sleep(0)
+
+    def work():
+        future, _ = jobs.get(), be_held_up()
+        loop.call_soon_threadsafe(future.set_result, "done")
+
+    with thread(work):
+        await asyncio.sleep(1)
+        jobs.put(answer := loop.create_future())
+        assert await asyncio.wait_for(asyncio.shield(answer), 60) == "done"
+
+
 async def test_a_hung_query_still_times_out():
     release = threading.Event()
     async with aiosqlite.connect(":memory:") as db:
@@ -133,7 +152,10 @@ async def test_a_hung_query_still_times_out():
         release.set()
 
 
-async def test_idle_and_unrelated_threads_do_not_hold_time_back():
+@pytest.mark.parametrize("has_proc", [True, False])
+async def test_idle_and_unrelated_threads_do_not_hold_time_back(monkeypatch, has_proc):
+    if not has_proc:
+        monkeypatch.setattr(_foreign_threads, "open", Mock(side_effect=OSError), raising=False)
     loop, stop, messages = asyncio.get_running_loop(), threading.Event(), asyncio.Queue()
     ours, theirs = socket.socketpair()
 

@@ -15,6 +15,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import count
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -45,7 +46,8 @@ class _Position(NamedTuple):
     frame: int
     instruction: int
     call: str
-    switches: bytes
+    runnable: bool
+    switches: bytes | int  # An int, new each time, where the system does not count them.
 
 
 class ForeignThreads:
@@ -58,17 +60,30 @@ class ForeignThreads:
 
     def at_work(self) -> bool:
         """Whether virtual time must wait for one of them."""
-        for looks in range(1, _MAX_LOOKS_FOR_A_JOB + 1):
+        deadline, handed_over, takers = time.monotonic() + _MAX_WAKE_UP, False, self._takers()
+        for looks in count(1):
             # A job stays in its queue until the thread that was woken for it has the GIL.
             jobs, settled = self._count_waiting_jobs(), self._look()
             for position, held in self._seen.values():
                 if any(_is_owed(each, position.call) for each in held):
                     return True
-            if jobs <= self._waiting_jobs and (settled or looks >= _MAX_LOOKS):
+            queued = jobs > self._waiting_jobs
+            most = _MAX_LOOKS_FOR_A_JOB if queued else 1 if settled else _MAX_LOOKS
+            # Between the queue and a variable a job cannot be seen, so its thread must settle.
+            handed_over = handed_over or queued or not takers <= self._takers()
+            unseen = handed_over and not settled and self._can_settle()
+            if looks >= most and not (unseen and time.monotonic() < deadline):
                 break
             time.sleep(_PAUSE)
         self._waiting_jobs = jobs
         return False
+
+    def _takers(self) -> set[_Position]:
+        """Where the threads are that wait for a job."""
+        return {position for position, _ in self._seen.values() if position.call == _TAKES_A_JOB}
+
+    def _can_settle(self) -> bool:
+        return all(isinstance(position.switches, bytes) for position, _ in self._seen.values())
 
     def _count_waiting_jobs(self) -> int:
         held = [each for _, objects in self._seen.values() for each in objects]
@@ -86,7 +101,8 @@ class ForeignThreads:
             # A job can join the queue of a thread that stands still, on its way back from the last.
             if position != last or (held and position.call != _TAKES_A_JOB):
                 held = list(self._held_by(thread))
-            if position != last and (last is None or held or position.call in _WAITS):
+            moved = position != last and (last is None or held or position.call in _WAITS)
+            if moved or (held and position.runnable):
                 settled = False
             self._seen[thread] = position, held
         return settled
@@ -152,13 +168,13 @@ def _position(thread: threading.Thread) -> _Position | None:
         call = _TAKES_A_JOB if in_queue else _call_at(frame.f_code, instruction)
         runnable, switches = _scheduling(thread)
         if not (runnable and call in _WAITS) or time.monotonic() > deadline:
-            return _Position(id(frame), instruction, call, switches)
+            return _Position(id(frame), instruction, call, runnable, switches)
         time.sleep(_PAUSE)
     return None
 
 
-def _scheduling(thread: threading.Thread) -> tuple[bool, bytes]:
-    """Whether it wants a processor, and its counts of context switches.
+def _scheduling(thread: threading.Thread) -> tuple[bool, bytes | int]:
+    """Whether it is not asleep, and its counts of context switches.
 
     A thread that was just handed a job looks idle to Python until it has run. Only the system
     knows better. Where it will not say, the counts differ each time, so the thread gets a moment.
@@ -167,8 +183,8 @@ def _scheduling(thread: threading.Thread) -> tuple[bool, bytes]:
         with open(f"/proc/self/task/{thread.native_id}/status", "rb", buffering=0) as file:
             status = file.read(16_384)
     except OSError:
-        return False, b"%d" % time.perf_counter_ns()
-    return b"State:\tR" in status, status.partition(b"\nvoluntary_ctxt_switches")[2]
+        return False, time.perf_counter_ns()
+    return b"State:\tS" not in status, status.partition(b"\nvoluntary_ctxt_switches")[2]
 
 
 @lru_cache(1024)
