@@ -12,6 +12,7 @@ import uvloop
 
 from support import eventually
 from support.bodies import output_of, process
+from support.family import is_blocked
 from support.processes import python
 from taskglass import Supervisor
 
@@ -270,6 +271,8 @@ print("went on")
 def test_an_unhandled_sigterm_ends_the_process_after_the_shutdown(host):
     with process(TERMINATED, host, "0.05") as child:
         assert child.stdout.readline() == "started\n"
+        # Python puts off a signal that comes just as a blocking call begins until that returns.
+        eventually(lambda: is_blocked(child.pid))
         child.terminate()
         assert child.wait(20) == -signal.SIGTERM
         assert (child.stdout.read(), child.stderr.read()) == ("canceled\n", "")

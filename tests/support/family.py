@@ -1,5 +1,7 @@
 """Which processes exist, as Linux tells it."""
 
+import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,3 +26,15 @@ def descendants(pid):
 def is_running(pid):
     """An orphan stays a zombie where the first process of a container reaps none."""
     return _stat(pid)[0] not in ("", "Z")
+
+
+def is_blocked(pid):
+    """Whether its main thread is in a blocking call. A wait for the GIL wakes every 5 ms."""
+
+    def state_and_switches():
+        status = Path(f"/proc/{pid}/status").read_text()
+        return re.findall(r"(?:State|ctxt_switches):\s*(\w+)", status)
+
+    before = state_and_switches()
+    time.sleep(0.02)
+    return before[0] == "S" and state_and_switches() == before
