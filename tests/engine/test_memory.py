@@ -55,6 +55,19 @@ async def test_once_idle_a_burst_has_left_nothing_behind(use, count):
         assert 100_000 < await burst(count) < small + 200_000
 
 
+async def test_housekeeping_near_the_end_of_a_burst_does_not_keep_its_memory():
+    async def burst(housekeeping):
+        async with Supervisor(max_concurrent=9) as sup:
+            handles = [sup.add(ok, delay=1 + index // 1_200) for index in range(2_000)]
+            await handles[1_199]
+            housekeeping(sup._run)  # Too many are left to shrink, too few to be a burst.
+            await sup.join()
+            return size_of(sup)
+
+    undisturbed = await burst(lambda run: None)
+    assert await burst(lambda run: run._do_housekeeping()) < undisturbed + 20_000
+
+
 @pytest.mark.parametrize("ending", ["return", "raise", "cancel", "thread"])
 async def test_a_finished_task_keeps_no_argument_closure_value_or_exception(ending):
     class Payload:

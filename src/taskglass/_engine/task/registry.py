@@ -31,7 +31,7 @@ class Registry:
         self.idle_waiters: Waiters = {}  # when `is_idle`,
         self.room_waiters: Waiters = {}  # and one at a time, when a task leaves.
         self.wide_room_waiters: Waiters = {}  # All at once: each needs room for its needs too.
-        self.removed_lately = 0  # Since the last compaction.
+        self.removed_lately = 0  # Since the last compaction that found no job left.
         self._recent: deque[Task] = deque(maxlen=RECENT_TASKS)
         self._cap = NameCap()
 
@@ -122,7 +122,8 @@ class Registry:
         return task or next((each for each in self._recent if each.number == number), None)
 
     def compact(self) -> None:
-        self.removed_lately = 0
+        if not self.jobs:  # Amid a burst the tables cannot shrink fully, so its end must try again.
+            self.removed_lately = 0
         compact(self.tasks, self.names, self.critical, self.singletons)
         for figures in self.figures.values():
             figures.compact()
