@@ -7,7 +7,7 @@ import time
 import pytest
 from prometheus_client import CollectorRegistry
 
-from taskglass import COMPILED, Subscriber, Supervisor
+from taskglass import COMPILED, Subscriber, Supervisor, _gil
 from taskglass_prometheus import PrometheusExporter
 
 BURST = 1_000_000 if COMPILED else 300_000
@@ -39,7 +39,8 @@ async def test_at_default_capacity_a_burst_drops_nothing(body):
 
 @pytest.fixture
 def pauses(monkeypatch):
-    """The seconds of each sleep on the loop's thread."""
+    """The seconds of each sleep on the loop's thread, without those that any busy loop gets."""
+    monkeypatch.setattr(_gil, "_BUSY_SHARE", float("inf"))
     pauses, loop_thread = [], threading.current_thread()
 
     def sleep(seconds):

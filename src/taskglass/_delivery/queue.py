@@ -7,6 +7,7 @@ from typing import Final
 from taskglass._delivery.failure_log import ALWAYS_LOGGED
 from taskglass._delivery.subscriber import DropKey
 from taskglass._delivery.subscription import Subscription
+from taskglass._gil import hand_over_gil
 from taskglass._lock import Lock
 from taskglass._names import NameCap
 from taskglass._report.events import ErrorInfo, Event
@@ -17,19 +18,12 @@ from taskglass._words import OTHER_NAME, EventKind
 NOTICES: Final = frozenset({EventKind.SUBSCRIBER_OVERFLOW, EventKind.SUBSCRIBER_FAILED})
 MAX_LABELED_TALLIES: Final = 10_000
 
-# A busy event loop lets go of the GIL in each turn, too briefly for another thread to take it, and
-# that restarts the other thread's wait for a forced switch. So while a queue is backed up, whoever
-# fills it hands the GIL over on purpose, and the subscriber gets one time slice.
+# While a queue is backed up, whoever fills it hands the GIL over for one time slice.
 _HAND_OVER_EVERY: Final = 512  # Events.
-_HAND_OVER_PAUSE: Final = 0.0001
 _HAND_OVERS_UNANSWERED: Final = 48  # Then the subscriber is blocked, and the GIL would not help.
 # Each of a tracer's events holds a live span, which is some 15 objects. Left waiting by the
 # thousand, they reach the garbage collector's oldest generation and leave the processor's cache.
 _TRACER_BACKLOG: Final = 16
-
-
-def _hand_over_gil() -> None:
-    time.sleep(_HAND_OVER_PAUSE)
 
 
 class EventQueue:
@@ -69,7 +63,7 @@ class EventQueue:
         due = self.offered % _HAND_OVER_EVERY == 0 and self._hand_overs < _HAND_OVERS_UNANSWERED
         if due and self.is_backed_up():
             self._hand_overs += 1
-            self._lock.after_release(_hand_over_gil)
+            self._lock.after_release(hand_over_gil)
 
     def is_backed_up(self) -> bool:
         """Whether the subscriber must catch up, even at some cost to the event loop."""

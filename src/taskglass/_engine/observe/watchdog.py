@@ -46,7 +46,7 @@ class Watchdog:
         self._housekeeping = housekeeping
         self._loop_closed = loop_closed
         self._threshold = engine.settings.loop_block_threshold or float("inf")
-        self._interval = min(max(self._threshold / 10, 0.002), 0.25)
+        self.interval = min(max(self._threshold / 10, 0.002), 0.25)
         self._lags: deque[tuple[float, float]] = deque()
         self._stopped = threading.Event()
         self._reporting = threading.Lock()
@@ -69,7 +69,7 @@ class Watchdog:
 
     def _run(self) -> None:
         next_housekeeping = 0.0
-        while not self._stopped.wait(self._interval):
+        while not self._stopped.wait(self.interval):
             if self._loop.raw.is_closed():
                 self._loop_closed()
                 return
@@ -101,7 +101,7 @@ class Watchdog:
             self._report(now, ongoing=True)
 
     def _overslept(self, now: float) -> bool:
-        return now - self._awake_at > max(self._threshold / 2, 3 * self._interval)
+        return now - self._awake_at > max(self._threshold / 2, 3 * self.interval)
 
     def _answer(self) -> None:
         self._loop.note_thread()
@@ -163,7 +163,7 @@ class Watchdog:
 
     def _blame(self, now: float, duration: float) -> _Blame:
         """Name only the code that was seen running for most of the time."""
-        enough = duration / self._interval / 3  # Our own wait for the GIL makes samples sparse.
+        enough = duration / self.interval / 3  # Our own wait for the GIL makes samples sparse.
         seen = self._sightings.total()
         if (self._first_after_gap or self._overslept(now)) and seen < enough:
             idle = time.process_time() - self._since_cpu < duration / 10

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
@@ -17,6 +18,7 @@ from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
 from taskglass._engine.run.shutdown import Shutdown
 from taskglass._errors import NotRunningError
+from taskglass._gil import GilSharing
 from taskglass._report.outcomes import AbortedTask, ShutdownReport
 from taskglass._waiting import block_until, until
 from taskglass._words import EventKind
@@ -50,6 +52,7 @@ class Run:
         self.report: ShutdownReport | None = None
         self._runtime, self._lock, self._changes = engine.runtime, engine.lock, engine.bus.changes
         self._shutdown = Shutdown(engine)
+        self._gil_sharing = GilSharing(engine.runtime.loop.raw, self.watchdog.interval)
         self._election: Election | None = None
         self._threads: Sequence[SubscriberThread] = ()  # The bus's own list passes to the next run.
         self._started = False
@@ -65,6 +68,8 @@ class Run:
         If it raises, nothing is left running.
         """
         runtime, handles = self._runtime, list[Any]()
+        if runtime.clock.now is time.monotonic:  # Simulated time would skip to its timer for ever.
+            self._gil_sharing.start()
         try:
             await self._start_subscribers(supervisor)
             self.watchdog.start()
@@ -259,6 +264,7 @@ class Run:
             unfinished, undone = engine.losses.unfinished, tuple(engine.losses.undone)
             self.report = ShutdownReport(self._aborted, unfinished, dropped, undone)
             self._runtime.advance(Phase.STOPPED)
+            self._runtime.loop.call_unlocked(self._gil_sharing.stop)
             if isinstance(clock := self._runtime.clock, VirtualClock):
                 clock.holds.remove(self._needs_real_time)
                 clock.mutexes.remove(self._lock.mutex)
