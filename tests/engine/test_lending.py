@@ -93,6 +93,99 @@ async def test_a_parent_that_is_held_for_its_waiting_siblings_says_so():
         assert now() == 8  # The others were let in after one second, and after two more.
 
 
+async def test_exactly_one_more_parent_is_let_in_each_time():
+    starts = []
+
+    async def parent():
+        starts.append(now())
+        await sup.add(ok, delay=3600)
+
+    async with Supervisor(max_concurrent=8, grace=0) as sup:
+        for _ in range(100):
+            sup.add(parent)
+        await asyncio.sleep(200)
+        assert [at for at in starts if at] == [1, 3, 7, 15, 31, 63, 123, 183]
+
+
+def tenants_parent(threaded):
+    """Its child starts after the given delay."""
+
+    async def on_loop(delay):
+        async with current().children() as group:
+            group.add(ok, delay=delay)
+
+    def on_thread(delay):
+        with current().children() as group:
+            group.add(ok, delay=delay)
+
+    limit = Limit("each", rate=1_000, by="tenant")
+    return TaskSpec.once(on_thread if threaded else on_loop, limits=limit)
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+@pytest.mark.parametrize("permits", [1, 8])
+@pytest.mark.parametrize("stuck_for", [0.5, 200, 3_000])
+async def test_one_tenants_waiting_parents_do_not_hold_anothers(threaded, permits, stuck_for):
+    parent = tenants_parent(threaded)
+    async with Supervisor(max_concurrent=permits, grace=0) as sup:
+        stuck = [sup.add(parent, 10_000, labels={"tenant": "a"}) for _ in range(200)]
+        await asyncio.sleep(stuck_for)
+        for handle in [sup.add(parent, 0, labels={"tenant": tenant}) for tenant in "bbbc"]:
+            (await handle).unwrap()
+        assert now() == stuck_for
+        assert stuck[-1].info().held_by == "fan-out"
+
+
+async def test_a_tenants_parents_start_as_soon_as_anothers_have_stopped_waiting():
+    parent = tenants_parent(threaded=False)
+    async with Supervisor(max_concurrent=4, grace=0) as sup:
+        for _ in range(4):
+            sup.add(parent, 0.5, labels={"tenant": "a"})
+        await settle()
+        handles = [sup.add(parent, 100, labels={"tenant": "b"}) for _ in range(3)]
+        await settle()
+        assert [handle.info().held_by for handle in handles] == [None, "fan-out", "fan-out"]
+        await asyncio.sleep(0.6)
+        assert [handle.state for handle in handles] == ["running"] * 3
+
+
+async def test_parents_without_the_label_share_one_place():
+    parent = tenants_parent(threaded=False)
+    async with Supervisor(max_concurrent=1, grace=0) as sup:
+        handles = [sup.add(parent, 100, labels=labels) for labels in ({}, {}, {"team": "x"})]
+        await settle()
+        assert [handle.info().held_by for handle in handles] == [None, None, "fan-out"]
+
+
+async def test_many_tenants_do_not_multiply_the_waiting_parents():
+    parent = tenants_parent(threaded=False)
+    async with Supervisor(max_concurrent=1) as sup:
+        handles = [sup.add(parent, 10, labels={"tenant": n // 3}) for n in range(900)]
+        await asyncio.sleep(0.5)
+        assert sup.stats().states["running"] == 1 + 32
+        await asyncio.sleep(1)
+        assert sup.stats().states["running"] == 1 + 32 + 1
+        await sup.join()
+    assert all(handle.outcome.ok for handle in handles)
+
+
+async def test_a_tenants_parents_get_on_when_they_depend_on_one_that_is_held():
+    all_started, started = asyncio.Event(), []
+
+    async def parent():
+        started.append(now())
+        if len(started) == 5:
+            all_started.set()
+        await sup.add(all_started.wait, delay=100)
+
+    spec = TaskSpec.once(parent, limits=Limit("each", rate=1_000, by="tenant"))
+    async with Supervisor(max_concurrent=1) as sup:
+        for _ in range(5):
+            sup.add(spec, labels={"tenant": "a"})
+        await sup.join()
+    assert started == [0, 0, 1, 3, 7]
+
+
 @pytest.mark.parametrize("wait", ["add_when_ready", "next_attempt", "slot"])
 async def test_a_waiter_does_not_keep_its_own_name_from_starting_for_good(wait):
     async def crawl(top=False):

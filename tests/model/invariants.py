@@ -145,7 +145,8 @@ def _share_of(limit, labels):
 def _is_rightly_held(world, info, infos):
     why, _, name = info.held_by.partition(":")
     if why == "fan-out":
-        return any(i.name == info.name and i.id in world.log.waiting for i in infos)
+        lenders = sum(i.name == info.name and i.id in world.log.waiting for i in infos)
+        return lenders >= min(world.options["max_concurrent"] or 1000, world.options["max_threads"])
     if why == "need":
         active = [i for i in infos if i.name == name and i.outcome is None]
         serving = any(i.state == "running" and i.id in world.log.serving for i in active)

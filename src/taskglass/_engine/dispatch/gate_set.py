@@ -5,6 +5,7 @@ from typing import Any, Final
 
 from taskglass._declare.policy import Policy
 from taskglass._engine.base import Runtime, remember
+from taskglass._engine.dispatch.fan_outs import FanOutGate, FanOuts, ValueFanOutGate
 from taskglass._engine.dispatch.gates import (
     AbandonedGate,
     ConcurrencyGate,
@@ -34,7 +35,8 @@ class Gates:
         self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
         self.threads = PoolGate("thread", settings.max_threads, "threads")
         self.leader = LeaderGate()
-        self.loans = Loans(runtime, self.concurrency, self.threads, queue)
+        fan_outs = FanOuts(runtime, queue)
+        self.loans = Loans(self.concurrency, self.threads, fan_outs)
         self.earlier_run = EarlierRunGate(left_over, runtime, queue)
         self.limits: dict[str, LimitGate] = {}
         self._needs: dict[object, NeedGate] = {}
@@ -42,7 +44,8 @@ class Gates:
         self._fixed: list[Gate] = [
             AbandonedGate(settings.max_threads),
             self.earlier_run,
-            self.loans,
+            ValueFanOutGate(fan_outs),
+            FanOutGate(fan_outs),
             self.concurrency,
             self.threads,
             PoolGate("process", settings.max_processes, "processes"),
