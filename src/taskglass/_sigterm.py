@@ -8,9 +8,9 @@ import os
 import signal
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
+from time import sleep
 
 from taskglass._engine.run.run import Run
 from taskglass._forks import at_fork, replace_handlers
@@ -104,9 +104,9 @@ class DefaultSigterm:
     def _guard(self) -> None:
         """The main thread may swallow its exception, or be stuck."""
         self._wait_for_reports()
-        time.sleep(_MAIN_THREAD_WAIT)
+        sleep(_MAIN_THREAD_WAIT)
         os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(_MAIN_THREAD_WAIT)
+        sleep(_MAIN_THREAD_WAIT)
         os._exit(_EXIT_STATUS)
 
 

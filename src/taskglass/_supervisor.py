@@ -289,6 +289,8 @@ class Supervisor:
             raise
         assert self._run is not None
         default_sigterm.watch(self._run)
+        if asyncio._get_running_loop() is not None:  # As when an ASGI server imports the program.
+            self._run.note_callers_loop()
 
     def shutdown_blocking(self) -> ShutdownReport:
         """`shutdown`, for code on another thread. It returns in time even if the loop is stuck."""

@@ -6,10 +6,10 @@ import errno
 import os
 import socket
 import threading
-import time
 import weakref
 from collections.abc import Sequence
 from socketserver import TCPServer, ThreadingMixIn
+from time import sleep
 from typing import Any, TypeAlias
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import WSGIApplication
@@ -74,7 +74,7 @@ class _Server(ThreadingMixIn, WSGIServer):
             raise
         except OSError:
             # With no descriptor or buffer the client stays queued, so an instant retry would spin.
-            time.sleep(_ACCEPT_PAUSE)
+            sleep(_ACCEPT_PAUSE)
             raise
 
     def verify_request(self, request: Any, client_address: Any) -> bool:

@@ -2,12 +2,12 @@
 
 import asyncio
 import threading
-import time
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from taskglass import COMPILED, Subscriber, Supervisor, _gil
+from taskglass._engine.run import gil_sharing
 from taskglass_prometheus import PrometheusExporter
 
 BURST = 1_000_000 if COMPILED else 300_000
@@ -40,14 +40,14 @@ async def test_at_default_capacity_a_burst_drops_nothing(body):
 @pytest.fixture
 def pauses(monkeypatch):
     """The seconds of each sleep on the loop's thread, without those that any busy loop gets."""
-    monkeypatch.setattr(_gil, "_BUSY_SHARE", float("inf"))
+    monkeypatch.setattr(gil_sharing, "_BUSY_SHARE", float("inf"))
     pauses, loop_thread = [], threading.current_thread()
 
     def sleep(seconds):
         if threading.current_thread() is loop_thread:
             pauses.append(seconds)
 
-    monkeypatch.setattr(time, "sleep", sleep)
+    monkeypatch.setattr(_gil, "sleep", sleep)
     return pauses
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from http import HTTPStatus
+from time import sleep
 from typing import Any
 
 from taskglass import State, Stats, TaskHandle, TaskInfo
@@ -59,7 +60,7 @@ def _paced(handles: Iterable[TaskHandle[Any]]) -> Iterator[TaskHandle[Any]]:
     for handle in handles:
         yield handle
         if time.monotonic() >= rest_at:
-            time.sleep(_SLICE)
+            sleep(_SLICE)
             rest_at = time.monotonic() + _SLICE
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from itertools import islice
+from time import sleep
 from typing import Any
 
 from taskglass._declare.checks import time_limit
@@ -175,7 +176,7 @@ class SubscriberThread:
     def _yield_to_loop(self) -> None:
         # A thread that always yields gets little time from a busy loop, so stop as the queue fills.
         if not self.queue.is_backed_up() and not self._closing:
-            time.sleep(0)
+            sleep(0)
 
     def _hand_over_tallies(self) -> None:
         with self._lock.mutex:

@@ -9,6 +9,7 @@ from asyncio import CancelledError
 from collections import OrderedDict
 from contextvars import copy_context
 from functools import cache
+from time import sleep
 from types import FrameType
 from typing import Any
 from weakref import WeakValueDictionary
@@ -187,7 +188,7 @@ def _wait_at_exit() -> None:
     def wait() -> None:
         deadline = time.monotonic() + _EXIT_WAIT
         while _unreported and time.monotonic() < deadline:
-            time.sleep(0.005)
+            sleep(0.005)
 
     atexit.register(wait)  # After Sentry's own handler, so that it runs before.
 

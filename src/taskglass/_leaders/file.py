@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Generator
+from time import sleep
 
 from taskglass._declare.checks import wrong
 from taskglass._leaders.base import Leader
@@ -46,7 +47,7 @@ class FileLeader(Leader):
         try:
             # A new file may stand in for a deleted one, whose holder needs a moment to notice.
             age = max(time.time() - files[-1].st_ctime, 0)
-            time.sleep(max(_NEW_FILE_WAIT - age, 0))
+            sleep(max(_NEW_FILE_WAIT - age, 0))
             while os.path.exists(self._path) and os.path.samestat(files[-1], os.stat(self._path)):
                 yield True
             raise FileNotFoundError(f"The lock file {self._path} was deleted or replaced.")

@@ -11,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import count
 from math import inf
+from time import sleep
 from typing import Any
 
 from taskglass._declare.policy import Policy
@@ -110,7 +111,7 @@ class Call:
         while starts.is_paused(self._name) and not self._killed:
             if (refusal := starts.refusal(self._name)) is not None:
                 return refusal
-            time.sleep(0.05)
+            sleep(0.05)
         return CancelledError() if self._killed else None
 
     def _load(self, runner: Runner) -> BaseException | None:

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, suppress
 from multiprocessing import spawn  # Its import also gives `__main__` the alias `__mp_main__`.
 from pathlib import Path
+from time import sleep
 from weakref import WeakSet
 
 from taskglass._forks import at_fork
@@ -163,7 +164,7 @@ def _kill_marked(mark: str) -> None:
     deadline = time.monotonic() + _KILL_WAIT
     while clean_looks < 2 and time.monotonic() < deadline:  # One inside `exec` shows none.
         clean_looks += 1
-        time.sleep(0.01)
+        sleep(0.01)
         for folder in Path("/proc").glob("[0-9]*"):
             with suppress(OSError):
                 if entry in (folder / "environ").read_bytes():

@@ -16,6 +16,7 @@ from collections import deque
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count
+from time import sleep
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -74,7 +75,7 @@ class ForeignThreads:
             unseen = handed_over and not settled and self._can_settle()
             if looks >= most and not (unseen and time.monotonic() < deadline):
                 break
-            time.sleep(_PAUSE)
+            sleep(_PAUSE)
         self._waiting_jobs = jobs
         return False
 
@@ -169,7 +170,7 @@ def _position(thread: threading.Thread) -> _Position | None:
         runnable, switches = _scheduling(thread)
         if not (runnable and call in _WAITS) or time.monotonic() > deadline:
             return _Position(id(frame), instruction, call, runnable, switches)
-        time.sleep(_PAUSE)
+        sleep(_PAUSE)
     return None
 
 

@@ -1,7 +1,8 @@
 """What every part needs: the settings, the clock, the event loop, timers and the phase."""
 
-from taskglass._engine.base.clock import Clock, VirtualClock
+from taskglass._engine.base.clock import Clock, VirtualClock, keeps_real_time
 from taskglass._engine.base.compaction import compact, discard, remember
+from taskglass._engine.base.loop import EventLoop
 from taskglass._engine.base.runtime import Phase, Runtime, Settings
 from taskglass._engine.base.timer import Timer
 from taskglass._engine.base.timers import EARLY
@@ -9,6 +10,7 @@ from taskglass._engine.base.timers import EARLY
 __all__ = [
     "EARLY",
     "Clock",
+    "EventLoop",
     "Phase",
     "Runtime",
     "Settings",
@@ -16,5 +18,6 @@ __all__ = [
     "VirtualClock",
     "compact",
     "discard",
+    "keeps_real_time",
     "remember",
 ]

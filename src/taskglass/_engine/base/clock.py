@@ -33,9 +33,13 @@ def clock_of(loop: asyncio.AbstractEventLoop) -> Clock:
     """The clock that agrees with this loop's timers."""
     if isinstance(clock := getattr(loop, "clock", None), VirtualClock):
         return clock
-    if (
-        isinstance(loop, asyncio.BaseEventLoop)
-        and type(loop).time is not asyncio.BaseEventLoop.time
-    ):
-        return Clock(loop.time)
-    return Clock()  # Not loop.time: uvloop's counts whole milliseconds.
+    if keeps_real_time(loop):
+        return Clock()  # Not loop.time: uvloop's counts whole milliseconds.
+    return Clock(lambda: loop.time())  # Looked up each time, since a test's patch comes off again.
+
+
+def keeps_real_time(loop: asyncio.AbstractEventLoop) -> bool:
+    """False if its `time` is overridden or patched, as by the tools that simulate time."""
+    if not isinstance(loop, asyncio.BaseEventLoop):
+        return True
+    return getattr(loop.time, "__func__", None) is asyncio.BaseEventLoop.time

@@ -83,7 +83,7 @@ class Dispatcher(ReadyQueue):
         if (attempt := attempt_of(task)) is not None:
             self.end(attempt)  # Its executor will find that it has nothing to do.
             if attempt.run_in != "loop":  # That takes long if its child is still importing.
-                self._timers.set(self._clock.now(), self.refill, True)
+                self._timers.set(self._clock.now(), Dispatcher.launch_ready, self)
         elif task in (lines := self._lines_of(task)).line_of:
             lines.remove(task)
         else:

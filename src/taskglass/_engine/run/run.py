@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
@@ -10,15 +9,15 @@ from typing import Any, Protocol, TypeAlias
 from taskglass._declare.policy import Policy
 from taskglass._delivery.thread import SubscriberThread
 from taskglass._engine.attempt.stopping import KILL_AFTER
-from taskglass._engine.base import EARLY, Phase, VirtualClock
+from taskglass._engine.base import EARLY, EventLoop, Phase, VirtualClock
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.observe.health import is_down
 from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
+from taskglass._engine.run.gil_sharing import GilSharing
 from taskglass._engine.run.shutdown import Shutdown
 from taskglass._errors import NotRunningError
-from taskglass._gil import GilSharing
 from taskglass._report.outcomes import AbortedTask, ShutdownReport
 from taskglass._waiting import block_until, until
 from taskglass._words import EventKind
@@ -52,7 +51,7 @@ class Run:
         self.report: ShutdownReport | None = None
         self._runtime, self._lock, self._changes = engine.runtime, engine.lock, engine.bus.changes
         self._shutdown = Shutdown(engine)
-        self._gil_sharing = GilSharing(engine.runtime.loop.raw, self.watchdog.interval)
+        self._gil_sharings: list[GilSharing] = []
         self._election: Election | None = None
         self._threads: Sequence[SubscriberThread] = ()  # The bus's own list passes to the next run.
         self._started = False
@@ -68,8 +67,7 @@ class Run:
         If it raises, nothing is left running.
         """
         runtime, handles = self._runtime, list[Any]()
-        if runtime.clock.now is time.monotonic:  # Simulated time would skip to its timer for ever.
-            self._gil_sharing.start()
+        self._lock.run(self._share_gil, runtime.loop)
         try:
             await self._start_subscribers(supervisor)
             self.watchdog.start()
@@ -90,6 +88,14 @@ class Run:
             name = runtime.settings.name
             raise NotRunningError(f"Supervisor {name} was shut down before it had started.")
         return handles
+
+    def note_callers_loop(self) -> None:
+        """The caller's thread runs another loop than ours, which could starve ours of the GIL."""
+        self._lock.run(self._share_gil, EventLoop(self._lock))
+
+    def _share_gil(self, loop: EventLoop) -> None:
+        if self.report is None:
+            self._gil_sharings.append(GilSharing(loop, self.watchdog.interval))
 
     async def _start_subscribers(self, supervisor: object) -> None:
         self._threads = threads = self._lock.run(self.engine.bus.open, supervisor)
@@ -264,7 +270,8 @@ class Run:
             unfinished, undone = engine.losses.unfinished, tuple(engine.losses.undone)
             self.report = ShutdownReport(self._aborted, unfinished, dropped, undone)
             self._runtime.advance(Phase.STOPPED)
-            self._runtime.loop.call_unlocked(self._gil_sharing.stop)
+            while self._gil_sharings:
+                self._gil_sharings.pop().stop()
             if isinstance(clock := self._runtime.clock, VirtualClock):
                 clock.holds.remove(self._needs_real_time)
                 clock.mutexes.remove(self._lock.mutex)
