@@ -16,15 +16,15 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 PACKAGES = ["src/taskglass", "exporters/metrics/taskglass_metrics"]
 # What runs for every task. It holds no public class, so those stay plain Python.
 COMPILED = [
-    "taskglass/_lock.py",
-    "taskglass/_text.py",
-    "taskglass/_waiting.py",
-    "taskglass/_declare/policy.py",
-    "taskglass/_declare/schedules.py",
+    "taskglass/_util/lock.py",
+    "taskglass/_util/text.py",
+    "taskglass/_util/waiting.py",
+    "taskglass/_model/declare/policy.py",
+    "taskglass/_model/declare/schedules.py",
     "taskglass/_delivery/bus.py",
     "taskglass/_delivery/queue.py",
     "taskglass/_integrations/detection.py",
-    "taskglass/_report/failures.py",
+    "taskglass/_model/report/failures.py",
     "taskglass/_engine/*.py",
     "taskglass/_engine/base/*.py",
     "taskglass/_engine/task/*.py",
@@ -40,7 +40,7 @@ COMPILED = [
     "taskglass_metrics/counting.py",
 ]
 # Their docstrings say why.
-NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "wrappers.py", "timer.py"}
+NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "wrappers.py", "timer.py", "position.py"}
 
 
 class BuildHook(BuildHookInterface):

@@ -1,15 +1,18 @@
 """Taskglass supervises a service's background work and shows what that work is doing."""
 
-from taskglass import _lock
-from taskglass._children import Children
-from taskglass._context import TaskContext, current
-from taskglass._declare.backoff import Backoff
-from taskglass._declare.limits import Limit
-from taskglass._declare.options import TaskDefaults
-from taskglass._declare.specs import TaskSpec
+from taskglass._api.children import Children
+from taskglass._api.context import TaskContext, current
+from taskglass._api.handle import TaskHandle
+from taskglass._api.log_fields import LogFields
+from taskglass._api.subscriber import Subscriber
+from taskglass._api.supervisor import Supervisor
 from taskglass._delivery.streams import EventStream
-from taskglass._delivery.subscriber import AttemptScope, DropKey, Subscriber, Trace
-from taskglass._errors import (
+from taskglass._delivery.subscriber import AttemptScope, DropKey, Trace
+from taskglass._model.declare.backoff import Backoff
+from taskglass._model.declare.limits import Limit
+from taskglass._model.declare.options import TaskDefaults
+from taskglass._model.declare.specs import TaskSpec
+from taskglass._model.errors import (
     AttemptTimeout,
     CapacityError,
     ConfigError,
@@ -22,13 +25,8 @@ from taskglass._errors import (
     TaskError,
     TaskglassError,
 )
-from taskglass._handle import TaskHandle
-from taskglass._leaders.base import Leader
-from taskglass._leaders.file import FileLeader
-from taskglass._leaders.postgres import PostgresLeader
-from taskglass._log_fields import LogFields
-from taskglass._report.events import ErrorInfo, Event, Progress, event_schema
-from taskglass._report.outcomes import (
+from taskglass._model.report.events import ErrorInfo, Event, Progress, event_schema
+from taskglass._model.report.outcomes import (
     AbortedTask,
     CriticalTaskError,
     Outcome,
@@ -36,7 +34,7 @@ from taskglass._report.outcomes import (
     ShutdownReport,
     UndoneJob,
 )
-from taskglass._report.snapshots import (
+from taskglass._model.report.snapshots import (
     Health,
     LimitStats,
     NameStats,
@@ -46,8 +44,7 @@ from taskglass._report.snapshots import (
     SubscriberStats,
     TaskInfo,
 )
-from taskglass._supervisor import Supervisor
-from taskglass._words import (
+from taskglass._model.words import (
     ATTEMPT_ENDINGS,
     OTHER_NAME,
     AttemptResult,
@@ -61,6 +58,10 @@ from taskglass._words import (
     SlotPolicy,
     State,
 )
+from taskglass._singletons.leaders.base import Leader
+from taskglass._singletons.leaders.file import FileLeader
+from taskglass._singletons.leaders.postgres import PostgresLeader
+from taskglass._util import lock as _lock
 
 COMPILED = not _lock.__file__.endswith((".py", ".pyc"))
 """True if the engine was compiled when it was installed. It behaves the same either way."""

@@ -1,12 +1,21 @@
 """What exporters and hosts share with the engine: checks, logging, masking, name caps, forks."""
 
-from taskglass._declare.checks import flag, label_value, log_level, seconds, whole, word, wrong
 from taskglass._delivery.log_records import EnabledLogger, event_fields
 from taskglass._delivery.summing import FailureSummer
-from taskglass._forks import at_fork, handle_stop_signals
-from taskglass._hosting import start_loop_thread
-from taskglass._masking import Masker
-from taskglass._names import NameCap
+from taskglass._hosting.signals import handle_stop_signals
+from taskglass._hosting.threads import start_loop_thread
+from taskglass._model.declare.checks import (
+    flag,
+    label_value,
+    log_level,
+    seconds,
+    whole,
+    word,
+    wrong,
+)
+from taskglass._model.masking import Masker
+from taskglass._model.names import NameCap
+from taskglass._util.forks import at_fork
 
 __all__ = [
     "EnabledLogger",

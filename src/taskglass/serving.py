@@ -14,8 +14,8 @@ from typing import Any, TypeAlias
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import WSGIApplication
 
-from taskglass._declare.checks import wrong
-from taskglass._forks import at_fork
+from taskglass._model.declare.checks import wrong
+from taskglass._util.forks import at_fork
 
 __all__ = ["HttpServer", "Ports", "checked_host", "checked_ports"]
 

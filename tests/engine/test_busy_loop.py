@@ -12,8 +12,9 @@ import pytest
 
 from support import eventually_async
 from support.bodies import Script, recorded
-from taskglass import Backoff, Supervisor, TaskSpec, _gil
+from taskglass import Backoff, Supervisor, TaskSpec
 from taskglass._engine.run import gil_sharing
+from taskglass._util import gil
 
 
 async def compute_until(condition, patience=30):
@@ -39,10 +40,10 @@ def clocks(monkeypatch):
         return seen.share * time.monotonic()
 
     def sleep(_):
-        seen.pauses.append(_gil._last_pause.at)
+        seen.pauses.append(gil._last_pause.at)
 
     monkeypatch.setattr(gil_sharing, "thread_time", thread_time)
-    monkeypatch.setattr(_gil, "sleep", sleep)
+    monkeypatch.setattr(gil, "sleep", sleep)
     return seen
 
 
@@ -123,7 +124,7 @@ async def test_a_users_mock_of_sleep_sees_no_call(monkeypatch):
     began = time.monotonic()
     with mock.patch("time.sleep") as sleep:
         async with recorded() as (sup, _):
-            await compute_until(lambda: sup.add(Script(0)) and _gil.has_paused_since(began))
+            await compute_until(lambda: sup.add(Script(0)) and gil.has_paused_since(began))
     sleep.assert_not_called()
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from support.bodies import ok
 from taskglass import ConfigError, Supervisor, TaskSpec, current, testing
-from taskglass._declare.schedules import Interval, parse_cron
+from taskglass._model.declare.schedules import Interval, parse_cron
 
 DAY = 86_400
 NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)  # A Tuesday.

@@ -19,7 +19,7 @@ def journal(tmp_path):
 @pytest.fixture
 def app(request, tmp_path, monkeypatch):
     # These tests are about neither wait, and would spend most of their time in them.
-    monkeypatch.setattr("taskglass._leaders.file._NEW_FILE_WAIT", 0)
+    monkeypatch.setattr("taskglass._singletons.leaders.file._NEW_FILE_WAIT", 0)
     monkeypatch.setattr("taskglass._engine.dispatch.timing._WALL_CHECK_EVERY", 3_600.0)
     service = Service(tmp_path)
     if getattr(request, "param", None) == "postgres":  # No test could wait out this lease.

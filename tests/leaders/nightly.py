@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from taskglass import FileLeader, PostgresLeader, Supervisor, TaskSpec, current
-from taskglass._leaders.records import Records
+from taskglass._singletons.leaders.records import Records
 from taskglass.testing import Recorder, wall_clock
 
 MINUTE, HOUR, DAY = 60, 3_600, 86_400

@@ -10,8 +10,8 @@ from datetime import datetime
 from functools import partial
 
 from taskglass import Backoff, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
-from taskglass._leaders.file_store import FileStore
-from taskglass._leaders.postgres_store import PostgresStore
+from taskglass._singletons.leaders.file_store import FileStore
+from taskglass._singletons.leaders.postgres_store import PostgresStore
 
 STEP = 0.05
 

@@ -12,8 +12,8 @@ from support import eventually, eventually_async
 from support.postgres import PASSWORD, Proxy
 from taskglass import Backoff, FatalError, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
 from taskglass._engine.observe import health
-from taskglass._leaders.succession import Wanted
 from taskglass._singletons import record_keeper
+from taskglass._singletons.leaders.succession import Wanted
 from taskglass.testing import Recorder
 
 pytestmark = pytest.mark.real_time
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.real_time
 @pytest.fixture(autouse=True)
 def quick(monkeypatch):
     monkeypatch.setattr(record_keeper, "READ_EVERY", 0.05)
-    monkeypatch.setattr("taskglass._leaders.file._NEW_FILE_WAIT", 0)
+    monkeypatch.setattr("taskglass._singletons.leaders.file._NEW_FILE_WAIT", 0)
 
 
 @pytest.fixture(params=["file", pytest.param("postgres", marks=pytest.mark.service)])

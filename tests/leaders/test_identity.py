@@ -8,7 +8,7 @@ from fractions import Fraction
 from functools import partial
 from uuid import UUID
 
-from taskglass._leaders.identity import identity_of
+from taskglass._singletons.leaders.identity import identity_of
 
 Color = Enum("Color", "RED BLUE")
 Pair = namedtuple("Pair", "left right")

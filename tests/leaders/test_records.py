@@ -13,9 +13,9 @@ import pytest
 from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
 from taskglass import PostgresLeader, Supervisor, TaskSpec
-from taskglass._leaders import records
-from taskglass._leaders.record import decode, encode
 from taskglass._singletons import record_keeper
+from taskglass._singletons.leaders import records
+from taskglass._singletons.leaders.record import decode, encode
 from taskglass.testing import Recorder, step_wall_clock
 
 FORMAT_1 = Path(__file__).with_name("record_format_1.json").read_text()

@@ -295,8 +295,8 @@ def test_time_grows_in_step_with_length(start, piece):
 
 def test_an_ordinary_message_meets_no_regular_expression_and_none_is_compiled_at_import():
     check = """if True:
-        from taskglass._masking import Masker
-        from taskglass._masking.values import compiled
+        from taskglass._model.masking import Masker
+        from taskglass._model.masking.values import compiled
         Masker().mask("[Errno 111] Connect call failed ('10.0.0.1', 5432): read-only, a=1")
         assert compiled.cache_info().currsize == 0
     """

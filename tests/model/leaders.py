@@ -5,7 +5,7 @@ import threading
 import time
 
 from taskglass import Leader
-from taskglass._leaders.store import Store
+from taskglass._singletons.leaders.store import Store
 
 RIVAL = "a process outside the model"
 ELECTION_WAIT = 10  # Real seconds.

@@ -12,7 +12,7 @@ from contextvars import ContextVar
 from taskglass._engine.attempt import CURRENT
 from taskglass._processes import Calls
 from taskglass._processes.messages import Stopped
-from taskglass._waiting import block_until, wake_all
+from taskglass._util.waiting import block_until, wake_all
 
 _CALL = ContextVar("call", default=None)
 

@@ -21,7 +21,7 @@ from support.family import is_running
 from taskglass import ConfigError, LogFields, Supervisor, TaskContext, TaskSpec
 from taskglass._child.context import ChildContext
 from taskglass._processes import Wakeups, pool
-from taskglass._waiting import wake
+from taskglass._util.waiting import wake
 from taskglass.testing import Recorder
 from taskglass_status import TOKEN_VARIABLE
 

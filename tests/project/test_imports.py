@@ -52,11 +52,11 @@ def test_a_package_uses_only_public_names_of_those_below_it(package):
 @pytest.mark.parametrize(
     "source",
     [
-        "import taskglass._words",
+        "import taskglass._model.words",
         "from taskglass import _words",
-        "from taskglass._words import State",
+        "from taskglass._model.words import State",
         "def late():\n    from taskglass.exporting import _private",
-        "import taskglass\ntaskglass._words",
+        "import taskglass\ntaskglass._model.words",
         "from taskglass_history import History",
         "import taskglass_cli",
     ],

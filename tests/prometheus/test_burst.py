@@ -6,8 +6,9 @@ import threading
 import pytest
 from prometheus_client import CollectorRegistry
 
-from taskglass import COMPILED, Subscriber, Supervisor, _gil
+from taskglass import COMPILED, Subscriber, Supervisor
 from taskglass._engine.run import gil_sharing
+from taskglass._util import gil
 from taskglass_prometheus import PrometheusExporter
 
 BURST = 1_000_000 if COMPILED else 300_000
@@ -47,7 +48,7 @@ def pauses(monkeypatch):
         if threading.current_thread() is loop_thread:
             pauses.append(seconds)
 
-    monkeypatch.setattr(_gil, "sleep", sleep)
+    monkeypatch.setattr(gil, "sleep", sleep)
     return pauses
 
 

@@ -9,15 +9,15 @@ from taskglass._child.imports import Imports
 from taskglass._child.parent import Parent
 from taskglass._child.reports import Reports
 from taskglass._child.stopping import Stopping
-from taskglass._declare import checks
-from taskglass._declare.checks import Duration
-from taskglass._declare.specs import TaskSpec
-from taskglass._errors import ConfigError, DeadlockError, NotRunningError
+from taskglass._model.declare import checks
+from taskglass._model.declare.checks import Duration
+from taskglass._model.declare.specs import TaskSpec
+from taskglass._model.errors import ConfigError, DeadlockError, NotRunningError
+from taskglass._model.report.progress import checked_progress
 from taskglass._processes.exceptions import unpack_exception
 from taskglass._processes.messages import Facts, Setup
 from taskglass._processes.pickling import framed
 from taskglass._processes.sending import pickled_value
-from taskglass._report.progress import checked_progress
 
 
 class ChildContext:

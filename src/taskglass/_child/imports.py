@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from taskglass._errors import FatalError
-from taskglass._forks import refusing_supervisors
+from taskglass._hosting.child_imports import refusing_supervisors
+from taskglass._model.errors import FatalError
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 from taskglass._processes.large_loads import Unpickler
 from taskglass._processes.messages import Setup

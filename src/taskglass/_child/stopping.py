@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from taskglass._engine.attempt.executor_calls import ExecutorCalls
-from taskglass._lock import Lock
-from taskglass._report.stacks import Place
-from taskglass._waiting import Waiters, block_until, until, wake_all
+from taskglass._model.report.stacks import Place
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters, block_until, until, wake_all
 
 _CALLS_POLL = 0.01
 _lock = Lock()

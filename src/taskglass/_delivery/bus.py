@@ -11,13 +11,13 @@ from taskglass._delivery.queue import EventQueue, FailureQueue
 from taskglass._delivery.streams import EventStream, StreamBuffer
 from taskglass._delivery.subscription import ALL_ROUTES, ROUTINE_SUCCESS, subscription_of
 from taskglass._delivery.thread import SubscriberThread
-from taskglass._errors import ConfigError
-from taskglass._lock import Lock
-from taskglass._masking import Masker
-from taskglass._report.events import Event
-from taskglass._report.failures import describe, masked_text
-from taskglass._waiting import Waiters
-from taskglass._words import ATTEMPT_ENDINGS, EventKind
+from taskglass._model.errors import ConfigError
+from taskglass._model.masking import Masker
+from taskglass._model.report.events import Event
+from taskglass._model.report.failures import describe, masked_text
+from taskglass._model.words import ATTEMPT_ENDINGS, EventKind
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters
 
 _ALL_KINDS: Final = frozenset(EventKind)
 _ROUTE_OF_RESULT: Final = {result.value: kind.value for kind, result in ATTEMPT_ENDINGS.items()} | {

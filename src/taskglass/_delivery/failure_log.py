@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable
 
 from taskglass._delivery.log_records import EnabledLogger, event_fields
-from taskglass._delivery.subscriber import Subscriber
+from taskglass._delivery.subscriber import SubscriberTo
 from taskglass._delivery.summing import FailureSummer
-from taskglass._lock import Lock
-from taskglass._report.events import Event
-from taskglass._text import one_line
-from taskglass._words import EventKind
+from taskglass._model.report.events import Event
+from taskglass._model.words import EventKind
+from taskglass._util.lock import Lock
+from taskglass._util.text import one_line
 
 logger = EnabledLogger("taskglass")
 
@@ -40,7 +40,7 @@ ALWAYS_LOGGED = frozenset(
 """Of the log's other kinds, it takes only failures, and actions that say who asked."""
 
 
-class FailureLog(Subscriber):
+class FailureLog(SubscriberTo[object]):
     """Logs failures, and sums like ones. An error that ends a task is logged with its attempt."""
 
     name = "failure_log"

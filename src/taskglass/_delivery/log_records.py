@@ -6,7 +6,7 @@ from collections.abc import Mapping, MutableMapping
 from datetime import UTC, datetime
 from typing import Any
 
-from taskglass._report.events import Event
+from taskglass._model.report.events import Event
 
 _LEFT_OUT = frozenset({"kind", "time_ns", "error", "progress", "labels", "sampled", "attachment"})
 _POSITIONS = tuple((at, key) for at, key in enumerate(Event._fields) if key not in _LEFT_OUT)

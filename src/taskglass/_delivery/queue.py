@@ -7,13 +7,13 @@ from typing import Final
 from taskglass._delivery.failure_log import ALWAYS_LOGGED
 from taskglass._delivery.subscriber import DropKey
 from taskglass._delivery.subscription import Subscription
-from taskglass._gil import hand_over_gil
-from taskglass._lock import Lock
-from taskglass._names import NameCap
-from taskglass._report.events import ErrorInfo, Event
-from taskglass._report.snapshots import SubscriberStats
-from taskglass._waiting import Wakeup
-from taskglass._words import OTHER_NAME, EventKind
+from taskglass._model.names import NameCap
+from taskglass._model.report.events import ErrorInfo, Event
+from taskglass._model.report.snapshots import SubscriberStats
+from taskglass._model.words import OTHER_NAME, EventKind
+from taskglass._util.gil import hand_over_gil
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Wakeup
 
 NOTICES: Final = frozenset({EventKind.SUBSCRIBER_OVERFLOW, EventKind.SUBSCRIBER_FAILED})
 MAX_LABELED_TALLIES: Final = 10_000

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable
 
-from taskglass._lock import Lock
-from taskglass._report.events import Event
-from taskglass._waiting import Waiters, until, wake_all
-from taskglass._words import EventKind
+from taskglass._model.report.events import Event
+from taskglass._model.words import EventKind
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters, until, wake_all
 
 STREAM_CAPACITY = 10_000
 

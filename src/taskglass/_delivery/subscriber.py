@@ -1,15 +1,14 @@
-"""What an exporter, or any other consumer of events, implements."""
+"""The methods that events are delivered to, and what they are handed."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from taskglass._report.events import Event
-from taskglass._words import EventKind, Mode, OutcomeKind, Rejection
+from taskglass._model.report.events import Event
+from taskglass._model.words import EventKind, Mode, OutcomeKind, Rejection
 
-if TYPE_CHECKING:
-    from taskglass._supervisor import Supervisor
+_Source = TypeVar("_Source")
 
 DEFAULT_CAPACITY = 65_536
 
@@ -94,26 +93,8 @@ class DropKey(NamedTuple):
     labels: tuple[tuple[str, str], ...] = ()
 
 
-class Subscriber:
-    """Receives events in `seq` order, behind a bounded queue, on a daemon thread of its own.
-
-    Override `on_event` or `on_batch`, and any of the rest. Every method but `on_attempt` and
-    `trouble` runs on that thread. What one raises is reported, and changes nothing for tasks.
-
-    Attributes:
-        name: Its key in `stats().subscribers`. Defaults to the name of the class.
-        capacity: The most events that wait for it. The last tenth is reserved for failures.
-        kinds: The kinds that it wants, or `None` for all. Events that nobody wants are never built.
-        routine_finishes: False leaves out `task_finished` for a job that completed at its first
-            attempt.
-        routine_successes: False leaves out `attempt_succeeded`, unless the attempt returned after
-            its timeout.
-        label_keys: The labels by which `on_dropped` tells events apart.
-        batch_size: The most events in one call of `on_batch`.
-        tick_interval: Seconds between calls of `on_tick`.
-        logs_failures: True if it logs failures itself, so that the `taskglass` logger need not.
-        starts_trace: True if its `on_attempt` sets `attempt.trace`; such hooks run first.
-    """
+class SubscriberTo(Generic[_Source]):
+    """The public `Subscriber`, which explains the options, for a supervisor of any type."""
 
     name: str = ""
     capacity: int = DEFAULT_CAPACITY
@@ -126,7 +107,7 @@ class Subscriber:
     logs_failures: bool = False
     starts_trace: bool = False
 
-    def start(self, supervisor: Supervisor) -> None:
+    def start(self, supervisor: _Source) -> None:
         """Open resources. If this raises, the supervisor does not start."""
 
     def on_event(self, event: Event) -> None:
@@ -159,7 +140,7 @@ class Subscriber:
         """Flush and release resources. Shutdown waits for this no longer than `drain_timeout`."""
 
 
-class FunctionSubscriber(Subscriber):
+class FunctionSubscriber(SubscriberTo[object]):
     """A plain callable, as a subscriber."""
 
     def __init__(self, function: Callable[[Event], object], name: str) -> None:
@@ -170,6 +151,7 @@ class FunctionSubscriber(Subscriber):
         self._function(event)
 
 
-def overrides(subscriber: Subscriber, method: str) -> bool:
+def overrides(subscriber: SubscriberTo[object], method: str) -> bool:
     """Whether the subscriber has a version of its own of the method."""
-    return getattr(getattr(subscriber, method), "__func__", None) is not getattr(Subscriber, method)
+    function = getattr(getattr(subscriber, method), "__func__", None)
+    return function is not getattr(SubscriberTo, method)

@@ -3,11 +3,11 @@
 import inspect
 from typing import Any, Final, NamedTuple
 
-from taskglass._declare import checks
-from taskglass._declare.callables import read_function
-from taskglass._delivery.subscriber import FunctionSubscriber, Subscriber, overrides
-from taskglass._errors import ConfigError
-from taskglass._words import EventKind
+from taskglass._delivery.subscriber import FunctionSubscriber, SubscriberTo, overrides
+from taskglass._model.declare import checks
+from taskglass._model.declare.callables import read_function
+from taskglass._model.errors import ConfigError
+from taskglass._model.words import EventKind
 
 # Events are routed by kind. The commonest of two kinds have routes of their own.
 ROUTINE_FINISH: Final = "routine_finish"
@@ -47,10 +47,10 @@ def subscription_of(given: object) -> Subscription:
     )
 
 
-def _as_subscriber(given: object) -> Subscriber:
-    if isinstance(given, type) and issubclass(given, Subscriber):
+def _as_subscriber(given: object) -> SubscriberTo[object]:
+    if isinstance(given, type) and issubclass(given, SubscriberTo):
         raise ConfigError(f"A subscriber must be an instance: write {given.__name__}().")
-    if isinstance(given, Subscriber):
+    if isinstance(given, SubscriberTo):
         coroutines = [m for m in _METHODS if inspect.iscoroutinefunction(getattr(given, m))]
         if not coroutines:
             return given
@@ -67,7 +67,7 @@ def _as_subscriber(given: object) -> Subscriber:
     )
 
 
-def _routes(subscriber: Subscriber) -> frozenset[str]:
+def _routes(subscriber: SubscriberTo[object]) -> frozenset[str]:
     given = EventKind if subscriber.kinds is None else subscriber.kinds
     routes = {checks.word("kinds", kind, EventKind).value for kind in checks.several(given)}
     if subscriber.routine_finishes and "task_finished" in routes:

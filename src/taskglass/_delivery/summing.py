@@ -7,8 +7,8 @@ from collections import OrderedDict, deque
 from collections.abc import Hashable
 from typing import Any
 
-from taskglass._report.events import ErrorInfo, Event
-from taskglass._words import ATTEMPT_ENDINGS
+from taskglass._model.report.events import ErrorInfo, Event
+from taskglass._model.words import ATTEMPT_ENDINGS
 
 IN_FULL = 10  # So many like failures within the window are logged as they are.
 WINDOW_NS = 60 * 10**9

@@ -10,15 +10,15 @@ from itertools import islice
 from time import sleep
 from typing import Any
 
-from taskglass._declare.checks import time_limit
 from taskglass._delivery.failure_log import log_without_waiting, logger
 from taskglass._delivery.queue import NOTICES, EventQueue
-from taskglass._delivery.subscriber import Subscriber, overrides
-from taskglass._lock import Lock
-from taskglass._masking import Masker
-from taskglass._report.events import Event
-from taskglass._report.failures import describe
-from taskglass._waiting import Waiters, wake_all
+from taskglass._delivery.subscriber import SubscriberTo, overrides
+from taskglass._model.declare.checks import time_limit
+from taskglass._model.masking import Masker
+from taskglass._model.report.events import Event
+from taskglass._model.report.failures import describe
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters, wake_all
 
 _LINGER = 0.005  # Waking for each event would cost the loop more than the event did.
 _SLICE = 0.0003  # How long to hold the GIL before offering it to the event loop.
@@ -33,7 +33,7 @@ class SubscriberThread:
         self, queue: EventQueue, lock: Lock, changes: Waiters, masker: Masker, supervisor: Any,
         previous: SubscriberThread | None,
     ) -> None:  # fmt: skip
-        self.subscriber: Subscriber = queue.subscriber
+        self.subscriber: SubscriberTo[object] = queue.subscriber
         self.queue = queue
         self.started = self.done = False
         self.start_error: BaseException | None = None

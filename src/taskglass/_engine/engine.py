@@ -5,9 +5,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from taskglass._declare import checks
-from taskglass._declare.policy import Policy
-from taskglass._declare.specs import TaskSpec
 from taskglass._delivery.bus import Bus
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
@@ -26,10 +23,13 @@ from taskglass._engine.lifecycle.waits import Waits
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.task import Events, Registry, Task, TaskIds
 from taskglass._engine.variables import Variables
-from taskglass._errors import ConfigError
-from taskglass._lock import perform
-from taskglass._waiting import Waiters
-from taskglass._words import SlotPolicy
+from taskglass._model.declare import checks
+from taskglass._model.declare.policy import Policy
+from taskglass._model.declare.specs import TaskSpec
+from taskglass._model.errors import ConfigError
+from taskglass._model.words import SlotPolicy
+from taskglass._util.lock import perform
+from taskglass._util.waiting import Waiters
 
 
 class Engine:

@@ -6,13 +6,13 @@ from types import FunctionType, MethodType
 from typing import Any
 from weakref import ref
 
-from taskglass._declare import checks
-from taskglass._declare.callables import owner_of
-from taskglass._declare.options import bare_policy, with_defaults
-from taskglass._declare.policy import Policy
-from taskglass._declare.specs import TaskSpec
 from taskglass._engine.base import Settings, remember
-from taskglass._errors import ConfigError
+from taskglass._model.declare import checks
+from taskglass._model.declare.callables import owner_of
+from taskglass._model.declare.options import bare_policy, with_defaults
+from taskglass._model.declare.policy import Policy
+from taskglass._model.declare.specs import TaskSpec
+from taskglass._model.errors import ConfigError
 
 
 class Resolver:
@@ -82,7 +82,7 @@ class Resolver:
 
     def _policy_of(self, spec: Any) -> Policy:
         policy: Policy = spec._policy if type(spec) is TaskSpec else bare_policy(spec)
-        if policy.singleton and self._settings.leader is None:
+        if policy.singleton and not self._settings.has_leader:
             raise ConfigError(
                 f"{policy.name} has singleton=True, but the supervisor has no leader. Pass"
                 " Supervisor(leader=FileLeader(path)) or leader=PostgresLeader(dsn, name), or give"

@@ -7,7 +7,7 @@ executor, would be closed under the job, or be shared with it across threads.
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Final
 
-from taskglass._declare.plain import is_plain
+from taskglass._model.declare.plain import is_plain
 
 _TRACE_KEYS: Final = ("current-span", "baggage")  # How their keys begin in OpenTelemetry's context.
 _ABOUT_THE_CALLER: Final = "deadlock_context"  # asgiref's flag for the thread that it has taken.

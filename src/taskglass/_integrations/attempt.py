@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from taskglass._masking import Masker
+from taskglass._model.masking import Masker
 
 
 class AttemptIntegration(ABC):

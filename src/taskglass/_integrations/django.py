@@ -17,7 +17,7 @@ from django.db import connections
 
 from taskglass._delivery.subscriber import AttemptScope
 from taskglass._integrations.attempt import AttemptIntegration
-from taskglass._masking import Masker
+from taskglass._model.masking import Masker
 
 
 def for_attempt(attempt: AttemptScope) -> AttemptIntegration | None:

@@ -19,10 +19,10 @@ from sentry_sdk.scope import Scope, add_global_event_processor, use_isolation_sc
 from sentry_sdk.utils import event_from_exception
 
 from taskglass._delivery.subscriber import AttemptScope
-from taskglass._errors import AttemptTimeout
 from taskglass._integrations.attempt import AttemptIntegration
-from taskglass._masking import Masker
-from taskglass._report.stacks import MAX_FRAMES, frames_of
+from taskglass._model.errors import AttemptTimeout
+from taskglass._model.masking import Masker
+from taskglass._model.report.stacks import MAX_FRAMES, frames_of
 
 _ENGINE = "taskglass._engine."
 _EXIT_WAIT = 2.0  # As long as Sentry itself waits for its queue.

@@ -14,9 +14,10 @@ from math import inf
 from time import sleep
 from typing import Any
 
-from taskglass._declare.policy import Policy
-from taskglass._errors import ConfigError, ProcessDied
-from taskglass._masking import Masker
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import ConfigError, ProcessDied
+from taskglass._model.masking import Masker
+from taskglass._model.report.stacks import Place, render_position
 from taskglass._processes import bridges
 from taskglass._processes.channel import Closed
 from taskglass._processes.exceptions import pack_exception, traceback_of, unpack_exception
@@ -34,7 +35,6 @@ from taskglass._processes.sending import (
     short_call,
 )
 from taskglass._processes.starts import FailedStarts
-from taskglass._report.stacks import Place, render_position
 
 START_TIMEOUT = 60.0
 _FITS_A_SOCKET = 8_000  # The smallest buffer of a Unix socket, which is that of macOS.

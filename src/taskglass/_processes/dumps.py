@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from types import FrameType
 
+from taskglass._model.report.stacks import Place
 from taskglass._processes.channel import readable
-from taskglass._report.stacks import Place
 
 # One that applications leave alone. The upper real-time signals are not reserved by the C library.
 DUMP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGUSR2

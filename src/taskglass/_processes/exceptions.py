@@ -13,9 +13,9 @@ from traceback import walk_tb
 from types import FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
+from taskglass._model.report.stacks import Place
 from taskglass._processes.dumps import places_of
-from taskglass._report.stacks import Place
-from taskglass._text import text_of
+from taskglass._util.text import text_of
 
 MAX_MESSAGE = 100_000
 

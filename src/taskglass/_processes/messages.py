@@ -24,9 +24,9 @@ that every attempt sends travel as plain ones, which are several times quicker t
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from taskglass._masking import Masker
+from taskglass._model.masking import Masker
+from taskglass._model.report.stacks import Place
 from taskglass._processes.pickling import framed
-from taskglass._report.stacks import Place
 
 RETURNED = framed(("done", None, None))
 TOLD = framed(("tell",))

@@ -8,11 +8,11 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from taskglass._lock import Lock
 from taskglass._processes.bridges import deliver
 from taskglass._processes.channel import Closed
 from taskglass._processes.process import ChildProcess
 from taskglass._processes.wakeups import Wakeups
+from taskglass._util.lock import Lock
 
 IDLE_LIFE = 60.0
 _IDLE_CHECK = 1.0

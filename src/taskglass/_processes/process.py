@@ -13,11 +13,11 @@ from pathlib import Path
 from time import sleep
 from weakref import WeakSet
 
-from taskglass._forks import at_fork
+from taskglass._model.report.stacks import Place
 from taskglass._processes import dumps
 from taskglass._processes.channel import Channel, Closed, readable
 from taskglass._processes.pickling import framed
-from taskglass._report.stacks import Place
+from taskglass._util.forks import at_fork
 
 EXIT_WAIT = 0.5  # For a child that is ending by itself.
 _KILL_WAIT = 5.0  # The system may need seconds to take a large process apart.

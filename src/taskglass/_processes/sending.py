@@ -11,10 +11,10 @@ from math import inf
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
-from taskglass._errors import ConfigError
+from taskglass._model.errors import ConfigError
 from taskglass._processes.large_dumps import TooLarge
 from taskglass._processes.pickling import Pickled, is_short, pickled
-from taskglass._text import text_of
+from taskglass._util.text import text_of
 
 CHECKED_BYTES = 256_000  # `add` may be on the loop. What lies beyond fails its attempt instead.
 

@@ -9,7 +9,7 @@ import signal
 import time
 from typing import NamedTuple
 
-from taskglass._errors import ProcessDied
+from taskglass._model.errors import ProcessDied
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 
 HOPELESS_AFTER = 10.0

@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any
 
-from taskglass._waiting import WAKER, wake
+from taskglass._util.waiting import WAKER, wake
 
 WINDOW = 0.002
 

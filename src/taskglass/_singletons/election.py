@@ -12,12 +12,12 @@ from contextlib import closing
 
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
-from taskglass._leaders.base import STOP_MARGIN, Leader
-from taskglass._report.events import ErrorInfo
-from taskglass._report.failures import describe
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.report.failures import describe
+from taskglass._singletons.leaders.base import STOP_MARGIN, Leader
 from taskglass._singletons.record_keeper import RecordKeeper
 from taskglass._singletons.starting import LockOnly
-from taskglass._waiting import block_until, wake_all
+from taskglass._util.waiting import block_until, wake_all
 
 REPORT_EVERY = 60.0  # While the lock stays out of reach.
 LONGEST_RETRY_WAIT = 4.0

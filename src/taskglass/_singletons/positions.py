@@ -2,8 +2,8 @@
 
 from typing import Final
 
+from taskglass._engine.dispatch.position import Position
 from taskglass._engine.task import Task
-from taskglass._leaders.position import Position
 
 ROUNDING: Final = 1.5  # Of a time that a task keeps in whole seconds.
 

@@ -10,15 +10,15 @@ from typing import TypeVar
 
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import Task
-from taskglass._leaders.base import Leader
-from taskglass._leaders.claims import Request
-from taskglass._leaders.records import Records
-from taskglass._leaders.store import RecordError, Store
-from taskglass._leaders.succession import Succession, Wanted
-from taskglass._report.events import ErrorInfo
-from taskglass._report.failures import describe
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.report.failures import describe
+from taskglass._singletons.leaders.base import Leader
+from taskglass._singletons.leaders.claims import Request
+from taskglass._singletons.leaders.records import Records
+from taskglass._singletons.leaders.store import RecordError, Store
+from taskglass._singletons.leaders.succession import Succession, Wanted
 from taskglass._singletons.stored_claims import StoredClaims
-from taskglass._waiting import block_until, wake_all
+from taskglass._util.waiting import block_until, wake_all
 
 _R = TypeVar("_R")
 

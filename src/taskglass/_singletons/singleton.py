@@ -5,11 +5,11 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from taskglass._engine.base import Timer
+from taskglass._engine.dispatch.position import Position
 from taskglass._engine.task import Task
-from taskglass._leaders.claims import Request
-from taskglass._leaders.position import Position
-from taskglass._leaders.record import VERSION, Record
-from taskglass._leaders.records import Answer
+from taskglass._singletons.leaders.claims import Request
+from taskglass._singletons.leaders.record import VERSION, Record
+from taskglass._singletons.leaders.records import Answer
 from taskglass._singletons.positions import position_of
 
 

@@ -3,14 +3,14 @@
 from functools import partial
 
 from taskglass._engine.dispatch.claims import Claims
+from taskglass._engine.dispatch.position import Position
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import PLANNED, Task
-from taskglass._leaders.claims import StartingPoint, cut_short_message
-from taskglass._leaders.position import Position
-from taskglass._report.events import ErrorInfo
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.words import EventKind
+from taskglass._singletons.leaders.claims import StartingPoint, cut_short_message
 from taskglass._singletons.positions import ROUNDING
 from taskglass._singletons.singleton import Singleton
-from taskglass._words import EventKind
 
 _SOON = 0.05  # A run that is due within this needs no extra one before it.
 

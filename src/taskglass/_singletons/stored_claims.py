@@ -10,15 +10,15 @@ from taskglass._engine.lifecycle.last_runs import was_cut_short
 from taskglass._engine.lifecycle.steering import is_ending
 from taskglass._engine.task import PLANNED, Failure, Task
 from taskglass._engine.task.decide import Result
-from taskglass._leaders.claims import Request, missed_meanwhile
-from taskglass._leaders.identity import identity_of, same_objects
-from taskglass._leaders.record import VERSION, Record
-from taskglass._leaders.records import Answer, key_of, new_process_name
-from taskglass._report.events import ErrorInfo
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.words import EventKind
+from taskglass._singletons.leaders.claims import Request, missed_meanwhile
+from taskglass._singletons.leaders.identity import identity_of, same_objects
+from taskglass._singletons.leaders.record import VERSION, Record
+from taskglass._singletons.leaders.records import Answer, key_of, new_process_name
 from taskglass._singletons.singleton import Recording, Role, Singleton
 from taskglass._singletons.starting import Starter
-from taskglass._waiting import Waiters, wake_all
-from taskglass._words import EventKind
+from taskglass._util.waiting import Waiters, wake_all
 
 _LONG_WAIT: Final = 60.0
 _LONG_ROLLOUT: Final = 600.0  # During which an older release may lead.

@@ -20,7 +20,7 @@ from time import sleep
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from taskglass._report.stacks import innermost_frames
+from taskglass._model.report.stacks import innermost_frames
 
 _COUNTED_ELSEWHERE = ("taskglass-", "asyncio_")
 _MAX_OBJECTS = 2_000

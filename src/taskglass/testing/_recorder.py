@@ -10,14 +10,14 @@ from contextlib import asynccontextmanager, suppress
 from itertools import islice
 from time import monotonic
 
-from taskglass._declare import checks
+from taskglass._api.subscriber import Subscriber
+from taskglass._api.supervisor import Supervisor
 from taskglass._delivery.streams import EventStream
-from taskglass._delivery.subscriber import Subscriber
-from taskglass._errors import CapacityError, NotRunningError
-from taskglass._report.events import Event
-from taskglass._supervisor import Supervisor
-from taskglass._waiting import until
-from taskglass._words import EventKind
+from taskglass._model.declare import checks
+from taskglass._model.errors import CapacityError, NotRunningError
+from taskglass._model.report.events import Event
+from taskglass._model.words import EventKind
+from taskglass._util.waiting import until
 
 DEFAULT_WAIT = 60.0
 _EVENTS_SHOWN = 5

@@ -10,16 +10,16 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
 
-from taskglass._context import STAND_IN
-from taskglass._declare import checks
-from taskglass._declare.checks import Duration
-from taskglass._declare.specs import TaskSpec
-from taskglass._errors import ConfigError, NotRunningError
-from taskglass._lock import Lock
-from taskglass._masking import Masker
-from taskglass._report.events import Progress
-from taskglass._report.progress import checked_progress
-from taskglass._waiting import Waiters, block_until, until, wake_all
+from taskglass._api.context import STAND_IN
+from taskglass._model.declare import checks
+from taskglass._model.declare.checks import Duration
+from taskglass._model.declare.specs import TaskSpec
+from taskglass._model.errors import ConfigError, NotRunningError
+from taskglass._model.masking import Masker
+from taskglass._model.report.events import Progress
+from taskglass._model.report.progress import checked_progress
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters, block_until, until, wake_all
 
 
 class StandIn:

@@ -13,9 +13,9 @@ from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
-from taskglass._declare.checks import wrong
 from taskglass._engine.base import VirtualClock
-from taskglass._errors import ConfigError
+from taskglass._model.declare.checks import wrong
+from taskglass._model.errors import ConfigError
 from taskglass.testing._foreign_threads import ForeignThreads
 
 _R = TypeVar("_R")

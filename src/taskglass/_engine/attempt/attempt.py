@@ -9,7 +9,7 @@ from taskglass._delivery.subscriber import Trace
 from taskglass._engine.attempt.executor_calls import ExecutorCalls
 from taskglass._engine.base import Timer
 from taskglass._engine.task import Task, Watcher
-from taskglass._waiting import Waiters
+from taskglass._util.waiting import Waiters
 
 
 class Stop:

@@ -16,8 +16,8 @@ from typing import Any
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.executor import AttemptHost
 from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, wrappers_of
-from taskglass._errors import FatalError
-from taskglass._waiting import wake
+from taskglass._model.errors import FatalError
+from taskglass._util.waiting import wake
 
 _CANNOT_WAIT = GeneratorExit, KeyboardInterrupt
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Final, TypeAlias
 
-from taskglass._report.stacks import call_behind
-from taskglass._report.waiters import last_waiters
+from taskglass._model.report.stacks import call_behind
+from taskglass._model.report.waiters import last_waiters
 
 _CallsOfCaller: TypeAlias = Callable[[], "ExecutorCalls | None"]
 _METHOD: Final = "run_in_executor"

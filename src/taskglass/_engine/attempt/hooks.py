@@ -3,12 +3,12 @@
 from functools import partial
 from typing import Any
 
-from taskglass._declare.checks import NO_LABELS
 from taskglass._delivery.failure_log import log_without_waiting, logger
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.task import Events
-from taskglass._report.failures import describe
+from taskglass._model.declare.checks import NO_LABELS
+from taskglass._model.report.failures import describe
 
 
 class Scope:

@@ -11,8 +11,8 @@ from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.attempt.stopping import KILL_AFTER_TIMEOUT, Stopper
 from taskglass._engine.attempt.wrappers import call_wrapped, integrations_of
 from taskglass._engine.base import Runtime, Timer, VirtualClock
-from taskglass._report.stacks import render_position
-from taskglass._waiting import wake_all
+from taskglass._model.report.stacks import render_position
+from taskglass._util.waiting import wake_all
 
 if TYPE_CHECKING:
     from taskglass._processes import Call, Calls, Pool, Runner, Shortcut

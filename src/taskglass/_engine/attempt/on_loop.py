@@ -11,7 +11,7 @@ from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.attempt.executor_calls import ExecutorCalls, record_calls
 from taskglass._engine.base import Runtime
-from taskglass._report.stacks import await_chain, call_behind
+from taskglass._model.report.stacks import await_chain, call_behind
 
 
 class LoopExecutor(Executor):

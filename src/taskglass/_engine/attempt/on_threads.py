@@ -8,8 +8,8 @@ from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.calls import run_on_thread
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.base import Runtime
-from taskglass._report.stacks import frames_of, render_stack
-from taskglass._waiting import wake_all
+from taskglass._model.report.stacks import frames_of, render_stack
+from taskglass._util.waiting import wake_all
 
 _IDLE_THREAD_LIFE: Final = 60.0
 

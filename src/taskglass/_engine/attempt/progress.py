@@ -7,8 +7,8 @@ from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.base import Runtime
 from taskglass._engine.task import Events
 from taskglass._engine.task.task import TaskDetails
-from taskglass._report.events import Progress
-from taskglass._words import EventKind
+from taskglass._model.report.events import Progress
+from taskglass._model.words import EventKind
 
 _BURST: Final = 100  # Progress events that an attempt may emit at once,
 _SPACING: Final = 0.05  # and the seconds between those that follow.

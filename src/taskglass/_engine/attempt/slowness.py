@@ -9,7 +9,7 @@ from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import EARLY, Runtime
 from taskglass._engine.task import Events
 from taskglass._engine.task.names import NameFigures
-from taskglass._words import EventKind
+from taskglass._model.words import EventKind
 
 _TIMES_THE_USUAL: Final = 10
 _AT_LEAST: Final = 60.0

@@ -9,7 +9,7 @@ from typing import Final
 from taskglass._engine.attempt.attempt import Attempt, Stop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.base import EARLY, Runtime
-from taskglass._waiting import Waiters, wake_all
+from taskglass._util.waiting import Waiters, wake_all
 
 KILL_AFTER: Final = 0.5  # Between the forced cancel and closing the coroutine.
 KILL_AFTER_TIMEOUT: Final = 1.0  # Where the executor can kill.

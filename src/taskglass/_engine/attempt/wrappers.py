@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from taskglass._engine.attempt.attempt import Attempt
-from taskglass._errors import FatalError
+from taskglass._model.errors import FatalError
 
 _Wrappers: TypeAlias = Sequence[Callable[[], Any]]
 

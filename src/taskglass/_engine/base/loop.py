@@ -7,7 +7,7 @@ from contextvars import Context
 from threading import get_ident
 from typing import Any
 
-from taskglass._lock import Action, Lock
+from taskglass._util.lock import Action, Lock
 
 
 class EventLoop:

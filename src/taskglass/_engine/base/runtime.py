@@ -4,14 +4,13 @@ from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, NamedTuple
 
-from taskglass._declare.options import TaskDefaults
 from taskglass._engine.base.clock import clock_of
 from taskglass._engine.base.loop import EventLoop
 from taskglass._engine.base.timers import ErrorHandler, Timers
-from taskglass._leaders.base import Leader
-from taskglass._lock import Lock
-from taskglass._masking import Masker
-from taskglass._waiting import Waiters, wake_all
+from taskglass._model.declare.options import TaskDefaults
+from taskglass._model.masking import Masker
+from taskglass._util.lock import Lock
+from taskglass._util.waiting import Waiters, wake_all
 
 
 class Settings(NamedTuple):
@@ -27,7 +26,7 @@ class Settings(NamedTuple):
     max_tasks: int
     max_slot_queue: int
     loop_block_threshold: float | None
-    leader: Leader | None
+    has_leader: bool
     around: tuple[Any, ...]
     carry: tuple[Any, ...]
     integrations: bool

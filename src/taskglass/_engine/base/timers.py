@@ -10,7 +10,7 @@ from typing import Any, Final, TypeAlias, TypeVar
 from taskglass._engine.base.clock import Clock
 from taskglass._engine.base.loop import EventLoop
 from taskglass._engine.base.timer import Timer
-from taskglass._lock import Lock
+from taskglass._util.lock import Lock
 
 ErrorHandler: TypeAlias = Callable[[Any, BaseException], None]  # The task or attempt, the error.
 _Subject = TypeVar("_Subject")

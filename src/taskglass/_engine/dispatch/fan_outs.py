@@ -2,11 +2,11 @@
 
 from typing import Final
 
-from taskglass._declare.checks import NO_LABELS
-from taskglass._declare.policy import Policy
 from taskglass._engine.base import Runtime, Timer
 from taskglass._engine.dispatch.gates import Gate, ReadyQueue
 from taskglass._engine.task import Task
+from taskglass._model.declare.checks import NO_LABELS
+from taskglass._model.declare.policy import Policy
 
 _FIRST_WAIT: Final = 1.0
 _LONGEST_WAIT: Final = 60.0

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
-from taskglass._declare.policy import Policy
 from taskglass._engine.base import Runtime, remember
 from taskglass._engine.dispatch.fan_outs import FanOutGate, FanOuts, ValueFanOutGate
 from taskglass._engine.dispatch.gates import (
@@ -11,15 +10,16 @@ from taskglass._engine.dispatch.gates import (
     ConcurrencyGate,
     EarlierRunGate,
     Gate,
-    LeaderGate,
     NeedGate,
     PoolGate,
     ReadyQueue,
 )
+from taskglass._engine.dispatch.leader_gate import LeaderGate
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.dispatch.loans import Loans
 from taskglass._engine.task import Events, Task
-from taskglass._errors import ConfigError
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import ConfigError
 
 MAX_LIMITS: Final = 1_000
 

@@ -1,14 +1,11 @@
 """What can hold a ready task back."""
 
-import math
-import time
 from abc import ABC, abstractmethod
 
-from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import Clock, Runtime
-from taskglass._engine.dispatch.claims import Claims
 from taskglass._engine.task import Task
+from taskglass._model.declare.policy import Policy
 
 
 class ReadyQueue(ABC):
@@ -194,38 +191,6 @@ class EarlierRunGate(Gate):
 
     def line(self, task: Task) -> object:
         return self, task.policy.identity
-
-
-class LeaderGate(Gate):
-    """Open to singletons while this process leads. Those that it holds stand by."""
-
-    def __init__(self) -> None:
-        self.leading = False
-        self.lease_ends = math.inf  # On time.monotonic, even in virtual time.
-        self.claims = Claims()
-
-    def applies_to(self, policy: Policy) -> bool:
-        return policy.singleton
-
-    def is_open(self) -> bool:
-        # A process that was frozen may get here before the thread that watches the lease wakes.
-        return self.leading and time.monotonic() < self.lease_ends
-
-    def admits(self, task: Task) -> bool:
-        """Whether the singleton need not stand by."""
-        return self.is_open() and self.claims.owns(task)
-
-    def enter(self, task: Task) -> bool:
-        return self.admits(task) and self.claims.claim(task)
-
-    def leave(self, task: Task) -> None:
-        pass
-
-    def held_by(self, task: Task) -> str:
-        return "leader"
-
-    def line(self, task: Task) -> object:
-        return task  # Each waits for its own claim.
 
 
 class NeedGate(Gate):

@@ -3,14 +3,14 @@
 from math import inf
 from typing import Any, Final
 
-from taskglass._declare.checks import Labels
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import EARLY, Runtime, Timer, compact, discard
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
 from taskglass._engine.dispatch.gates import Gate, ReadyQueue
 from taskglass._engine.dispatch.rate import RateWindow
 from taskglass._engine.task import Events, Task
-from taskglass._words import EventKind
+from taskglass._model.declare.checks import Labels
+from taskglass._model.words import EventKind
 
 _KEPT_IDLE: Final = 1.0  # So that a breaker's first success lasts until the next attempt.
 

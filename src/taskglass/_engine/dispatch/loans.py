@@ -3,7 +3,7 @@
 from taskglass._engine.dispatch.fan_outs import FanOuts, Lenders
 from taskglass._engine.dispatch.gates import ConcurrencyGate, PoolGate
 from taskglass._engine.task import Task
-from taskglass._waiting import Waiters, wake_all
+from taskglass._util.waiting import Waiters, wake_all
 
 
 class Loan:

@@ -5,17 +5,17 @@ from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-from taskglass._declare.backoff import draw
-from taskglass._declare.checks import MAX_SECONDS, UnixTime
-from taskglass._declare.policy import Policy
-from taskglass._declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
 from taskglass._engine.attempt import running_attempt
 from taskglass._engine.base import EARLY, Runtime, compact
-from taskglass._engine.dispatch.gates import LeaderGate
+from taskglass._engine.dispatch.leader_gate import LeaderGate
 from taskglass._engine.dispatch.long_runs import LongRuns
+from taskglass._engine.dispatch.position import Position
 from taskglass._engine.task import Events, Task
-from taskglass._leaders.position import Position
-from taskglass._words import EventKind
+from taskglass._model.declare.backoff import draw
+from taskglass._model.declare.checks import MAX_SECONDS, UnixTime
+from taskglass._model.declare.policy import Policy
+from taskglass._model.declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
+from taskglass._model.words import EventKind
 
 OVERDUE_SLACK: Final = 10.0
 _WALL_CHECK_EVERY: Final = 45.0

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from taskglass._declare.checks import UnixTime
-from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
@@ -12,9 +10,11 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import Ending, Events, Failure, Registry, Task
-from taskglass._errors import CapacityError, ConfigError, DuplicateTaskError, NotRunningError
-from taskglass._report.failures import describe
-from taskglass._words import EventKind, OutcomeKind, Rejection, SlotPolicy
+from taskglass._model.declare.checks import UnixTime
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import CapacityError, ConfigError, DuplicateTaskError, NotRunningError
+from taskglass._model.report.failures import describe
+from taskglass._model.words import EventKind, OutcomeKind, Rejection, SlotPolicy
 
 _REJECTIONS: dict[type[Exception], Rejection] = {
     CapacityError: Rejection.QUEUE_FULL,

@@ -20,8 +20,8 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Events, Failure
 from taskglass._engine.task.ending import read_failure
 from taskglass._integrations.detection import Integrations
-from taskglass._lock import perform
-from taskglass._words import EventKind
+from taskglass._model.words import EventKind
+from taskglass._util.lock import perform
 
 
 class Attempts(AttemptHost):

@@ -8,7 +8,7 @@ from typing import Any, Final
 
 from taskglass._engine.base import EARLY, Runtime
 from taskglass._engine.task import Task
-from taskglass._waiting import wake_all
+from taskglass._util.waiting import wake_all
 
 _MOST_RETRIES: Final = 10  # With no backoff they take no time, and virtual time stands still.
 

@@ -13,7 +13,7 @@ from taskglass._engine.base import Runtime
 from taskglass._engine.lifecycle.losses import is_lost
 from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import Ending, Task
-from taskglass._waiting import Waiters, wake_all
+from taskglass._util.waiting import Waiters, wake_all
 
 
 class ChildGroups:

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any, Final
 
-from taskglass._declare.policy import Policy
 from taskglass._delivery.subscription import ROUTINE_SUCCESS
 from taskglass._engine.attempt import Attempt
 from taskglass._engine.attempt.attempt import Stop
@@ -17,10 +16,11 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Task
 from taskglass._engine.task.decide import Decision, Result, decide
 from taskglass._engine.task.ending import timeout_failure
-from taskglass._errors import DependencyError
-from taskglass._masking import Masker
-from taskglass._report.failures import describe
-from taskglass._words import ATTEMPT_ENDINGS, EventKind
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import DependencyError
+from taskglass._model.masking import Masker
+from taskglass._model.report.failures import describe
+from taskglass._model.words import ATTEMPT_ENDINGS, EventKind
 
 _EVENT_KINDS: Final[dict[str, Any]] = {
     result.value: kind for kind, result in ATTEMPT_ENDINGS.items()

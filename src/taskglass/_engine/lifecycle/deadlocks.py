@@ -6,7 +6,7 @@ from threading import get_ident
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.base import Runtime
 from taskglass._engine.task import Task
-from taskglass._errors import DeadlockError
+from taskglass._model.errors import DeadlockError
 
 
 class Deadlocks:

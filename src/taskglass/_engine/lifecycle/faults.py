@@ -10,8 +10,8 @@ from taskglass._engine.dispatch import Dispatcher
 from taskglass._engine.lifecycle.attempts import Attempts
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Failure, Registry, Task
-from taskglass._report.failures import describe
-from taskglass._words import OutcomeKind
+from taskglass._model.report.failures import describe
+from taskglass._model.words import OutcomeKind
 
 _REMEMBERED: Final = 300.0
 

@@ -9,13 +9,13 @@ from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
 from taskglass._engine.dispatch.claims import Claims
-from taskglass._engine.dispatch.gates import LeaderGate
+from taskglass._engine.dispatch.leader_gate import LeaderGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.task import PLANNED, Ending, Events, Registry, Task, Watcher
-from taskglass._report.events import ErrorInfo
-from taskglass._report.failures import describe
-from taskglass._words import EventKind
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.report.failures import describe
+from taskglass._model.words import EventKind
 
 _NO_GRACE: Final = 0.1  # Only time enough for a canceled coroutine to unwind.
 

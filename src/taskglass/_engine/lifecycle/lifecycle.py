@@ -12,7 +12,7 @@ from taskglass._engine.dispatch import Dispatcher, Slots, Timing
 from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.lifecycle.losses import Losses
 from taskglass._engine.task import Ending, Events, Registry, StateName, Task
-from taskglass._words import EventKind, OutcomeKind, Rejection
+from taskglass._model.words import EventKind, OutcomeKind, Rejection
 
 _COMPACT_AFTER: Final = 1_000  # Tasks, plus one for each name that a compaction must visit.
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from taskglass._engine.base import Phase, Runtime
 from taskglass._engine.task import Ending, Task
 from taskglass._engine.task.decide import decide
-from taskglass._report.outcomes import CriticalTaskError, UndoneJob
+from taskglass._model.report.outcomes import CriticalTaskError, UndoneJob
 
 
 def is_lost(task: Task, ending: Ending) -> bool:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Final
 
-from taskglass._declare.policy import Policy
 from taskglass._engine.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
@@ -13,10 +12,11 @@ from taskglass._engine.dispatch.gates import NeedGate
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Registry, Task, Watcher
 from taskglass._engine.task.names import decrement
-from taskglass._errors import DependencyError
-from taskglass._report.failures import caused_by
-from taskglass._waiting import wake_all
-from taskglass._words import EventKind, OutcomeKind
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import DependencyError
+from taskglass._model.report.failures import caused_by
+from taskglass._model.words import EventKind, OutcomeKind
+from taskglass._util.waiting import wake_all
 
 _FAILURES_KEPT: Final = 100
 _TOO_MANY_INTERRUPTIONS: Final = 5

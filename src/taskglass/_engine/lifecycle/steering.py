@@ -7,7 +7,7 @@ from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import PLANNED, Events, Task
-from taskglass._words import EventKind, Rejection
+from taskglass._model.words import EventKind, Rejection
 
 
 def is_ending(task: Task) -> bool:

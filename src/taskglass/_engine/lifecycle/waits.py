@@ -10,9 +10,9 @@ from taskglass._engine.attempt.attempt import OpenWaits, Wait
 from taskglass._engine.base import Clock
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.task import Task
-from taskglass._errors import DeadlockError
-from taskglass._report.waiters import last_waiters
-from taskglass._waiting import Waiters
+from taskglass._model.errors import DeadlockError
+from taskglass._model.report.waiters import last_waiters
+from taskglass._util.waiting import Waiters
 
 _DEGRADED_AFTER: Final = (
     60.0  # With a circle of waits that may yet be broken, before health says so.

@@ -6,8 +6,8 @@ from itertools import chain, islice
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.observe.holds import hold_troubles
-from taskglass._report.snapshots import Health
-from taskglass._words import HealthStatus
+from taskglass._model.report.snapshots import Health
+from taskglass._model.words import HealthStatus
 
 CRASH_LOOP_STREAK = 3
 FAILING_NAME_STREAK = 20

@@ -9,8 +9,8 @@ from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import not_running
 from taskglass._engine.task.names import NameFigures
-from taskglass._names import NameCap
-from taskglass._report.snapshots import LimitStats, NeedStats
+from taskglass._model.names import NameCap
+from taskglass._model.report.snapshots import LimitStats, NeedStats
 
 _DEGRADED_AFTER = 60.0
 _LISTED = 20

@@ -2,7 +2,7 @@
 
 from taskglass._delivery.failure_log import log_failure, log_without_waiting
 from taskglass._engine.task import Events
-from taskglass._words import EventKind
+from taskglass._model.words import EventKind
 
 
 def report_subscriber_trouble(events: Events) -> None:

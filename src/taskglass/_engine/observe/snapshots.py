@@ -5,8 +5,6 @@ from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from taskglass._declare.checks import NO_LABELS
-from taskglass._declare.schedules import Cron
 from taskglass._delivery.bus import Bus
 from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import Phase, Settings
@@ -14,8 +12,10 @@ from taskglass._engine.engine import Engine
 from taskglass._engine.observe.holds import Held, is_ready, limit_stats, need_stats
 from taskglass._engine.task import Task
 from taskglass._engine.task.names import NameFigures
-from taskglass._report.snapshots import NameStats, SlotInfo, Stats, TaskInfo
-from taskglass._words import State
+from taskglass._model.declare.checks import NO_LABELS
+from taskglass._model.declare.schedules import Cron
+from taskglass._model.report.snapshots import NameStats, SlotInfo, Stats, TaskInfo
+from taskglass._model.words import State
 
 _STACK_TIMEOUT = 5.0  # Only a child process does not answer at once, and it gets a second.
 _ACTIVE_STATES = [state for state in State if state is not State.FINISHED]
@@ -169,7 +169,7 @@ def stats(settings: Settings, bus: Bus, engine: Engine | None, loop_lag: float) 
         busy_slots=len(engine.slots.owners) if engine else 0,
         concurrency_limit=settings.max_concurrent,
         loop_lag=loop_lag,
-        leader=None if settings.leader is None else leads,
+        leader=leads if settings.has_leader else None,
         subscribers={queue.name: queue.stats() for queue in bus.active()},
         limits=limit_stats(engine, held, offset) if engine else {},
         needs=need_stats(engine, held, offset) if engine else {},

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.calls import run_on_loop
 from taskglass._engine.engine import Engine
-from taskglass._report.stacks import frames_of, render_stack
-from taskglass._words import EventKind
+from taskglass._model.report.stacks import frames_of, render_stack
+from taskglass._model.words import EventKind
 
 _REPORT_EVERY = 5.0  # While one block lasts.
 _LAG_WINDOW = 5.0

@@ -9,7 +9,7 @@ from contextvars import Context
 from time import monotonic, thread_time
 
 from taskglass._engine.base import EventLoop, keeps_real_time
-from taskglass._gil import hand_over_gil, has_paused_since
+from taskglass._util.gil import hand_over_gil, has_paused_since
 
 _PAUSE_EVERY = 0.01
 _BUSY_SHARE = 0.5  # Of the time that passed, spent on a processor.

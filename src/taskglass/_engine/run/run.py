@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
-from taskglass._declare.policy import Policy
 from taskglass._delivery.thread import SubscriberThread
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import EARLY, EventLoop, Phase, VirtualClock
@@ -17,10 +16,11 @@ from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
 from taskglass._engine.run.gil_sharing import GilSharing
 from taskglass._engine.run.shutdown import Shutdown
-from taskglass._errors import NotRunningError
-from taskglass._report.outcomes import AbortedTask, ShutdownReport
-from taskglass._waiting import block_until, until
-from taskglass._words import EventKind
+from taskglass._model.declare.policy import Policy
+from taskglass._model.errors import NotRunningError
+from taskglass._model.report.outcomes import AbortedTask, ShutdownReport
+from taskglass._model.words import EventKind
+from taskglass._util.waiting import block_until, until
 
 _Specs: TypeAlias = Sequence[tuple[Any, Policy]]
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Final, Literal, TypeAlias
 
-from taskglass._declare.backoff import draw
-from taskglass._declare.policy import Policy
 from taskglass._engine.task.ending import Failure
-from taskglass._words import OutcomeKind
+from taskglass._model.declare.backoff import draw
+from taskglass._model.declare.policy import Policy
+from taskglass._model.words import OutcomeKind
 
 Result: TypeAlias = Literal["succeeded", "failed", "timed_out", "canceled", "aborted"]
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from taskglass._declare.policy import Policy
-from taskglass._declare.retry_after import retry_delay
 from taskglass._engine.base import Clock
-from taskglass._errors import AttemptTimeout, FatalError, TaskError
-from taskglass._masking import Masker
-from taskglass._report.events import ErrorInfo
-from taskglass._report.failures import caused_by, describe, exit_code_of, leaves
-from taskglass._report.outcomes import Outcome
-from taskglass._words import OutcomeKind, Rejection
+from taskglass._model.declare.policy import Policy
+from taskglass._model.declare.retry_after import retry_delay
+from taskglass._model.errors import AttemptTimeout, FatalError, TaskError
+from taskglass._model.masking import Masker
+from taskglass._model.report.events import ErrorInfo
+from taskglass._model.report.failures import caused_by, describe, exit_code_of, leaves
+from taskglass._model.report.outcomes import Outcome
+from taskglass._model.words import OutcomeKind, Rejection
 
 
 class Failure:

@@ -10,8 +10,8 @@ from taskglass._delivery.subscription import ROUTINE_FINISH
 from taskglass._engine.base import Clock
 from taskglass._engine.task.ending import Ending
 from taskglass._engine.task.task import Task
-from taskglass._report.events import ErrorInfo, Event, Progress
-from taskglass._words import EventKind
+from taskglass._model.report.events import ErrorInfo, Event, Progress
+from taskglass._model.words import EventKind
 
 _NO_TRACE: Final = (None, None, None)
 

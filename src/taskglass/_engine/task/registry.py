@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Final
 
-from taskglass._declare.policy import Policy
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.task.names import NameFigures, NameState
 from taskglass._engine.task.task import Task
-from taskglass._names import NameCap
-from taskglass._waiting import Waiters, wake, wake_all
+from taskglass._model.declare.policy import Policy
+from taskglass._model.names import NameCap
+from taskglass._util.waiting import Waiters, wake, wake_all
 
 RECENT_TASKS: Final = 1_000
 

@@ -3,15 +3,15 @@
 from math import floor
 from typing import Any, Literal
 
-from taskglass._declare.policy import Policy
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.base import Timer
 from taskglass._engine.task.ending import Ending
 from taskglass._engine.task.names import NameState
 from taskglass._engine.task.states import StateCount, StateName
-from taskglass._report.events import ErrorInfo, Progress
-from taskglass._waiting import Waiters, wake_all
-from taskglass._words import OutcomeKind, Rejection
+from taskglass._model.declare.policy import Policy
+from taskglass._model.report.events import ErrorInfo, Progress
+from taskglass._model.words import OutcomeKind, Rejection
+from taskglass._util.waiting import Waiters, wake_all
 
 
 class Watcher:

@@ -1,0 +1,1 @@
+"""What surrounds a run in its process: threads, signals and the exit."""

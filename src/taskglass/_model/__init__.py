@@ -1,0 +1,1 @@
+"""The data that goes in and comes out. It has no threads and no state."""

@@ -1,0 +1,108 @@
+"""`Limit`: how hard the tasks that share a dependency may use it."""
+
+from typing import Any
+
+from taskglass._model.declare import checks
+from taskglass._model.declare.checks import Duration, wrong
+from taskglass._model.errors import ConfigError
+
+MAX_LIMITS_OF_A_SPEC = 8
+
+
+class Limit:
+    """A rate, a number at once and a circuit breaker, shared by all specs that list it.
+
+    A task that it holds uses no permit, retry or timeout. It is immutable and holds no state: each
+    supervisor counts for itself.
+
+    Args:
+        name: What it is counted under, and its name in metrics and in `TaskInfo.held_by`.
+        rate: No more attempts than this start in any `per` seconds, retries included.
+        per: The period of the rate.
+        concurrent: No more attempts than this run at once.
+        trip_after: After this many failures in a row, nothing starts for `cool_off`. Then one task
+            probes, and a success lets the rest through.
+        cool_off: The breaker's first wait. Each failed probe doubles it, up to five minutes.
+        by: The key of a label. Each of its values has the limit to itself, and they take turns.
+    """
+
+    __slots__ = ("by", "concurrent", "cool_off", "name", "per", "rate", "trip_after")
+    name: str
+    rate: int | None
+    per: float
+    concurrent: int | None
+    trip_after: int | None
+    cool_off: float
+    by: str | None
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        rate: int | None = None,
+        per: Duration = 1,
+        concurrent: int | None = None,
+        trip_after: int | None = None,
+        cool_off: Duration = 30,
+        by: str | None = None,
+    ) -> None:
+        fields = {
+            "name": checks.label("name", name),
+            "rate": _rate(rate),
+            "per": checks.seconds("per", per, positive=True),
+            "concurrent": checks.count_limit("concurrent", concurrent),
+            "trip_after": checks.count_limit("trip_after", trip_after),
+            "cool_off": checks.seconds("cool_off", cool_off, positive=True),
+            "by": None if by is None else checks.label_key("by", by),
+        }
+        if rate is concurrent is trip_after is None:
+            raise ConfigError(
+                f"Limit({name!r}) limits nothing. Give it a rate, concurrent or trip_after."
+            )
+        self.__setstate__(fields)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field: getattr(self, field) for field in self.__slots__}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        for field, value in fields.items():
+            object.__setattr__(self, field, value)
+
+    def __setattr__(self, field: str, value: object) -> None:
+        raise AttributeError("A Limit cannot be changed, since specs share it. Make another.")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Limit) and self.__getstate__() == other.__getstate__()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        shown = [repr(self.name)]
+        shown += [f"rate={self.rate}, per={self.per:g}"] if self.rate else []
+        shown += [f"concurrent={self.concurrent}"] if self.concurrent else []
+        if self.trip_after:
+            shown.append(f"trip_after={self.trip_after}, cool_off={self.cool_off:g}")
+        shown += [f"by={self.by!r}"] if self.by else []
+        return f"Limit({', '.join(shown)})"
+
+
+def _rate(value: object) -> int | None:
+    if not isinstance(value, float):
+        return checks.count_limit("rate", value)
+    if not (value >= 1 and value.is_integer()):
+        raise wrong("rate", value, "a whole number of starts: for 0.5 a second, rate=1, per=2")
+    return int(value)
+
+
+def checked_limits(keyword: str, value: object) -> tuple[Limit, ...]:
+    """The limits of a spec, each once."""
+    given = () if value is None else tuple(checks.several(value))
+    if not all(isinstance(each, Limit) for each in given):
+        raise wrong(keyword, value, 'a list of Limit objects, such as [Limit("api", rate=10)]')
+    limits = tuple(dict.fromkeys(given))
+    if len({limit.name for limit in limits}) < len(limits):
+        raise ConfigError("Two limits of a spec have one name. Give each a name of its own.")
+    if len(limits) > MAX_LIMITS_OF_A_SPEC:
+        raise ConfigError(f"A spec takes at most {MAX_LIMITS_OF_A_SPEC} limits, not {len(limits)}.")
+    return limits

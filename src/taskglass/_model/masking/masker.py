@@ -1,0 +1,193 @@
+"""Applies the rules to a text, or to dicts and lists."""
+
+from __future__ import annotations
+
+import re
+import reprlib
+from collections.abc import Iterable, Iterator
+from typing import Any, Final, TypeAlias
+
+from taskglass._model.errors import ConfigError
+from taskglass._model.masking.commands import has_an_option, short_options, sql_passwords
+from taskglass._model.masking.credentials import PRIVATE_KEY, QUOTED_TOKEN, credentials
+from taskglass._model.masking.encoded import in_decoded_words, is_encoded
+from taskglass._model.masking.named import named_values
+from taskglass._model.masking.names import has_a_secret_word, is_secret_key
+from taskglass._model.masking.records import invalid_inputs, secret_field, values_of_secret_names
+from taskglass._model.masking.urls import (
+    DSN_WITHOUT_SCHEME,
+    ORACLE_LOGIN,
+    query_values,
+    url_passwords,
+)
+from taskglass._model.masking.values import Span, compiled
+
+MASK: Final = "***"
+Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
+_MAX_PASSES: Final = 8
+_MAX_DEPTH: Final = 50
+_MAX_DECODINGS: Final = 2
+
+
+class Masker:
+    """Hides passwords, tokens and the values in URLs' queries, and whatever matches `redact`.
+
+    `redact` is a regular expression, as text or compiled, or several. All of a match is hidden,
+    or only its group named `secret` if it has one.
+    """
+
+    __slots__ = ("_patterns",)
+
+    def __init__(self, redact: Patterns = None) -> None:
+        several = isinstance(redact, Iterable) and not isinstance(redact, str | bytes)
+        given: Any = redact if several else () if redact is None else [redact]
+        self._patterns = tuple(map(_checked_pattern, given))
+
+    def include(self, other: Masker) -> None:
+        """From now on, also hide what the other's `redact` matches."""
+        self._patterns += other._patterns
+
+    def mask(self, text: str) -> str:
+        """The text with `***` for each secret. Masking it again changes nothing."""
+        if not (self._patterns or _may_hold_a_secret(text)):
+            return text
+        for _ in range(_MAX_PASSES):  # With one secret gone, what is around it can read as another.
+            masked = _hide(text, [*_spans(text), *self._own_spans(text)])
+            if masked == text:
+                return text
+            text = masked
+        return MASK
+
+    def mask_data(self, data: Any) -> Any:
+        """A masked copy of dicts and lists, to render afterwards, so that JSON stays valid.
+
+        The value of a key such as `password` is hidden whole. Any other object is replaced by its
+        masked `repr` if that shows a secret.
+        """
+        return self._mask_data(data, False, ())
+
+    def _mask_data(self, data: Any, secret: bool, parents: tuple[int, ...]) -> Any:
+        if isinstance(data, str):
+            return MASK if secret and data else self.mask(data)
+        if data is None or isinstance(data, bool):
+            return data
+        if isinstance(data, int | float):
+            return MASK if secret else data
+        if id(data) in parents or len(parents) > _MAX_DEPTH:
+            return "..."
+        parents = (*parents, id(data))
+        if isinstance(data, dict):
+            field = secret_field(data)
+            return {
+                self._mask_data(key, False, parents): self._mask_data(
+                    value,
+                    is_secret_key(key)
+                    or (secret and isinstance(value, str))
+                    or (field is not None and key is field),
+                    parents,
+                )
+                for key, value in data.items()
+            }
+        if type(data) in (list, tuple):
+            return self._mask_items(data, secret, parents)
+        try:
+            shown = repr(data)
+        except Exception:
+            return f"<unprintable {type(data).__name__}>"
+        masked = MASK if secret else self.mask(shown)
+        return data if masked == shown else masked
+
+    def _mask_items(self, items: Any, secret: bool, parents: tuple[int, ...]) -> Any:
+        """In a header's pair or a command's arguments, the item before names the value."""
+        masked, named = [], False
+        for item in items:
+            masked.append(self._mask_data(item, secret or named, parents))
+            name = item.decode("latin-1") if isinstance(item, bytes) else item
+            is_pair = isinstance(items, tuple) and len(items) == 2
+            named = is_secret_key(name) and (is_pair or name.startswith("-"))
+        return type(items)(masked)
+
+    def _own_spans(self, text: str) -> Iterator[Span]:
+        for pattern in self._patterns:
+            group = pattern.groupindex.get("secret", 0)
+            for match in pattern.finditer(text):
+                # A pattern of fixed length would else take a little more with each pass.
+                if not text.startswith(MASK, match.start(group)):
+                    yield match.span(group)
+
+
+def _checked_pattern(given: object) -> re.Pattern[str]:
+    problem = f"redact={reprlib.repr(given)} is not valid"
+    if not isinstance(given.pattern if isinstance(given, re.Pattern) else given, str):
+        raise ConfigError(
+            f'{problem}: redact must be regular expressions for text, such as [r"sk_live_\\w+"].'
+        )
+    try:
+        pattern = given if isinstance(given, re.Pattern) else re.compile(str.__str__(given))
+    except (re.error, OverflowError, RecursionError) as error:
+        # The pattern may be the very secret, so it is left out.
+        raise ConfigError(
+            f"A pattern in redact is not a regular expression: {error}. To hide a text as it is,"
+            " pass re.escape(text)."
+        ) from None
+    if pattern.fullmatch(""):
+        raise ConfigError(f"{problem}: it matches an empty text. Make it match only the secret.")
+    return pattern
+
+
+def _may_hold_a_secret(text: str) -> bool:
+    """Most messages end here. Every rule needs one of these, and `in` is far quicker than `re`."""
+    lower = text.lower()
+    return (
+        "://" in text
+        or "\\/" in text
+        or "@" in text
+        or "?" in text
+        or has_an_option(text)
+        or "bearer" in lower
+        or "basic" in lower
+        or "PRIVATE KEY" in text
+        or "identified" in lower
+        or (has_a_secret_word(text, lower) and any(mark in text for mark in "=:'\">-$"))
+        or is_encoded(text)
+    )
+
+
+def _hide(text: str, spans: list[Span]) -> str:
+    parts: list[str] = []
+    done = 0
+    for start, end in sorted(spans):
+        if start < end:
+            if start > done or not parts:
+                parts += text[done:start], MASK
+            done = max(done, end)
+    return "".join([*parts, text[done:]])
+
+
+def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
+    lower = text.lower()
+    if "://" in text or "\\/" in text:
+        yield from url_passwords(text)
+    if "@" in text:
+        yield from (match.span(1) for match in compiled(DSN_WITHOUT_SCHEME).finditer(text))
+        yield from (match.span(1) for match in compiled(ORACLE_LOGIN).finditer(text))
+    if "?" in text:
+        yield from query_values(text)
+    if "bearer" in lower or "basic" in lower:
+        yield from credentials(text)
+    if "PRIVATE KEY" in text:
+        yield from (match.span(1) for match in compiled(PRIVATE_KEY).finditer(text))
+    if has_an_option(text):
+        yield from short_options(text)
+    if "token " in lower:
+        yield from (match.span(1) for match in compiled(QUOTED_TOKEN).finditer(text))
+    if has_a_secret_word(text, lower):
+        yield from named_values(text)
+        if "input" in text:
+            yield from invalid_inputs(text)
+        if "value" in lower:
+            yield from values_of_secret_names(text)
+    if "identified" in lower or "password" in lower:
+        yield from sql_passwords(text)
+    if decodings < _MAX_DECODINGS and is_encoded(text):
+        yield from in_decoded_words(text, lambda decoded: _spans(decoded, decodings + 1))
