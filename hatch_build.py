@@ -40,7 +40,7 @@ COMPILED = [
     "taskglass_metrics/counting.py",
 ]
 # Their docstrings say why.
-NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "wrappers.py", "timer.py", "position.py"}
+NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "timer.py", "position.py"}
 
 
 class BuildHook(BuildHookInterface):

@@ -2,7 +2,6 @@
 
 from taskglass._delivery.log_records import EnabledLogger, event_fields
 from taskglass._delivery.summing import FailureSummer
-from taskglass._hosting.signals import handle_stop_signals
 from taskglass._hosting.threads import start_loop_thread
 from taskglass._model.declare.checks import (
     flag,
@@ -16,6 +15,7 @@ from taskglass._model.declare.checks import (
 from taskglass._model.masking import Masker
 from taskglass._model.names import NameCap
 from taskglass._util.forks import at_fork
+from taskglass._util.signals import handle_stop_signals
 
 __all__ = [
     "EnabledLogger",

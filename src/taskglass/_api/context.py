@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
-from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import Any, TypeVar, TypeVarTuple, cast, overload
 
 from taskglass._api.children import Children
+from taskglass._calling.stand_in import STAND_IN
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.base import VirtualClock
 from taskglass._engine.engine import Engine
@@ -25,8 +25,6 @@ from taskglass._util.waiting import Waiters, block_until, until, wake_all
 
 _R = TypeVar("_R")
 _Args = TypeVarTuple("_Args")
-
-STAND_IN: ContextVar[object] = ContextVar("taskglass_stand_in")
 
 
 def current() -> TaskContext:

@@ -3,7 +3,7 @@
 import logging
 from typing import Any, cast
 
-from taskglass._api.context import STAND_IN
+from taskglass._calling.stand_in import STAND_IN
 from taskglass._engine.attempt import CURRENT
 
 _KEYS = ("task", "task_id", "attempt", "trace_id")

@@ -15,6 +15,7 @@ from taskglass._api.children import AsyncWork, PlainWork
 from taskglass._api.context import TaskContext
 from taskglass._api.handle import TaskHandle
 from taskglass._api.lending import await_tasks, block_for_tasks
+from taskglass._calling.child_imports import check_not_importing
 from taskglass._delivery.bus import Bus
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._delivery.subscriber import SubscriberTo
@@ -27,7 +28,6 @@ from taskglass._engine.observe.health import NOT_RUNNING, health
 from taskglass._engine.observe.holds import ReadyWait
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.run.run import Run
-from taskglass._hosting.child_imports import check_not_importing
 from taskglass._hosting.sigterm import default_sigterm
 from taskglass._hosting.threads import (
     Body,

@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from taskglass._hosting.child_imports import refusing_supervisors
+from taskglass._calling.child_imports import refusing_supervisors
 from taskglass._model.errors import FatalError
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 from taskglass._processes.large_loads import Unpickler

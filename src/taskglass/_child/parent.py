@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from typing import Any, NoReturn
 
-from taskglass._api.context import STAND_IN
+from taskglass._calling.stand_in import STAND_IN
 from taskglass._processes.bridges import current_span
 from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.pickling import Pickled, framed

@@ -13,13 +13,12 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
-from taskglass._api.context import STAND_IN
+from taskglass._calling.child_imports import refusing_supervisors
+from taskglass._calling.stand_in import STAND_IN
 from taskglass._child.context import ChildContext
 from taskglass._child.imports import Imports
 from taskglass._child.parent import Parent, exit_now, flush_output
 from taskglass._child.running import Runner
-from taskglass._hosting.child_imports import refusing_supervisors
-from taskglass._hosting.signals import handle_stop_signals
 from taskglass._model.errors import ConfigError, FatalError
 from taskglass._model.report.stacks import Place, awaiting_frames, frames_of
 from taskglass._processes.bridges import bridge
@@ -30,6 +29,7 @@ from taskglass._processes.messages import RETURNED, Facts, Setup
 from taskglass._processes.pickling import Pickled, framed, pickled, pickled_in_child
 from taskglass._processes.sending import pickled_value, reason, set_variables
 from taskglass._util.forks import at_fork
+from taskglass._util.signals import handle_stop_signals
 
 _NOTHING = pickled(None)
 

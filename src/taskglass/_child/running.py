@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextvars import copy_context
 from typing import Any
 
-from taskglass._api.context import STAND_IN
+from taskglass._calling.executor_calls import ExecutorCalls, record_calls
+from taskglass._calling.results import await_value, is_awaitable, refuse_generator
+from taskglass._calling.stand_in import STAND_IN
+from taskglass._calling.wrappers import await_wrapped, call_wrapped, integrations_of
 from taskglass._child.context import ChildContext
-from taskglass._engine.attempt.calls import await_value, is_awaitable, refuse_generator
-from taskglass._engine.attempt.executor_calls import ExecutorCalls, record_calls
-from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, integrations_of
 from taskglass._integrations.detection import Integrations
 from taskglass._model.declare.callables import read_function
 from taskglass._processes.pickling import framed, is_short

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from taskglass._engine.attempt.executor_calls import ExecutorCalls
+from taskglass._calling.executor_calls import ExecutorCalls
 from taskglass._model.report.stacks import Place
 from taskglass._util.lock import Lock
 from taskglass._util.waiting import Waiters, block_until, until, wake_all

@@ -13,8 +13,8 @@ from contextlib import suppress
 from time import sleep
 
 from taskglass._engine.run.run import Run
-from taskglass._hosting.signals import replace_handlers
 from taskglass._util.forks import at_fork
+from taskglass._util.signals import replace_handlers
 
 _EXIT_STATUS = 128 + signal.SIGTERM  # As a shell reports that death.
 _MAIN_THREAD_WAIT = 1.0

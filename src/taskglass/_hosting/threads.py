@@ -14,9 +14,9 @@ from itertools import count
 from traceback import walk_stack
 from typing import Any
 
-from taskglass._hosting.signals import handle_stop_signals
 from taskglass._hosting.sigterm import default_sigterm
 from taskglass._model.errors import ConfigError
+from taskglass._util.signals import handle_stop_signals
 
 _LEFTOVER_WAIT = 0.5
 

@@ -24,7 +24,7 @@ from taskglass._model.errors import AttemptTimeout
 from taskglass._model.masking import Masker
 from taskglass._model.report.stacks import MAX_FRAMES, frames_of
 
-_ENGINE = "taskglass._engine."
+_ENGINE = ("taskglass._engine.", "taskglass._calling.")
 _EXIT_WAIT = 2.0  # As long as Sentry itself waits for its queue.
 _FAILED_TASKS_KEPT = 20_000  # The logs may be a whole queue of events behind.
 _LOG_THREADS = ("taskglass-failure_log", "taskglass-structlog")

@@ -19,7 +19,8 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_CHILD, _ENGINE = (os.path.join(_PACKAGE, name, "") for name in ("_child", "_engine"))
+_CHILD = os.path.join(_PACKAGE, "_child", "")
+_CALLING = os.path.join(_PACKAGE, "_calling", "")
 
 
 def places_of(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
@@ -34,7 +35,7 @@ def _users(places: list[Place]) -> list[Place]:
     ours = [index for index, place in enumerate(places) if place[0].startswith(_CHILD)]
     calls = [index for index in ours if places[index][2].startswith("_call_")]
     start = (calls or ours or [-1])[-1] + 1
-    return [place for place in places[start:] if not place[0].startswith((_CHILD, _ENGINE))]
+    return [place for place in places[start:] if not place[0].startswith((_CHILD, _CALLING))]
 
 
 def read_waiting(pipe: int) -> str:

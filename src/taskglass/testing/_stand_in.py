@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, NoReturn
 
-from taskglass._api.context import STAND_IN
+from taskglass._calling.stand_in import STAND_IN
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Duration
 from taskglass._model.declare.specs import TaskSpec

@@ -4,9 +4,9 @@ import asyncio
 from contextvars import ContextVar
 from typing import Any, Final
 
+from taskglass._calling.executor_calls import ExecutorCalls
 from taskglass._delivery.queue import EventQueue
 from taskglass._delivery.subscriber import Trace
-from taskglass._engine.attempt.executor_calls import ExecutorCalls
 from taskglass._engine.base import Timer
 from taskglass._engine.task import Task, Watcher
 from taskglass._util.waiting import Waiters

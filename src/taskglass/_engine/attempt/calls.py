@@ -5,18 +5,16 @@ objects alive until the engine has released its lock.
 """
 
 import asyncio
-import inspect
 import sys
-from collections.abc import Awaitable
 from concurrent.futures import Future
 from contextlib import suppress
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import CoroutineType
 from typing import Any
 
+from taskglass._calling.results import await_value, is_awaitable, refuse_generator
+from taskglass._calling.wrappers import await_wrapped, call_wrapped, integrations_of
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.executor import AttemptHost
-from taskglass._engine.attempt.wrappers import await_wrapped, call_wrapped, wrappers_of
-from taskglass._model.errors import FatalError
 from taskglass._util.waiting import wake
 
 _CANNOT_WAIT = GeneratorExit, KeyboardInterrupt
@@ -46,12 +44,17 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
         host.end(attempt, value, None)
 
 
+def _wrappers_of(attempt: Attempt, *, on_loop: bool) -> list[Any]:
+    """The outermost first."""
+    return [*integrations_of(attempt.integrations, on_loop=on_loop), *attempt.policy.around]
+
+
 def _wrapped(host: AttemptHost, attempt: Attempt, coroutine: Any) -> Any:
     task = attempt.task
     fn, args = (task.fn, task.args) if coroutine is None else (await_value, (coroutine,))
     if attempt.policy.around:
         fn, args = _with_executor_calls, (host, attempt, fn, args)
-    return await_wrapped(wrappers_of(attempt, on_loop=True), fn, args)
+    return await_wrapped(_wrappers_of(attempt, on_loop=True), fn, args)
 
 
 async def _with_executor_calls(host: AttemptHost, attempt: Attempt, fn: Any, args: Any) -> Any:
@@ -106,7 +109,7 @@ def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
         return
     try:
         if attempt.is_wrapped:
-            value = context.run(call_wrapped, wrappers_of(attempt, on_loop=False), fn, args)
+            value = context.run(call_wrapped, _wrappers_of(attempt, on_loop=False), fn, args)
         else:
             value = context.run(fn, *args)
         if value is not None:
@@ -132,21 +135,3 @@ def run_in_process(run: Any, *args: Any) -> Any:
     if errors:
         raise errors.pop()  # Popped, or this frame and the traceback would keep each other alive.
     return value
-
-
-def refuse_generator(name: str, value: object) -> None:
-    """Raise if that is what a plain function returned."""
-    if type(value) in (GeneratorType, AsyncGeneratorType) and not is_awaitable(value):
-        advice = "so none of that code ran. Loop over it inside the function."
-        raise FatalError(f"{name} returned a generator, {advice}")
-
-
-def is_awaitable(value: object) -> bool:
-    """By its type alone: `isinstance` would evaluate a lazy proxy, which may raise."""
-    kind = type(value)
-    return inspect.isawaitable(value) if kind is GeneratorType else hasattr(kind, "__await__")
-
-
-async def await_value(awaitable: Awaitable[Any]) -> Any:
-    """A coroutine for any awaitable."""
-    return await awaitable

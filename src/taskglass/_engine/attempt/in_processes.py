@@ -5,11 +5,11 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final
 
+from taskglass._calling.wrappers import call_wrapped, integrations_of
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.calls import run_in_process
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.attempt.stopping import KILL_AFTER_TIMEOUT, Stopper
-from taskglass._engine.attempt.wrappers import call_wrapped, integrations_of
 from taskglass._engine.base import Runtime, Timer, VirtualClock
 from taskglass._model.report.stacks import render_position
 from taskglass._util.waiting import wake_all

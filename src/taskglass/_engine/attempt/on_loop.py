@@ -6,10 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from taskglass._calling.executor_calls import ExecutorCalls, record_calls
 from taskglass._engine.attempt.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
-from taskglass._engine.attempt.executor_calls import ExecutorCalls, record_calls
 from taskglass._engine.base import Runtime
 from taskglass._model.report.stacks import await_chain, call_behind
 

@@ -25,15 +25,17 @@ _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
 _OURS = os.path.join(_PACKAGE, "")
 _ASYNCIO = os.path.join(os.path.dirname(asyncio.__file__), "")
 _ENGINE = os.path.join(_PACKAGE, "_engine", "")
-_CALLERS = tuple(os.path.join(_ENGINE, "attempt", file) for file in ("calls.py", "wrappers.py"))
+_CALLING = os.path.join(_PACKAGE, "_calling", "")
+_CALLERS = (os.path.join(_ENGINE, "attempt", "calls.py"), os.path.join(_CALLING, "wrappers.py"))
 # A compiled engine has no frames, so a call into it may show only as a call of these.
-_INSIDES = (_ENGINE, os.path.join(_PACKAGE, "_util", "lock.py"), __file__)
+_INSIDES = (_ENGINE, _CALLING, os.path.join(_PACKAGE, "_util", "lock.py"), __file__)
 _POOL = os.path.join("concurrent", "futures", "thread.py")
 _FOLLOWED = (CoroutineType, GeneratorType, AsyncGeneratorType, asyncio.Future)
 
 
 def _is_ours(file: str) -> bool:
-    return file.startswith((_ENGINE, "taskglass/_engine/"))  # Compiled code has relative names.
+    # Compiled code has relative names.
+    return file.startswith((_ENGINE, _CALLING, "taskglass/_engine/"))
 
 
 def _frame_text(file: str, line: int | None, function: str) -> str:
@@ -109,7 +111,7 @@ def render_stack(frames: list[FrameType]) -> str:
     for index, file in enumerate(files):
         if file in _CALLERS and (users := _called_by(frames, index)):
             return _render_frames(users)
-    ours = (index for index, file in enumerate(files) if file.startswith(_ENGINE))
+    ours = (index for index, file in enumerate(files) if _is_ours(file))
     return _render_frames(_called_by(frames, next(ours, len(frames))))
 
 

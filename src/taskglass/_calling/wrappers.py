@@ -1,21 +1,15 @@
 """Calls a function inside the context managers of `around` and of the integrations.
 
-Each sees the exception, and none can hide it. Like `calls.py`, this is never compiled.
+Each sees the exception, and none can hide it. It is never compiled: stacks look for its frames.
 """
 
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from taskglass._engine.attempt.attempt import Attempt
 from taskglass._model.errors import FatalError
 
 _Wrappers: TypeAlias = Sequence[Callable[[], Any]]
-
-
-def wrappers_of(attempt: Attempt, *, on_loop: bool) -> _Wrappers:
-    """The outermost first."""
-    return [*integrations_of(attempt.integrations, on_loop=on_loop), *attempt.policy.around]
 
 
 def integrations_of(integrations: Sequence[Any] | None, *, on_loop: bool) -> _Wrappers:

@@ -1,0 +1,1 @@
+"""How a user's function is called, in the supervisor's process and in a child process alike."""
