@@ -86,6 +86,8 @@ class Supervisor:
         max_threads: The most plain functions that run at once. Workers do not count.
         max_processes: The most attempts with `run_in="process"` that run at once, by default one
             for each usable core. Workers do not count.
+        max_attempts_per_process: How many attempts a child process makes before a new one takes its
+            place, which gives back what they leaked. `None` keeps it for as long as it has work.
         max_tasks: The most active tasks. Past it, `add` raises `CapacityError`.
         max_slot_queue: The most tasks that wait behind the owner of a slot.
         log_failures: Whether failures go to the standard logger `taskglass`, unless a subscriber
@@ -115,6 +117,7 @@ class Supervisor:
         max_concurrent: int | None = None,
         max_threads: int = 32,
         max_processes: int | None = None,
+        max_attempts_per_process: int | None = None,
         max_tasks: int = 1_000_000,
         max_slot_queue: int = 100,
         log_failures: bool = True,
@@ -138,6 +141,9 @@ class Supervisor:
             max_concurrent=checks.count_limit("max_concurrent", max_concurrent),
             max_threads=checks.whole("max_threads", max_threads, least=1),
             max_processes=checks.count_limit("max_processes", max_processes) or usable_cores(),
+            max_attempts_per_process=checks.count_limit(
+                "max_attempts_per_process", max_attempts_per_process
+            ),
             max_tasks=checks.whole("max_tasks", max_tasks, least=1),
             max_slot_queue=checks.whole("max_slot_queue", max_slot_queue, least=0),
             loop_block_threshold=checks.time_limit("loop_block_threshold", loop_block_threshold),

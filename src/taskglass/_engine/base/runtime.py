@@ -23,6 +23,7 @@ class Settings(NamedTuple):
     max_concurrent: int | None
     max_threads: int
     max_processes: int
+    max_attempts_per_process: int | None
     max_tasks: int
     max_slot_queue: int
     loop_block_threshold: float | None
