@@ -66,7 +66,8 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_file_that_is_damaged_at_the_start(path, damage, caplog):
     DAMAGE[damage](path)
-    damaged, exporter = path.read_bytes(), HistoryExporter(path)
+    damaged = path.read_bytes()
+    exporter = HistoryExporter(path)
     with Supervisor(subscribers=[exporter]) as sup:
         eventually(lambda: exporter.trouble() == TOLD)
         assert sup.health().status == "degraded"
@@ -85,7 +86,8 @@ def test_a_spoiled_character_costs_no_row(path):
 
 @pytest.mark.parametrize("size", [0, 10, 1_000, 100_000])
 def test_a_file_that_is_cut_short_while_in_use(path, size):
-    exporter, history = HistoryExporter(path), History(path)
+    exporter = HistoryExporter(path)
+    history = History(path)
     with Supervisor(subscribers=[exporter]) as sup:
         sup.add(TaskSpec.worker(hang))
         run_jobs(sup, 1)

@@ -18,7 +18,8 @@ async def test_missed_ticks_have_a_row_that_counts_as_a_failure(tmp_path):
         await asyncio.sleep(durations.pop() if durations else 0)
 
     spec = TaskSpec.periodic(report, every=10, labels={"team": "billing"})
-    async with Supervisor(specs=spec, subscribers=(exporter := HistoryExporter(tmp_path / "h"))):
+    exporter = HistoryExporter(tmp_path / "h")
+    async with Supervisor(specs=spec, subscribers=exporter):
         await asyncio.sleep(45)
     rows = History(exporter.path).query(name="report", kind="event")
     assert sum(row.count for row in rows) == 2
@@ -40,7 +41,8 @@ async def test_a_slow_attempt_and_an_operators_cancel_have_rows_and_a_child_its_
         await forever()
 
     history = History(tmp_path / "h")
-    async with Supervisor(subscribers=(exporter := HistoryExporter(history.path))) as sup:
+    exporter = HistoryExporter(history.path)
+    async with Supervisor(subscribers=exporter) as sup:
         handle = sup.add(TaskSpec.once(report, slow_after=5))
         sup.add(forever).cancel()
         await asyncio.sleep(6)

@@ -82,7 +82,8 @@ class Stallable(HistoryExporter):
 
 
 def test_queue_drops_are_counted_and_leave_nothing_running(tmp_path):
-    exporter, release = Stallable(tmp_path / "h", capacity=50), threading.Event()
+    exporter = Stallable(tmp_path / "h", capacity=50)
+    release = threading.Event()
     history = History(exporter.path)
     with Supervisor(subscribers=[exporter], log_failures=False) as sup:
         slow = sup.add(release.wait)

@@ -31,10 +31,29 @@ def test_every_format_opens_whole(tmp_path, version):
         ("send_email", "failed"),
     ]
     assert rows[-1] == Record(
-        1772366401.5, "attempt", "failed", "a1-1", "send_email", "restartable", None, 1,
-        1772366401.0, 0.5, 0.25, None, 75, "TaskError", "421 später", "Traceback:\n  line 1", None,
-        "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331", "shop", "web-1", 100,
-    )  # fmt: skip
+        time=1772366401.5,
+        kind="attempt",
+        result="failed",
+        task_id="a1-1",
+        name="send_email",
+        mode="restartable",
+        slot=None,
+        attempt=1,
+        started_at=1772366401.0,
+        duration=0.5,
+        waited=0.25,
+        rejection=None,
+        exit_code=75,
+        error_type="TaskError",
+        error_message="421 später",
+        traceback="Traceback:\n  line 1",
+        stack=None,
+        trace_id="0af7651916cd43dd8448eb211c80319c",
+        span_id="b7ad6b7169203331",
+        supervisor="shop",
+        host="web-1",
+        pid=100,
+    )
     assert [(each.state, each.written, each.lost) for each in history.recordings()] == [
         ("died", 3, 2),
         ("stopped", 3, 0),
@@ -104,9 +123,15 @@ def assert_refused(path, message):
 
 @pytest.mark.parametrize(
     "make",
-    [text_file, one_byte, other_database, other_database_in_wal, other_database_after_a_crash,
-     newer_format],
-)  # fmt: skip
+    [
+        text_file,
+        one_byte,
+        other_database,
+        other_database_in_wal,
+        other_database_after_a_crash,
+        newer_format,
+    ],
+)
 def test_a_file_that_is_not_ours_or_is_newer_is_refused_untouched(tmp_path, make):
     path = tmp_path / "h"
     make(path)

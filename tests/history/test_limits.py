@@ -145,7 +145,8 @@ def test_running_attempts_cannot_fill_the_file(tmp_path):
 
 
 def test_a_repeated_traceback_is_stored_once_and_read_back_exactly(tmp_path):
-    exporter, recorder = HistoryExporter(tmp_path / "h"), Recorder()
+    exporter = HistoryExporter(tmp_path / "h")
+    recorder = Recorder()
     messages = [f"order {number}" for number in range(50)]
     for batch in messages, messages, ["", "two\nlines", "nul \0 名前"]:
         with supervised(exporter, recorder) as sup:

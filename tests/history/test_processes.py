@@ -57,7 +57,8 @@ def test_kill_9_in_mid_write_leaves_a_whole_file_with_true_books(tmp_path):
 
 
 def test_only_the_dead_process_reads_as_interrupted(tmp_path):
-    path, link = tmp_path / "h", tmp_path / "link"
+    path = tmp_path / "h"
+    link = tmp_path / "link"
     link.symlink_to(path)
     with process(WORKER, path) as doomed, process(WORKER, link) as survivor:
         eventually(lambda: results(path) == {"running": 2})

@@ -102,9 +102,16 @@ def test_times_may_be_datetimes_seconds_or_ages(history):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"result": "ok"}, {"result": 1}, {"kind": "x"}, {"limit": 0}, {"since": "2h"},
-     {"until": datetime(2026, 1, 1)}, {"since": float("nan")}],
-)  # fmt: skip
+    [
+        {"result": "ok"},
+        {"result": 1},
+        {"kind": "x"},
+        {"limit": 0},
+        {"since": "2h"},
+        {"until": datetime(2026, 1, 1)},
+        {"since": float("nan")},
+    ],
+)
 def test_a_bad_filter_is_named(history, bad):
     with pytest.raises(ConfigError, match="^{0}=.* is not valid: {0} must be".format(*bad)):
         history.query(**bad)
@@ -112,9 +119,18 @@ def test_a_bad_filter_is_named(history, bad):
 
 @pytest.mark.parametrize(
     "bad",
-    [{"path": None}, {"path": ""}, {"path": ":memory:"}, {"retention": 0}, {"retention": "7d"},
-     {"retention": float("nan")}, {"max_rows": 0}, {"max_rows": 1.5}, {"max_rows": True}],
-)  # fmt: skip
+    [
+        {"path": None},
+        {"path": ""},
+        {"path": ":memory:"},
+        {"retention": 0},
+        {"retention": "7d"},
+        {"retention": float("nan")},
+        {"max_rows": 0},
+        {"max_rows": 1.5},
+        {"max_rows": True},
+    ],
+)
 def test_a_bad_option_is_named(bad):
     with pytest.raises(ConfigError, match="^{0}=.* is not valid: {0} must be".format(*bad)):
         HistoryExporter(**{"path": "unused.db"} | bad)
@@ -127,7 +143,8 @@ def test_an_exit_code_too_large_for_sqlite_costs_no_row(tmp_path):
 
 
 def test_an_attempt_reads_as_running_until_it_ends(tmp_path):
-    history, release = History(tmp_path / "h"), threading.Event()
+    history = History(tmp_path / "h")
+    release = threading.Event()
     with Supervisor(subscribers=[HistoryExporter(history.path)]) as sup:
         handle = sup.add(release.wait)
         [row] = eventually(history.query)
@@ -162,7 +179,8 @@ def test_it_starts_again_but_serves_one_supervisor_at_a_time(tmp_path):
 
 
 def test_the_file_stops_growing_at_max_rows(tmp_path):
-    path, sizes = tmp_path / "h", []
+    path = tmp_path / "h"
+    sizes = []
     exporter = HistoryExporter(path, max_rows=1_000)
     with Supervisor(subscribers=[exporter]) as sup:
         for wave in range(1, 13):
@@ -203,7 +221,8 @@ def test_a_deleted_file_is_made_again_with_what_is_running(tmp_path):
 
 
 def test_labels_are_on_every_kind_of_row_and_filter(tmp_path):
-    history, labels = History(tmp_path / "h"), {"tenant": "7", "paid": "true", AWKWARD: AWKWARD}
+    history = History(tmp_path / "h")
+    labels = {"tenant": "7", "paid": "true", AWKWARD: AWKWARD}
 
     def found(**filters):
         return sorted(row.result for row in history.query(**filters))

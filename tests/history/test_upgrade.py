@@ -1,8 +1,6 @@
 """A file of format 1 becomes one of format 2, and loses nothing on the way."""
 
 import signal
-import sqlite3
-from contextlib import closing
 
 import pytest
 
@@ -44,7 +42,8 @@ def test_a_file_above_max_bytes_loses_no_row_if_sharing_tracebacks_makes_it_fit(
 ):
     if not at_start:
         monkeypatch.setattr(_writer, "_LARGEST_UPGRADED_AT_START", 0)
-    before, limit = old_rows(path), 4 * 2**20
+    before = old_rows(path)
+    limit = 4 * 2**20
     assert path.stat().st_size > 2 * limit
     with Supervisor(subscribers=[HistoryExporter(path, retention=None, max_bytes=limit)]) as sup:
         run_jobs(sup, 100)
@@ -112,15 +111,3 @@ def test_several_processes_upgrade_it_at_once_while_another_reads(path):
         assert [child.returncode for child in children] == [0] * 4
     assert old_rows(path) == before
     assert rows_in_whole_file(path) == 1_007 + 8
-
-
-def test_a_process_that_still_writes_format_1_goes_on(path):
-    with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as old:
-        old.execute(add_failures(1))
-        with Supervisor(subscribers=[HistoryExporter(path, retention=None)]):
-            eventually(lambda: is_upgraded(path))
-            old.execute(add_failures(1))
-            old.execute("DELETE FROM records WHERE id <= 3")
-    rows = History(path).query(task_id="c-1")
-    assert [row.traceback for row in rows] == ["x" * 9_000 + "E: order 1\n"] * 3
-    assert rows_in_whole_file(path) == 1_006

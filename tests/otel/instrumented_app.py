@@ -37,7 +37,8 @@ async def serve():
 
 async def main():
     assert ThreadingInstrumentor().is_instrumented_by_opentelemetry
-    exporter, serving = OtelExporter(), asyncio.create_task(serve())
+    exporter = OtelExporter()
+    serving = asyncio.create_task(serve())
     sup = Supervisor(subscribers=exporter, drain_timeout=60, log_failures=False)
     with tracer.start_as_current_span("start-up"):
         await sup.start()

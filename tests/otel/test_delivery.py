@@ -62,7 +62,8 @@ async def run_past_a_broken_receiver(provider, is_stuck):
         await eventually_async(is_stuck)
         outcomes = await asyncio.gather(*(sup.add(nothing) for _ in range(3_000)))
     assert all(outcome.ok for outcome in outcomes)
-    report, queue = await sup.shutdown(), sup.stats().subscribers["otel"]
+    report = await sup.shutdown()
+    queue = sup.stats().subscribers["otel"]
     assert report.clean
     assert report.events_dropped == queue.dropped
     assert (queue.offered, queue.depth) == (queue.delivered + queue.dropped, 0)
@@ -100,7 +101,8 @@ class Gate(SpanExporter):
     """Holds each batch until it is opened."""
 
     def __init__(self):
-        self.opened, self.spans = threading.Event(), []
+        self.opened = threading.Event()
+        self.spans = []
 
     def export(self, spans):
         self.opened.wait()
@@ -109,7 +111,8 @@ class Gate(SpanExporter):
 
 async def test_supervisors_that_share_a_provider_do_not_overfill_its_queue(monkeypatch):
     monkeypatch.setattr(_pacing, "LONG_WAIT", 0)
-    gate, provider = Gate(), TracerProvider(shutdown_on_exit=False)
+    gate = Gate()
+    provider = TracerProvider(shutdown_on_exit=False)
     exporters = [OtelExporter(provider) for _ in range(4)]
     provider.add_span_processor(BatchSpanProcessor(gate))
     async with AsyncExitStack() as stack:
@@ -154,7 +157,8 @@ async def test_beside_the_applications_spans_all_arrive_in_full_batches(wave, ca
         BusyReceiver(latency=0.05) as receiver,
         sending_to(receiver.endpoint, schedule_delay_millis=600_000) as provider,
     ):
-        receiver.provider, exporter = provider, OtelExporter(provider)
+        receiver.provider = provider
+        exporter = OtelExporter(provider)
         async with Supervisor(subscribers=exporter, drain_timeout=60) as sup:
             for _ in range(5_000 // wave):
                 await asyncio.gather(*(sup.add(nothing) for _ in range(wave)))
@@ -169,7 +173,8 @@ async def test_beside_the_applications_spans_all_arrive_in_full_batches(wave, ca
 async def test_a_burst_arrives_whole_through_a_queue_of_any_size(queue, batch):
     options = {"max_queue_size": queue, "max_export_batch_size": batch}
     with Receiver() as receiver, sending_to(receiver.endpoint, **options) as provider:
-        exporter, jobs = OtelExporter(provider), queue + 500
+        exporter = OtelExporter(provider)
+        jobs = queue + 500
         async with Supervisor(subscribers=exporter, drain_timeout=60) as sup:
             await asyncio.gather(*(sup.add(nothing) for _ in range(jobs)))
         assert (len(receiver.spans), exporter.trouble()) == (jobs, None)
@@ -190,7 +195,8 @@ def hidden(processor):
 
 @pytest.mark.parametrize("alone", [True, False])
 async def test_a_processor_that_hides_its_queue_is_flushed_the_public_way(alone):
-    gate, provider = Gate(), TracerProvider(shutdown_on_exit=False)
+    gate = Gate()
+    provider = TracerProvider(shutdown_on_exit=False)
     gate.opened.set()
     with Receiver(latency=0.05) as receiver, sending_to(receiver.endpoint) as behind:
         provider.add_span_processor(hidden(behind._active_span_processor))
@@ -204,7 +210,8 @@ async def test_a_processor_that_hides_its_queue_is_flushed_the_public_way(alone)
 
 async def test_a_batch_that_the_receiver_refuses_is_told_until_it_is_long_ago(caplog, monkeypatch):
     with Receiver() as receiver, sending_to(receiver.endpoint, schedule_delay_millis=1) as provider:
-        receiver.status, exporter = "401 Unauthorized", OtelExporter(provider)
+        receiver.status = "401 Unauthorized"
+        exporter = OtelExporter(provider)
         async with Supervisor(subscribers=exporter) as sup:
             await sup.add(nothing)
             loss = await eventually_async(exporter.trouble)
@@ -231,7 +238,8 @@ async def test_an_exporter_that_raises_in_the_last_flush_is_logged(caplog):
 
 async def test_a_queue_that_the_applications_spans_overfill_is_told():
     with Receiver(hung=True) as receiver, sending_to(receiver.endpoint) as provider:
-        exporter, tracer = OtelExporter(provider), provider.get_tracer("application")
+        exporter = OtelExporter(provider)
+        tracer = provider.get_tracer("application")
         async with Supervisor(subscribers=exporter, drain_timeout=60):
             for _ in range(3_000):
                 tracer.start_span("GET /").end()

@@ -43,7 +43,8 @@ async def test_a_real_collector_gets_a_parent_and_its_children_as_one_trace(tmp_
         exporter = OTLPSpanExporter(f"{real.http_endpoint}/v1/traces")
         provider.add_span_processor(BatchSpanProcessor(exporter))
         async with supervised(provider) as sup:
-            assert (await (handle := sup.add(TaskSpec.once(parent, name="parent")))).ok
+            handle = sup.add(TaskSpec.once(parent, name="parent"))
+            assert (await handle).ok
         provider.shutdown()
         eventually(lambda: len(receiver.spans) == 7)
     (root,) = receiver.named("parent")
@@ -103,7 +104,8 @@ async def test_breakers_and_needs(tracing):
 
 async def test_an_operators_action_has_a_span_even_if_no_attempt_follows(tracing):
     async with supervised(tracing.provider) as sup:
-        worker, job = sup.add(TaskSpec.worker(forever)), sup.add(forever)
+        worker = sup.add(TaskSpec.worker(forever))
+        job = sup.add(forever)
         await asyncio.sleep(1)
         worker.pause(), worker.resume(by="ann"), job.cancel(by="operator")
     names = [span.name for span in tracing.finished()]

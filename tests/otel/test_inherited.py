@@ -23,7 +23,8 @@ async def test_an_inherited_failure(tracing, tmp_path):
     async def quick():
         pass
 
-    registry, reader = CollectorRegistry(), InMemoryMetricReader()
+    registry = CollectorRegistry()
+    reader = InMemoryMetricReader()
     meters = OtelMetricsExporter(MeterProvider([reader], shutdown_on_exit=False))
     await lead(forever)
     await lead(quick, OtelExporter(tracing.provider), PrometheusExporter(registry), meters)

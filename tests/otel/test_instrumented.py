@@ -31,7 +31,8 @@ APP = Path(__file__).with_name("instrumented_app.py")
 def programs():
     folder = ROOT / ".venv-instrumented-{}.{}".format(*sys.version_info)
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    wanted, stamp = PACKAGES + project["dependencies"], folder / "installed.txt"
+    wanted = PACKAGES + project["dependencies"]
+    stamp = folder / "installed.txt"
     if not stamp.exists() or stamp.read_text().splitlines() != wanted:
         venv.create(folder, symlinks=True, clear=True)
         pip = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q", "--python", folder]
@@ -92,7 +93,8 @@ def test_spans_made_on_the_exporters_thread_have_no_parent(receiver):
 
 
 def test_an_attempt_on_a_thread_has_its_own_submitter_and_children(receiver):
-    requests, attempts = receiver.named("request"), receiver.named("on_thread")
+    requests = receiver.named("request")
+    attempts = receiver.named("on_thread")
     assert [(s.parent_id, s.linked_ids) for s in attempts] == [("", [s.span_id]) for s in requests]
     assert [s.parent_id for s in receiver.named("query")] == [s.span_id for s in attempts]
     assert len(attempts) == 2

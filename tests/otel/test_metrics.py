@@ -159,7 +159,8 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
         await asyncio.sleep(1)
         eventually(lambda: not any(each.depth for each in sup.stats().subscribers.values()))
         provider.force_flush()
-        pushed, scraped = list(receiver.points), list(registry.collect())
+        pushed = list(receiver.points)
+        scraped = list(registry.collect())
 
     page = (ROOT / "docs/opentelemetry.md").read_text()
     table = re.findall(r"^\| `(taskglass\.\w+)` \|(?: `(s)`)? \| `(taskglass_\w+)` \|$", page, re.M)
@@ -167,9 +168,11 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
     types = {in_prometheus(point): point.type for point in pushed}
     assert types == {family.sample_name: family.type for family in FAMILIES}
 
-    ours, theirs = {}, {}
+    ours = {}
+    theirs = {}
     for point in pushed:
-        name, labels = in_prometheus(point), frozenset(point.attributes.items())
+        name = in_prometheus(point)
+        labels = frozenset(point.attributes.items())
         if point.type != "histogram":
             ours[name, labels, None] = point.value
             continue
@@ -230,7 +233,8 @@ async def test_supervisors_share_a_provider_and_counts_outlive_a_restart(receive
 
 
 async def test_an_exporter_serves_one_supervisor_at_a_time(provider):
-    async with supervisor(exporter := OtelMetricsExporter(provider)):
+    exporter = OtelMetricsExporter(provider)
+    async with supervisor(exporter):
         with pytest.raises(ConfigError, match="serves another supervisor"):
             await supervisor(exporter).start()
 
@@ -257,14 +261,16 @@ async def test_the_last_pushes_of_a_deploy_raise_no_alert(receiver, provider, tm
             pushes.append(latest())
 
     pushes = []
-    exporter, leader = OtelMetricsExporter(provider), FileLeader(tmp_path / "lock")
+    exporter = OtelMetricsExporter(provider)
+    leader = FileLeader(tmp_path / "lock")
     async with supervisor(exporter, leader=leader) as sup:
         sup.add(TaskSpec.worker(slow_to_stop))
         await sup.add(job)
         eventually(lambda: sup.stats().leader)
         provider.force_flush()
         pushes.append(latest())
-    running, stopping, stopped = *pushes, latest()
+    running, stopping = pushes
+    stopped = latest()
 
     # The new process starts after the old has ended, and is first heard of three minutes later.
     timeline = Timeline(20)
@@ -274,7 +280,8 @@ async def test_the_last_pushes_of_a_deploy_raise_no_alert(receiver, provider, tm
     )
     for (name, labels), value in running.items():
         last = {4: stopping[name, labels], 5: stopped[name, labels]}
-        name, labels = name.removeprefix("taskglass_"), dict(labels)
+        name = name.removeprefix("taskglass_")
+        labels = dict(labels)
         old(name, lambda at, last=last, value=value: last.get(at, value), **labels)
         new(name, value, **labels)
     timeline.fired()
@@ -356,7 +363,6 @@ async def test_a_flood_of_label_values_is_bounded_and_exact_through_a_tiny_queue
     exporter = OtelMetricsExporter(provider, labels=["tenant"], capacity=2)
     async with supervisor(exporter) as sup:
         exporter.on_batch(list(failures(1_000)))
-        assert len(exporter._run.timings) == 51
         await asyncio.gather(*(sup.add(job, labels={"tenant": n % 100}) for n in range(300)))
     assert len(receiver.latest("taskglass.attempt_wait")) == 51
     assert receiver.total("taskglass.subscriber_events_dropped") > 0

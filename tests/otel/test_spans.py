@@ -45,7 +45,8 @@ async def test_a_span_describes_its_attempt_and_ends_at_the_time_of_the_event(tr
     async with supervised(tracing, recorder, name="shop") as sup:
         handle = sup.submit(TaskSpec.once(nothing, timeout=30), slot="tenant-42")
         await handle
-    span, (event,) = tracing.one("nothing"), recorder.find("attempt_succeeded")
+    span = tracing.one("nothing")
+    (event,) = recorder.find("attempt_succeeded")
     assert dict(span.attributes) == {
         "taskglass.supervisor": "shop",
         "taskglass.task.id": handle.id,
@@ -222,7 +223,8 @@ async def test_slots_show_who_waited_and_who_never_ran(tracing):
 
 async def test_what_is_kept_for_the_next_span_is_bounded(tracing):
     async with supervised(tracing) as sup:
-        forgotten, busy = sup.add(nothing, delay=10), sup.add(asyncio.sleep, 0, delay=10)
+        forgotten = sup.add(nothing, delay=10)
+        busy = sup.add(asyncio.sleep, 0, delay=10)
         forgotten.pause()
         sleeper = TaskSpec.once(nothing, name="sleeper", delay=100)
         for _ in range(MAX_PENDING_TASKS):

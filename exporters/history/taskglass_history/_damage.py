@@ -64,7 +64,8 @@ def inode_of(path: Path) -> int | None:
 
 def set_aside(path: Path, inode: int, timeout: float) -> None:
     """Rename the damaged file that has this inode, unless another process has done so."""
-    lock_file, aside = side_file(path, "repair"), aside_path(path)
+    lock_file = side_file(path, "repair")
+    aside = aside_path(path)
     # The lock file stays: removing it would let two processes hold a lock each.
     with suppress(FileExistsError, FileNotFoundError):
         lock_file.touch(path.stat().st_mode & 0o666, exist_ok=False)

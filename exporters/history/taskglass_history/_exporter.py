@@ -47,7 +47,9 @@ class HistoryExporter(Subscriber):
         self.capacity = capacity
         max_age = math.inf if retention is None else seconds("retention", retention, positive=True)
         self._limits = Limits(
-            max_age, row_limit("max_rows", max_rows), size_limit("max_bytes", max_bytes)
+            retention=max_age,
+            max_rows=row_limit("max_rows", max_rows),
+            max_bytes=size_limit("max_bytes", max_bytes),
         )
         self._recorder: Recorder | None = None
 

@@ -129,10 +129,13 @@ _TEXTS = {
     column: f"(SELECT {column} FROM record_texts WHERE id = t.id)"
     for column in ("traceback", "stack")
 }
-_OPEN = _ENDED | {c: "NULL" for c in _ENDED if c in _schema.END_COLUMNS or c in _TEXTS}
-_OPEN["kind"] = "'attempt'"
-_OPEN["result"] = f"CASE WHEN {_IS_DEAD} THEN 'interrupted' ELSE 'running' END"
-_OPEN["time"] = f"CASE WHEN {_IS_DEAD} THEN r.seen_at ELSE t.started_at END"
+_OPEN = {
+    **_ENDED,
+    **{column: "NULL" for column in _ENDED if column in _schema.END_COLUMNS or column in _TEXTS},
+    "kind": "'attempt'",
+    "result": f"CASE WHEN {_IS_DEAD} THEN 'interrupted' ELSE 'running' END",
+    "time": f"CASE WHEN {_IS_DEAD} THEN r.seen_at ELSE t.started_at END",
+}
 
 _CONDITIONS = {
     "task_id": "{task_id} = :task_id",
@@ -202,22 +205,16 @@ class History:
         most = row_limit("limit", limit)
 
         def select(db: sqlite3.Connection, dead: str) -> list[Record]:
-            found: list[Record] = []
-            running, ended, among = _OPEN | _NOT_IN_FORMAT_1, _ENDED | _NOT_IN_FORMAT_1, where
-            if _schema.version_of(db) > 1:
-                running, ended = _OPEN, _ENDED | _TEXTS
+            if _schema.version_of(db) == 1:
+                running = _select("open_attempts", _OPEN | _NOT_IN_FORMAT_1, where)
+                ended = _select("records", _ENDED | _NOT_IN_FORMAT_1, where)
+            else:
                 among = where if name is None else _newest_of_each_result(where)
-            for table, columns, condition, tie in (
-                ("open_attempts", running, where, ""),
-                ("records", ended, among, ", t.id DESC"),
-            ):
-                rows = db.execute(
-                    f"SELECT {', '.join(columns.values())} FROM {table} t"
-                    f" LEFT JOIN recordings r ON r.id = t.recording"
-                    f" WHERE {condition.format(**columns)} ORDER BY 1 DESC{tie} LIMIT :limit",
-                    filters | pairs | {"dead": dead, "limit": most},
-                )
-                found += map(_record, rows)
+                running = _select("open_attempts", _OPEN, where)
+                ended = _select("records", _ENDED | _TEXTS, among)
+            parameters = filters | pairs | {"dead": dead, "limit": most}
+            found = [_record(row) for row in db.execute(running, parameters)]
+            found += [_record(row) for row in db.execute(ended, parameters)]
             return sorted(found, key=lambda record: record.time, reverse=True)[:most]
 
         return self._read(select)
@@ -265,6 +262,16 @@ class History:
     def _version(self) -> tuple[int, int]:
         found = self.path.stat()
         return found.st_size, found.st_mtime_ns
+
+
+def _select(table: str, columns: dict[str, str], where: str) -> str:
+    """The statement for a table's newest rows. `columns` has the SQL of each field of `Record`."""
+    order = "1 DESC, t.id DESC" if table == "records" else "1 DESC"
+    return (
+        f"SELECT {', '.join(columns.values())} FROM {table} t"
+        " LEFT JOIN recordings r ON r.id = t.recording"
+        f" WHERE {where.format(**columns)} ORDER BY {order} LIMIT :limit"
+    )
 
 
 def _newest_of_each_result(where: str) -> str:

@@ -86,7 +86,8 @@ class Recorder:
 
     def trouble(self) -> str | None:
         """Why the file lacks rows, if it does."""
-        now, path = time.monotonic(), self._writer.path
+        now = time.monotonic()
+        path = self._writer.path
         if (failure := self._write_failure) is not None:
             return failure
         if now - self._damaged_at < DAMAGE_REMEMBERED:
@@ -98,30 +99,20 @@ class Recorder:
 
     def add_events(self, events: Iterable[Event], *, more_to_come: bool) -> None:
         """Buffer the events, and write if it is time."""
-        waiting, running, changed, stored = self._waiting, self._open, self._changed, self._stored
-        # As in the queue, failures have a reserve.
-        routine_capacity = self._capacity - self._capacity // 10
         for event in events:
             task_id = event.task_id or ""
             if event.kind is EventKind.ATTEMPT_STARTED:
-                running[task_id] = event
-                changed.add(task_id)
+                self._open[task_id] = event
+                self._changed.add(task_id)
                 continue
             if event.kind in ACTION_RESULTS and not event.requested_by:
                 continue
-            if task_id in running and event.kind not in EVENT_RESULTS:
-                del running[task_id]
-                (changed.add if task_id in stored else changed.discard)(task_id)
-            self._due += 1
-            if len(waiting) < routine_capacity or (
-                len(waiting) < self._capacity and event.is_failure
-            ):
-                waiting.append(event)
-            else:
-                self._lost += 1
+            if task_id in self._open and event.kind not in EVENT_RESULTS:
+                self._close_attempt(task_id)
+            self._buffer(event)
         self._backlog = more_to_come
         self._mark_dirty()
-        if time.monotonic() >= self._next_write or len(waiting) >= ROWS_PER_WRITE // 2:
+        if time.monotonic() >= self._next_write or len(self._waiting) >= ROWS_PER_WRITE // 2:
             self._try_to_save()
 
     def count_dropped(self, dropped: Mapping[DropKey, int]) -> None:
@@ -156,6 +147,23 @@ class Recorder:
                 logger.warning(text, self._writer.path, self._lost, self._due, self.supervisor.name)
             self._writer.close()
 
+    def _buffer(self, event: Event) -> None:
+        """Keep the event, or count its row as lost. As in the queue, failures have a reserve."""
+        room = self._capacity - len(self._waiting)
+        reserve = self._capacity // 10
+        self._due += 1
+        if room > reserve or (room > 0 and event.is_failure):
+            self._waiting.append(event)
+        else:
+            self._lost += 1
+
+    def _close_attempt(self, task_id: str) -> None:
+        del self._open[task_id]
+        if task_id in self._stored:
+            self._changed.add(task_id)
+        else:  # The file never showed it as running.
+            self._changed.discard(task_id)
+
     def _mark_dirty(self) -> None:
         self._dirty = True
         self._publish_counts()
@@ -163,15 +171,17 @@ class Recorder:
     def _publish_counts(self) -> None:
         if self._lost > self.counts.lost:
             self._lost_at = time.monotonic()
-        self.counts = RowCounts(self._due, self._written, self._lost, len(self._waiting))
+        self.counts = RowCounts(
+            due=self._due, written=self._written, lost=self._lost, waiting=len(self._waiting)
+        )
 
     def _forget_ended_attempts(self) -> None:
         """An attempt whose ending was dropped must not read as running for ever."""
         for task_id, start in list(self._open.items()):
-            info = (handle := self.supervisor.get(task_id)) and handle.info()
+            handle = self.supervisor.get(task_id)
+            info = handle.info() if handle else None
             if not info or info.attempts != start.attempt or info.started_at is None:
-                del self._open[task_id]
-                (self._changed.add if task_id in self._stored else self._changed.discard)(task_id)
+                self._close_attempt(task_id)
                 self._dirty = True
 
     def _try_to_save(self) -> None:
@@ -263,14 +273,22 @@ class Recorder:
 
     def _write(self, *, last: bool = False) -> None:
         """Write one batch. With `last`, the batch that leaves no row waiting ends the recording."""
-        limits, batch = self._writer.limits, Batch()
+        limits = self._writer.limits
+        batch = Batch()
         batch.fill(islice(self._waiting, ROWS_PER_WRITE), limits.bytes_per_write)
         rows = len(batch.records)
-        running, closed = self._changed & self._open.keys(), self._changed - self._open.keys()
+        running = self._changed & self._open.keys()
+        closed = self._changed - self._open.keys()
         opened = self._those_that_fit(running, closed)
-        starts = [start_row(self._open[each]) for each in opened]
-        last = last and rows == len(self._waiting)
-        self._writer.write(Change(batch, starts, closed, self._written + rows, self._lost, last))
+        change = Change(
+            batch=batch,
+            opened=[start_row(self._open[task_id]) for task_id in opened],
+            closed=closed,
+            written=self._written + rows,
+            lost=self._lost,
+            last=last and rows == len(self._waiting),
+        )
+        self._writer.write(change)
         del self._waiting[:rows]
         self._written += rows
         for task_id in closed:

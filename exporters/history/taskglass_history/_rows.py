@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import math
 import sqlite3
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -11,7 +10,7 @@ from hashlib import blake2b
 from itertools import chain
 from typing import TypeAlias
 
-from taskglass import ATTEMPT_ENDINGS, Event, EventKind, Mode, OutcomeKind, Rejection
+from taskglass import ATTEMPT_ENDINGS, Event, EventKind
 from taskglass_history._checks import LARGEST_INTEGER
 from taskglass_history._schema import (
     END_COLUMNS,
@@ -33,16 +32,6 @@ ACTION_RESULTS = {
 EVENT_RESULTS = {EventKind.RUNS_MISSED: "missed", EventKind.ATTEMPT_SLOW: "slow", **ACTION_RESULTS}
 """The events that end nothing and still get a row, with its `result`."""
 
-# sqlite3 binds a plain str, int or float at once, but searches for an adapter for None and for an
-# enum member, which takes several times as long. SQLite stores NaN as NULL.
-_NULL = math.nan
-_NO_FAILURE = (_NULL,) * 4
-_WORDS: dict[str | None, object] = {w: str(w) for w in [*Mode, *OutcomeKind, *Rejection]}
-_WORDS[None] = _NULL
-_KINDS_AND_RESULTS = {
-    **{kind: ("attempt", str(result)) for kind, result in ATTEMPT_ENDINGS.items()},
-    **{kind: ("event", result) for kind, result in EVENT_RESULTS.items()},
-}
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STATEMENT_SIZES = (4, 32, 256, 1_024)  # Few sizes, so that each is compiled once.
 _ROWS_PER_MOVE = 240  # SQLite before 3.32 takes 999 variables.
@@ -55,11 +44,47 @@ _SELECT_INLINE = f"""SELECT
 def start_row(event: Event, seconds_ago: float = 0) -> Row:
     """The `START_COLUMNS` of what began this long before the event."""
     return (
-        event.task_id, event.task, _WORDS[event.mode], event.slot or _NULL, event.attempt or 0,
-        event.time_ns / 1e9 - seconds_ago, _NULL if event.waited is None else event.waited,
-        event.trace_id or _NULL, event.span_id or _NULL,
-        to_json(dict(event.labels)) if event.labels else _NULL, event.parent_id or _NULL,
-    )  # fmt: skip
+        event.task_id,
+        event.task,
+        event.mode,
+        event.slot or None,
+        event.attempt or 0,
+        event.time_ns / 1e9 - seconds_ago,
+        event.waited,
+        event.trace_id or None,
+        event.span_id or None,
+        to_json(dict(event.labels)) if event.labels else None,
+        event.parent_id or None,
+    )
+
+
+def _kind_and_result(event: Event) -> tuple[str, str]:
+    if event.kind in ATTEMPT_ENDINGS:
+        return "attempt", ATTEMPT_ENDINGS[event.kind]
+    if event.kind in EVENT_RESULTS:
+        return "event", EVENT_RESULTS[event.kind]
+    return "outcome", str(event.outcome)
+
+
+def _detail_of(event: Event) -> str | None:
+    if not event.requested_by:
+        return event.detail or None
+    remark = f" ({event.detail})" if event.detail else ""
+    return f"Requested by {event.requested_by}{remark}."
+
+
+def _storable_exit_code(event: Event) -> int | None:
+    code = event.exit_code
+    return code if code is not None and abs(code) <= LARGEST_INTEGER else None
+
+
+def _row_bytes(event: Event) -> int:
+    """About how much the event's row takes, without its traceback and stack."""
+    indexed = (event.task or "") + (event.slot or "")  # These are in an index too.
+    texts = 2 * indexed + (_detail_of(event) or "")
+    if event.error is not None:
+        texts += event.error.type + event.error.message
+    return ROW_BYTES + len(texts.encode()) + label_bytes(event)
 
 
 def label_bytes(event: Event) -> int:
@@ -78,58 +103,65 @@ class Batch:
     def fill(self, events: Iterable[Event], most_bytes: int) -> None:
         """Add a row for each event, until they take about `most_bytes`."""
         for event in events:
-            kind, result = _KINDS_AND_RESULTS.get(event.kind) or ("outcome", _WORDS[event.outcome])
-            name, error, code = event.task or "", event.error, event.exit_code
-            duration, detail = event.duration, event.detail
-            if event.requested_by:
-                detail = f"Requested by {event.requested_by}{f' ({detail})' if detail else ''}."
-            failure: Row = _NO_FAILURE
-            if error is not None:
-                failure = (
-                    error.type, error.message,
-                    *self.text_ids(name, result, error.traceback, error.message, event.stack),
-                )  # fmt: skip
-                self._bytes += len(error.type.encode()) + len(error.message.encode())
-            elif event.stack:
-                failure = (_NULL, _NULL, *self.text_ids(name, result, None, None, event.stack))
-            self.records.append((
-                *start_row(event, duration or 0.0), kind, result, event.time_ns / 1e9,
-                _NULL if duration is None else duration, _WORDS[event.rejection],
-                _NULL if code is None or abs(code) > LARGEST_INTEGER else code, *failure,
-                event.count or _NULL, detail or _NULL,
-            ))  # fmt: skip
-            # The name and the slot are in an index too.
-            self._bytes += ROW_BYTES + 2 * len((name + (event.slot or "")).encode())
-            if event.labels:
-                self._bytes += label_bytes(event)
-            if detail:
-                self._bytes += len(detail.encode())
+            self.records.append(start_row(event, event.duration or 0.0) + self._end_row(event))
+            self._bytes += _row_bytes(event)
             if self._bytes >= most_bytes:
                 return
 
+    def _end_row(self, event: Event) -> Row:
+        """The event's `END_COLUMNS`."""
+        kind, result = _kind_and_result(event)
+        error = event.error
+        traceback_id, stack_id = self.text_ids(
+            name=event.task or "",
+            result=result,
+            traceback=error.traceback if error else None,
+            message=error.message if error else None,
+            stack=event.stack or None,
+        )
+        return (
+            kind,
+            result,
+            event.time_ns / 1e9,
+            event.duration,
+            event.rejection,
+            _storable_exit_code(event),
+            error.type if error else None,
+            error.message if error else None,
+            traceback_id,
+            stack_id,
+            event.count or None,
+            _detail_of(event),
+        )
+
     def text_ids(
-        self, name: str, result: object, traceback: str | None, message: str | None,
-        stack: str | None,
-    ) -> Row:  # fmt: skip
+        self, name: str, result: str, traceback: str | None, message: str | None, stack: str | None
+    ) -> Row:
         """Keep a row's texts, and return its `traceback_id` and `stack_id`."""
         # The message is in the row, and often all that differs between two tracebacks.
         message_follows = bool(traceback and message and traceback.endswith(f"{message}\n"))
         if traceback and message and message_follows:
             traceback = traceback[: -len(message) - 1]
         return (
-            self._text_id(traceback, message_follows, name, result),
-            self._text_id(stack, False, name, result),
+            self._text_id(traceback, name, result, follows=message_follows),
+            self._text_id(stack, name, result, follows=False),
         )
 
     def insert(self, db: sqlite3.Connection, recording: int) -> None:
         """Insert the rows, and the texts that the file lacks."""
         _insert(db, "OR IGNORE INTO texts", TEXT_COLUMNS, [*self._texts.values()])
         # With FAIL, SQLite keeps no journal to undo the one statement. We undo the transaction.
-        _insert(db, "OR FAIL INTO records", START_COLUMNS + END_COLUMNS, self.records, recording)
+        _insert(
+            db,
+            "OR FAIL INTO records",
+            START_COLUMNS + END_COLUMNS,
+            self.records,
+            recording=recording,
+        )
 
-    def _text_id(self, text: str | None, follows: bool, name: str, result: object) -> object:
+    def _text_id(self, text: str | None, name: str, result: str, *, follows: bool) -> object:
         if text is None:
-            return _NULL
+            return None
         if (row := self._texts.get((text, follows))) is None:
             encoded = text.encode()
             digest = blake2b(encoded, digest_size=8, person=bytes([follows])).digest()
@@ -150,8 +182,8 @@ def move_inline_texts(db: sqlite3.Connection) -> bool:
         db.execute(
             f"WITH moved (id, t, s) AS (VALUES {','.join(['(?,?,?)'] * len(moved))})"
             " UPDATE records SET traceback = NULL, stack = NULL, (traceback_id, stack_id) ="
-            " (SELECT ifnull(t, traceback_id), ifnull(s, stack_id) FROM moved"
-            " WHERE moved.id = records.id) WHERE id IN (SELECT id FROM moved)",
+            " (SELECT t, s FROM moved WHERE moved.id = records.id)"
+            " WHERE id IN (SELECT id FROM moved)",
             [*chain.from_iterable(moved)],
         )
     return bool(moved)
@@ -159,7 +191,7 @@ def move_inline_texts(db: sqlite3.Connection) -> bool:
 
 def insert_open_attempts(db: sqlite3.Connection, recording: int, rows: Sequence[Row]) -> None:
     """Insert rows of `START_COLUMNS`, each in place of the task's last."""
-    _insert(db, "OR REPLACE INTO open_attempts", START_COLUMNS, rows, recording)
+    _insert(db, "OR REPLACE INTO open_attempts", START_COLUMNS, rows, recording=recording)
 
 
 def _insert(
@@ -167,7 +199,7 @@ def _insert(
     target: str,
     columns: tuple[str, ...],
     rows: Sequence[Row],
-    *recording: int,
+    recording: int | None = None,
 ) -> None:
     """Insert the rows in order, many in each statement.
 
@@ -178,9 +210,11 @@ def _insert(
     for first in range(0, len(rows), most):
         some = rows[first : first + most]
         size = min(most, next(size for size in _STATEMENT_SIZES if size >= len(some)))
-        padding = [_NULL] * (len(columns) * (size - len(some)))
-        values = [*recording, *chain.from_iterable(some), *padding, len(some)]
-        db.execute(_statement(target, columns, size, bool(recording)), values)
+        padding = [None] * (len(columns) * (size - len(some)))
+        values = [*chain.from_iterable(some), *padding, len(some)]
+        if recording is not None:
+            values.insert(0, recording)
+        db.execute(_statement(target, columns, size, with_recording=recording is not None), values)
 
 
 @cache

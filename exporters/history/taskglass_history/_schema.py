@@ -11,13 +11,32 @@ APPLICATION_ID = int.from_bytes(b"TGLS")
 ROW_BYTES = 250  # About what a row and its index entries take, without the texts in `_WEIGHED`.
 
 START_COLUMNS = (
-    "task_id", "name", "mode", "slot", "attempt", "started_at", "waited", "trace_id", "span_id",
-    "labels", "parent_id",
-)  # fmt: skip
+    "task_id",
+    "name",
+    "mode",
+    "slot",
+    "attempt",
+    "started_at",
+    "waited",
+    "trace_id",
+    "span_id",
+    "labels",
+    "parent_id",
+)
 END_COLUMNS = (
-    "kind", "result", "time", "duration", "rejection", "exit_code",
-    "error_type", "error_message", "traceback_id", "stack_id", "count", "detail",
-)  # fmt: skip
+    "kind",
+    "result",
+    "time",
+    "duration",
+    "rejection",
+    "exit_code",
+    "error_type",
+    "error_message",
+    "traceback_id",
+    "stack_id",
+    "count",
+    "detail",
+)
 TEXT_COLUMNS = ("id", "text", "message_follows", "name", "result", "bytes")
 _WEIGHED = ("error_message", "labels", "slot", "detail")  # What can make a row long.
 
@@ -62,8 +81,8 @@ _FORMAT_1 = (
     f"PRAGMA application_id = {APPLICATION_ID}",
 )
 
-# No row is rewritten and no column goes, so this is quick, and in a rolling deploy a process that
-# writes format 1 can go on. Triggers keep `usage` and `texts` true whoever inserts or deletes.
+# No row is rewritten, so this is quick. Triggers keep `usage` and `texts` true whoever inserts or
+# deletes.
 _FORMAT_2 = (
     "ALTER TABLE open_attempts ADD COLUMN labels TEXT",
     "ALTER TABLE open_attempts ADD COLUMN parent_id TEXT",

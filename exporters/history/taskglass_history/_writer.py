@@ -263,7 +263,8 @@ class Writer:
             db.execute("COMMIT")
 
     def _disconnect(self) -> None:
-        db, self._db = self._db, None
+        db = self._db
+        self._db = None
         if db is not None:
             db.close()
 

@@ -6,9 +6,27 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 DEFAULT_BUCKETS = (
-    0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0,
-    120.0, 300.0, 900.0, 1800.0, 3600.0,
-)  # fmt: skip
+    0.001,
+    0.0025,
+    0.005,
+    0.01,
+    0.025,
+    0.05,
+    0.1,
+    0.25,
+    0.5,
+    1.0,
+    2.5,
+    5.0,
+    10.0,
+    30.0,
+    60.0,
+    120.0,
+    300.0,
+    900.0,
+    1800.0,
+    3600.0,
+)
 """The upper bounds of the histograms' buckets, in seconds: 1 ms to 1 h."""
 
 Merge: TypeAlias = Literal["sum", "min", "max"]
@@ -52,7 +70,8 @@ FAMILIES: list[Family] = []
 def _declare(
     kind: Literal["counter", "gauge", "histogram"], name: str, text: str, merge: Merge = "sum"
 ) -> Family:
-    FAMILIES.append(family := Family(f"taskglass_{name}", kind, text, merge))
+    family = Family(name=f"taskglass_{name}", type=kind, help=text, merge=merge)
+    FAMILIES.append(family)
     return family
 
 

@@ -30,8 +30,6 @@ _JOB_MODES: Final = frozenset([mode for mode in Mode if not mode.long_lived])
 class Histogram:
     """Each count is that of its own bucket, not a running total."""
 
-    __slots__ = ("bounds", "counts", "exemplars", "total")
-
     def __init__(self, bounds: tuple[float, ...]) -> None:
         self.bounds = bounds
         self.counts: list[int] = [0] * (len(bounds) + 1)
@@ -51,19 +49,12 @@ class Histogram:
 class TaskCounts:
     """The numbers behind one value of the `task` label, with one set of task labels or none."""
 
-    __slots__ = (
-        "changed", "completed", "duration", "errors", "labels", "loop_blocked", "name", "others",
-        "succeeded", "wait",
-    )  # fmt: skip
-
     def __init__(self, name: str, labels: Labels, buckets: tuple[float, ...]) -> None:
         self.name = name
         self.labels = labels
         self.changed = True  # Since the last read.
-        self.succeeded = 0
-        self.completed = 0
         # By event kind, outcome or rejection. No word is in two of those three enums.
-        self.others: dict[str, int] = {}
+        self._by_word: dict[str, int] = {}
         self.errors: dict[str, int] = {}
         self.loop_blocked = 0.0
         self.duration = Histogram(buckets)
@@ -71,24 +62,24 @@ class TaskCounts:
 
     def get(self, word: str) -> int:
         """The count of an event kind, an outcome or a rejection."""
-        if word == EventKind.ATTEMPT_SUCCEEDED:
-            return self.succeeded
-        return self.completed if word == OutcomeKind.COMPLETED else self.others.get(word, 0)
+        return self._by_word.get(word, 0)
 
     def add_successes(self, mode: Mode | None, amount: int) -> None:
         """A job's success also completes it, so that its `task_finished` need not be built."""
-        self.succeeded += amount
+        self._increase(EventKind.ATTEMPT_SUCCEEDED, amount)
         if mode in _JOB_MODES:
-            self.completed += amount
+            self._increase(OutcomeKind.COMPLETED, amount)
 
     def add(self, kind: str, outcome: str | None, rejection: str | None, amount: int) -> None:
         """Count anything but a success: under its outcome or else its kind, and its rejection."""
         if outcome == "completed":  # `add_successes` has counted it.
             return
-        word = outcome or kind
-        self.others[word] = self.others.get(word, 0) + amount
+        self._increase(outcome or kind, amount)
         if rejection is not None:
-            self.others[rejection] = self.others.get(rejection, 0) + amount
+            self._increase(rejection, amount)
+
+    def _increase(self, word: str, amount: int) -> None:
+        self._by_word[word] = self.get(word) + amount
 
     def add_error(self, error_type: str) -> None:
         """Count an exception. Classes past `MAX_ERROR_TYPES` share one count."""
@@ -102,8 +93,6 @@ class EventCounter:
 
     def __init__(self, buckets: tuple[float, ...], names: NameCap, labels: LabelCap | None) -> None:
         self.by_label_set: dict[LabelSet, TaskCounts] = {}
-        # A short cut. It stays empty if labels are listed, since a name is then not enough.
-        self._by_name: dict[str, TaskCounts] = {}
         self.loop_blocked_outside_tasks = 0.0
         self._buckets = buckets
         self._names = names
@@ -116,16 +105,14 @@ class EventCounter:
             if name is None:  # Of the `KINDS`, only `loop_blocked` can lack a task.
                 self.loop_blocked_outside_tasks += event.duration or 0.0
                 continue
-            counts = self._by_name.get(name)
-            if counts is None:
-                counts = self.counts_of(name, event.mode not in _JOB_MODES, event.labels)
+            counts = self.counts_of(name, event.mode not in _JOB_MODES, event.labels)
             counts.changed = True
             kind = event.kind
             if kind is EventKind.ATTEMPT_SUCCEEDED:
                 counts.add_successes(event.mode, 1)
                 _observe_attempt(counts, event)
             elif kind in ATTEMPT_ENDINGS:
-                counts.add(kind, None, None, 1)
+                counts.add(kind, outcome=None, rejection=None, amount=1)
                 _observe_attempt(counts, event)
                 if (error := event.error) is not None:
                     counts.add_error(error.type)
@@ -150,16 +137,11 @@ class EventCounter:
     def counts_of(self, name: str, long_lived: bool, given: Mapping[str, str] | None) -> TaskCounts:
         """The counts of a name and its task labels. Past a cap, `OTHER_NAME` stands for them."""
         name = self._names.key(name, long_lived)
-        counts = self._by_name.get(name)
-        if counts is not None:
-            return counts
         cap = self._labels
         labels: Labels = cap.labels_for(name, given) if cap is not None and given else ()
         counts = self.by_label_set.get((name, labels))
         if counts is None:
             counts = self.by_label_set[name, labels] = TaskCounts(name, labels, self._buckets)
-            if cap is None:
-                self._by_name[name] = counts
         return counts
 
 

@@ -50,10 +50,8 @@ class LabelOptions(NamedTuple):
 
 def checked_labels(labels: object, max_values: object, max_sets: object) -> LabelOptions | None:
     """The options, or `None` if no label is listed."""
-    caps = (
-        whole("max_label_values", max_values, least=1),
-        whole("max_label_sets", max_sets, least=1),
-    )
+    most_values = whole("max_label_values", max_values, least=1)
+    most_sets = whole("max_label_sets", max_sets, least=1)
     error = wrong("labels", labels, f'up to {MAX_KEYS} keys of task labels, such as ["team"]')
     if not isinstance(labels, Iterable):
         raise error
@@ -72,7 +70,9 @@ def checked_labels(labels: object, max_values: object, max_sets: object) -> Labe
                 f"The label {key!r} cannot be named {name!r} in metrics: {problem}. Give it another"
                 f" name there, as in labels={{{key!r}: {example!r}}}."
             )
-    return LabelOptions(tuple(sorted(names.items())), *caps) if names else None
+    if not names:
+        return None
+    return LabelOptions(tuple(sorted(names.items())), max_values=most_values, max_sets=most_sets)
 
 
 def _problem_with(name: object) -> str | None:

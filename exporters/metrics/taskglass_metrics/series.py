@@ -28,6 +28,8 @@ from taskglass_metrics.labels import LabelCap, LabelOptions, LabelSet
 
 NO_TASK = "__none__"
 
+_NOTHING_SEEN = SubscriberStats._make(0 for _ in SubscriberStats._fields)
+
 # The series of each word that `TaskCounts` counts.
 _COUNTERS: dict[str, Series] = {
     **{word: (catalog.FINISHED, (("outcome", word.value),)) for word in OutcomeKind},
@@ -77,8 +79,9 @@ class SupervisorMetrics:
         self._lock = threading.Lock()
         self._bounds = (*options.buckets, math.inf)
         # However many workers follow one another, their files hold at most 3 x max_names names.
-        most, names = options.max_names, {name for name, _ in inherited} - {OTHER_NAME}
-        jobs, long_lived = (min(most, times * most - len(names)) for times in (2, 3))
+        names = {name for name, _ in inherited} - {OTHER_NAME}
+        jobs = min(options.max_names, 2 * options.max_names - len(names))
+        long_lived = min(options.max_names, 3 * options.max_names - len(names))
         labeled = [(name, labels) for name, labels in inherited if labels]
         label_cap = None if options.labels is None else LabelCap(options.labels, labeled)
         self._counter = EventCounter(options.buckets, NameCap(jobs, long_lived, names), label_cap)
@@ -106,7 +109,7 @@ class SupervisorMetrics:
             seen = self._seen.setdefault(supervisor, {})
             for name, now in stats.subscribers.items():
                 labels = (*self.labels, ("subscriber", name))
-                before = seen.get(name, SubscriberStats(0, 0, 0, 0, 0, 0))
+                before = seen.get(name, _NOTHING_SEEN)
                 self._add(catalog.DELIVERED, labels, now.delivered - before.delivered)
                 self._add(catalog.DROPPED, labels, now.dropped - before.dropped)
                 self._add(catalog.SUBSCRIBER_ERRORS, labels, now.errors - before.errors)
@@ -120,14 +123,16 @@ class SupervisorMetrics:
     def read(self, *, changed_only: bool = False) -> Counts:
         """Copy the counts: all of them, or only the names that changed since the last such read."""
         with self._lock:
-            counters, distributions = list(self._subscriber_totals.items()), []
+            counters = list(self._subscriber_totals.items())
+            distributions = []
             blocked = self._counter.loop_blocked_outside_tasks
             if namesake := self._counter.by_label_set.get((NO_TASK, ())):  # A task may be so named.
                 blocked += namesake.loop_blocked
             counters.append(((catalog.LOOP_BLOCKED, (*self.labels, ("task", NO_TASK))), blocked))
             for counts in self._counter.by_label_set.values():
                 if counts.changed or not changed_only:
-                    counts.changed = counts.changed and not changed_only
+                    if changed_only:
+                        counts.changed = False
                     labels = self._labels_of(counts)
                     counters += _counters_of(counts, labels)
                     distributions += [
@@ -144,8 +149,14 @@ class SupervisorMetrics:
         totals[family, labels] = totals.get((family, labels), 0) + amount
 
     def _distribution(self, family: Family, labels: Labels, histogram: Histogram) -> Distribution:
-        counts, exemplars = list(histogram.counts), dict(histogram.exemplars)
-        return Distribution(family, labels, self._bounds, counts, histogram.total, exemplars)
+        return Distribution(
+            family=family,
+            labels=labels,
+            bounds=self._bounds,
+            counts=list(histogram.counts),
+            total=histogram.total,
+            exemplars=dict(histogram.exemplars),
+        )
 
 
 def _counters_of(counts: TaskCounts, labels: Labels) -> Iterator[tuple[Series, float]]:

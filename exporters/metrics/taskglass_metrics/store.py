@@ -108,7 +108,9 @@ class MetricStore:
 
     def _readings(self, entry: _Entry, supervisor: Supervisor) -> Iterator[Reading]:
         # Health first: if a shutdown begins between the two, the stats must be the ones to know.
-        health, stats, labels = supervisor.health().status, supervisor.stats(), entry.metrics.labels
+        health = supervisor.health().status
+        stats = supervisor.stats()
+        labels = entry.metrics.labels
         names = entry.metrics.add_stats(supervisor, stats)
         if entry.stopped:
             hidden = time.monotonic() < entry.stop_hidden_until

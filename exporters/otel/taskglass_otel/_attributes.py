@@ -1,8 +1,6 @@
 """Translates an event into OpenTelemetry's terms."""
 
-from typing import Any
-
-from opentelemetry.trace import SpanContext, TraceFlags
+from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 
 from taskglass import ATTEMPT_ENDINGS, Event, Trace
 
@@ -29,12 +27,11 @@ _KEYS = _DETAILS | {
     "exit_code": "taskglass.exit_code",
     "stack": "code.stacktrace",
 }
-_POSITIONS = tuple((Event._fields.index(field), key) for field, key in _KEYS.items())
 
 
 def attributes_of(event: Event) -> Attributes:
-    """The fields that apply. The SDK takes a microsecond for each, so defaults are left out."""
-    attributes: dict[str, Any] = {key: event[at] for at, key in _POSITIONS if event[at] is not None}
+    """The fields that apply. Those at their default are left out."""
+    attributes = _given_fields(event, _KEYS)
     if (result := ATTEMPT_ENDINGS.get(event.kind)) is not None:
         attributes["taskglass.attempt.result"] = result
     elif event.task is not None:  # An attempt's span has it as its name.
@@ -48,11 +45,28 @@ def attributes_of(event: Event) -> Attributes:
 
 def details_of(event: Event) -> Attributes:
     """What an event adds to a span that already says which task it is about."""
-    values = ((key, getattr(event, field)) for field, key in _DETAILS.items())
-    return {key: value for key, value in values if value is not None}
+    return _given_fields(event, _DETAILS)
+
+
+def _given_fields(event: Event, keys: dict[str, str]) -> Attributes:
+    values = {key: getattr(event, field) for field, key in keys.items()}
+    return {key: value for key, value in values.items() if value is not None}
 
 
 def span_context_of(trace: Trace) -> SpanContext:
     """The span that these ids stand for."""
     flags = TraceFlags(TraceFlags.SAMPLED if trace.sampled else TraceFlags.DEFAULT)
-    return SpanContext(int(trace.trace_id, 16), int(trace.span_id, 16), False, flags)
+    return SpanContext(
+        trace_id=int(trace.trace_id, 16),
+        span_id=int(trace.span_id, 16),
+        is_remote=False,
+        trace_flags=flags,
+    )
+
+
+def span_of(event: Event) -> NonRecordingSpan | None:
+    """A stand-in for the span of the event's attempt, if that has one."""
+    if not (event.trace_id and event.span_id):
+        return None
+    ids = Trace(event.trace_id, event.span_id, bool(event.sampled))
+    return NonRecordingSpan(span_context_of(ids))

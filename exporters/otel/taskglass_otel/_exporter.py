@@ -6,7 +6,7 @@ from collections import OrderedDict, deque
 from collections.abc import Iterable
 
 from opentelemetry import context, trace
-from opentelemetry.trace import Link, NonRecordingSpan, Span, StatusCode, TracerProvider
+from opentelemetry.trace import Link, Span, StatusCode, TracerProvider
 
 from taskglass import (
     ATTEMPT_ENDINGS,
@@ -18,7 +18,7 @@ from taskglass import (
     Trace,
 )
 from taskglass.exporting import flag, wrong
-from taskglass_otel._attributes import attributes_of, details_of, span_context_of
+from taskglass_otel._attributes import attributes_of, details_of, span_context_of, span_of
 from taskglass_otel._pacing import SpanPacer
 
 MAX_PENDING_TASKS = 10_000
@@ -93,7 +93,8 @@ class OtelExporter(Subscriber):
 
     def on_attempt(self, attempt: AttemptScope) -> Span | None:
         """Start the span and make it current. Its attributes wait for the exporter's thread."""
-        mode, links = attempt.mode, []
+        mode = attempt.mode
+        links = []
         scope = context.get_current()
         inherited = trace.get_current_span(scope)
         if inherited is not trace.INVALID_SPAN and self._starts_a_trace(attempt):
@@ -109,8 +110,11 @@ class OtelExporter(Subscriber):
         context.attach(trace.set_span_in_context(span, scope))
         ids = span.get_span_context()
         if ids.is_valid:  # With no SDK they are zero.
-            trace_id, span_id = ids.trace_id.to_bytes(16).hex(), ids.span_id.to_bytes(8).hex()
-            attempt.trace = Trace(trace_id, span_id, ids.trace_flags.sampled)
+            attempt.trace = Trace(
+                trace_id=trace.format_trace_id(ids.trace_id),
+                span_id=trace.format_span_id(ids.span_id),
+                sampled=ids.trace_flags.sampled,
+            )
         return span if span.is_recording() else None
 
     def on_event(self, event: Event) -> None:
@@ -160,9 +164,8 @@ class OtelExporter(Subscriber):
     def _emit_own_span(self, name: str, event: Event, pending: Iterable[Event] = ()) -> None:
         """Make a separate span for an event that belongs to no attempt's span."""
         scope = _NO_PARENT
-        if event.trace_id and event.span_id:
-            ids = span_context_of(Trace(event.trace_id, event.span_id, bool(event.sampled)))
-            scope = trace.set_span_in_context(NonRecordingSpan(ids), scope)
+        if parent := span_of(event):
+            scope = trace.set_span_in_context(parent, scope)
         began = event.time_ns - round((event.duration or 0) * 1e9)
         self._end(self._tracer.start_span(name, scope, start_time=began), event, pending)
 

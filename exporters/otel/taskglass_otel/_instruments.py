@@ -78,7 +78,8 @@ class Instruments:
                 create: Callable[..., object] = meter.create_observable_gauge
                 if family.type == "counter":
                     create = meter.create_observable_counter
-                create(name, [partial(self._observe, scope, family)], unit, family.help)
+                observe = partial(self._observe, scope, family)
+                create(name, callbacks=[observe], unit=unit, description=family.help)
         self._histograms.append(histograms)
 
     def _scope_of(self, labels: Labels) -> int:
@@ -123,13 +124,15 @@ def instruments_of(provider: MeterProvider | None) -> Instruments:
         for each in _all:
             if each.provider is (global_provider if provider is None else provider):
                 return each
-        _all.add(instruments := Instruments(provider))
+        instruments = Instruments(provider)
+        _all.add(instruments)
         return instruments
 
 
 def _renew_locks() -> None:
     global _creating, _placing
-    _creating, _placing = threading.Lock(), threading.Lock()
+    _creating = threading.Lock()
+    _placing = threading.Lock()
 
 
 at_fork(after_in_child=_renew_locks)

@@ -13,26 +13,16 @@ from opentelemetry.metrics import MeterProvider
 from taskglass import ATTEMPT_ENDINGS, ConfigError, DropKey, Event, Subscriber, Supervisor
 from taskglass.exporting import whole, wrong
 from taskglass_metrics import catalog
-from taskglass_metrics.catalog import Labels
 from taskglass_metrics.counting import KINDS
 from taskglass_metrics.labels import checked_labels
 from taskglass_metrics.series import Options, SupervisorMetrics
+from taskglass_otel._attributes import span_of
 from taskglass_otel._instruments import Instruments, instruments_of
-from taskglass_otel._recording import Recorder
 
 MOST_NAMES = 10_000  # The instruments for all of them are created at the start.
 
-# For each value, the SDK would look the current context up if this were empty, and would check
-# the type of a span in it, even of the invalid one.
-_NO_SPAN = Context({"taskglass": True})
-_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-
-
-class _Timings(NamedTuple):
-    """Where the attempts of one name and label set are recorded."""
-
-    duration: Recorder
-    wait: Recorder
+# Given an empty context, the SDK would take an exemplar from the exporter thread's current span.
+_NO_SPAN = trace.set_span_in_context(trace.INVALID_SPAN, Context())
 
 
 class _Run(NamedTuple):
@@ -42,10 +32,6 @@ class _Run(NamedTuple):
     supervisor: Supervisor
     instruments: Instruments
     metrics: SupervisorMetrics
-    timings: dict[Labels, _Timings]
-    """By the labels as they are counted, so that a flood of names or values takes no memory."""
-    timings_by_name: dict[str, _Timings]
-    """A short cut. It stays empty if labels are listed, since a name is then not enough."""
 
 
 class OtelMetricsExporter(Subscriber):
@@ -109,21 +95,16 @@ class OtelMetricsExporter(Subscriber):
         except BaseException:
             instruments.store.detach(supervisor)
             raise
-        self._run = _Run(os.getpid(), supervisor, instruments, metrics, {}, {})
+        self._run = _Run(os.getpid(), supervisor, instruments, metrics)
 
     def on_batch(self, events: Sequence[Event]) -> None:
         """Count the events. No histogram can be observed, so each timing is recorded."""
         if (run := self._run) is None:
             return
         run.metrics.count(events)
-        by_name = run.timings_by_name
         for event in events:
-            seconds, name = event.duration, event.task
-            if event.kind in ATTEMPT_ENDINGS and seconds is not None and name is not None:
-                duration, wait = by_name.get(name) or _timings_of(run, name, event)
-                context = _span_of(event) if event.sampled else _NO_SPAN
-                duration.record(seconds, event.time_ns, context)
-                wait.record(event.waited or 0.0, event.time_ns, context)
+            if event.kind in ATTEMPT_ENDINGS:
+                _record_timings(run, event)
 
     def on_dropped(self, tallies: Mapping[DropKey, int]) -> None:
         """Count the events that the queue dropped, so that the totals stay exact."""
@@ -132,28 +113,28 @@ class OtelMetricsExporter(Subscriber):
 
     def close(self) -> None:
         """Have the provider send the final counts. They stay published."""
-        run, self._run = self._run, None
+        run = self._run
+        self._run = None
         if run is not None:
             run.instruments.store.detach(run.supervisor)
             if flush := getattr(run.instruments.provider, "force_flush", None):  # Only the SDK's.
                 flush()
 
 
-def _timings_of(run: _Run, name: str, event: Event) -> _Timings:
-    labels = run.metrics.labels_of(name, event.mode is None or event.mode.long_lived, event.labels)
-    if (timings := run.timings.get(labels)) is None:
-        histograms, attributes = run.instruments.histograms_of(labels), dict(labels)
-        timings = run.timings[labels] = _Timings(
-            Recorder(histograms[catalog.DURATION], attributes),
-            Recorder(histograms[catalog.WAIT], attributes),
-        )
-        if run.metrics.options.labels is None:
-            run.timings_by_name[attributes["task"]] = timings
-    return timings
+def _record_timings(run: _Run, event: Event) -> None:
+    if event.task is None or event.duration is None:  # As for a run that an earlier leader left.
+        return
+    long_lived = event.mode is None or event.mode.long_lived
+    labels = run.metrics.labels_of(event.task, long_lived, event.labels)
+    histograms = run.instruments.histograms_of(labels)
+    attributes = dict(labels)
+    context = _exemplar_context(event)
+    histograms[catalog.DURATION].record(event.duration, attributes, context)
+    histograms[catalog.WAIT].record(event.waited or 0.0, attributes, context)
 
 
-def _span_of(event: Event) -> Context:
-    """A context from which the SDK takes the attempt's ids for an exemplar."""
-    ids = int(event.trace_id or "0", 16), int(event.span_id or "0", 16)
-    span = trace.NonRecordingSpan(trace.SpanContext(*ids, is_remote=False, trace_flags=_SAMPLED))
-    return trace.set_span_in_context(span, _NO_SPAN)
+def _exemplar_context(event: Event) -> Context:
+    """A context from which the SDK takes a sampled attempt's ids for an exemplar."""
+    if event.sampled and (span := span_of(event)):
+        return trace.set_span_in_context(span, _NO_SPAN)
+    return _NO_SPAN

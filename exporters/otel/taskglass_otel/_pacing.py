@@ -92,7 +92,8 @@ class SpanPacer:
         self._pipeline = pipeline
 
     def _note_loss(self, loss: str) -> None:
-        self._loss, self._lost_at = loss, time.monotonic()
+        self._loss = loss
+        self._lost_at = time.monotonic()
         if self._lost_at - self._logged_at >= LOSS_REMEMBERED:
             self._logged_at = self._lost_at
             logger.warning("%s", loss)

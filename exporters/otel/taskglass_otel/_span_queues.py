@@ -103,7 +103,8 @@ def pipeline_of(provider: object) -> Pipeline:
             fed = visit(queue.exporter)
             # Half is left for the application's spans. A queue that feeds another empties itself
             # into that one whether it has room or not, so it must hold much less.
-            limits[queue] = max(1, min([queue.capacity // 2, *(q.capacity // 8 for q in fed)]))
+            depths = [queue.capacity // 2] + [each.capacity // 8 for each in fed]
+            limits[queue] = max(1, min(depths))
             found += [queue, *fed]
             return found
         inner = [(each, visit(each)) for each in _parts_of(part)]

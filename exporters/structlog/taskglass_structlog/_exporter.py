@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import logging
-from contextvars import Context, ContextVar
+from contextvars import ContextVar
 from typing import Any
 
 import structlog
-from structlog.contextvars import bind_contextvars, unbind_contextvars
+from structlog.contextvars import bind_contextvars, get_contextvars, unbind_contextvars
 
 from taskglass import AttemptScope, Event, EventKind, Subscriber
 from taskglass.exporting import FailureSummer, event_fields, log_level, wrong
@@ -15,15 +15,6 @@ from taskglass_structlog._levels import LEVEL_NAMES, NOTABLE, level_of
 
 _MAY_FAIL = NOTABLE - {EventKind.ATTEMPT_SUCCEEDED}
 
-
-def _variable(key: str) -> ContextVar[Any]:
-    """The variable that `bind_contextvars` sets for a key. Setting it directly is quicker."""
-    return Context().run(bind_contextvars, **{key: None})[key].var
-
-
-_TASK, _TASK_ID, _ATTEMPT, _SLOT, _LABELS, _TRACE_ID, _SPAN_ID = map(
-    _variable, ("task", "task_id", "attempt", "slot", "labels", "trace_id", "span_id")
-)
 # The values that an attempt bound. The application may bind its own under the same keys.
 _BOUND_SLOT: ContextVar[str] = ContextVar("taskglass_slot")
 _BOUND_TRACE_ID: ContextVar[str] = ContextVar("taskglass_trace_id")
@@ -31,6 +22,17 @@ _BOUND_TRACE_ID: ContextVar[str] = ContextVar("taskglass_trace_id")
 
 class _BoundLabels(dict[str, str]):
     """Known by its type: a job takes its submitter's bindings along, but no other dict."""
+
+
+def _unbind_inherited_fields() -> None:
+    """Unbind what the attempt that added this task had bound, and leave the application's own."""
+    bound = get_contextvars()
+    if "slot" in bound and bound["slot"] is _BOUND_SLOT.get(False):
+        unbind_contextvars("slot")
+    if isinstance(bound.get("labels"), _BoundLabels):
+        unbind_contextvars("labels")
+    if "trace_id" in bound and bound["trace_id"] is _BOUND_TRACE_ID.get(False):
+        unbind_contextvars("trace_id", "span_id")
 
 
 class StructlogExporter(Subscriber):
@@ -73,24 +75,16 @@ class StructlogExporter(Subscriber):
 
     def on_attempt(self, attempt: AttemptScope) -> None:
         """Bind the attempt's fields, and unbind those that it inherited from another attempt."""
-        _TASK.set(attempt.name)
-        _TASK_ID.set(attempt.task_id)
-        _ATTEMPT.set(attempt.number)
-        if (slot := attempt.slot) is not None:
-            _SLOT.set(slot)
-            _BOUND_SLOT.set(slot)
-        elif _SLOT.get(None) is _BOUND_SLOT.get(False):
-            unbind_contextvars("slot")
-        if labels := attempt.labels:
-            _LABELS.set(_BoundLabels(labels))
-        elif type(_LABELS.get(None)) is _BoundLabels:
-            unbind_contextvars("labels")
-        if (trace := attempt.trace) is not None:
-            _TRACE_ID.set(trace.trace_id)
-            _SPAN_ID.set(trace.span_id)
-            _BOUND_TRACE_ID.set(trace.trace_id)
-        elif _TRACE_ID.get(None) is _BOUND_TRACE_ID.get(False):
-            unbind_contextvars("trace_id", "span_id")
+        _unbind_inherited_fields()
+        bind_contextvars(task=attempt.name, task_id=attempt.task_id, attempt=attempt.number)
+        if attempt.slot is not None:
+            bind_contextvars(slot=attempt.slot)
+            _BOUND_SLOT.set(attempt.slot)
+        if attempt.labels:
+            bind_contextvars(labels=_BoundLabels(attempt.labels))
+        if attempt.trace is not None:
+            bind_contextvars(trace_id=attempt.trace.trace_id, span_id=attempt.trace.span_id)
+            _BOUND_TRACE_ID.set(attempt.trace.trace_id)
 
     def on_event(self, event: Event) -> None:
         """Log the event, with its kind as the text."""
