@@ -98,42 +98,42 @@ def _attempts(results: str) -> str:
 
 ALERTS = (
     Alert(
-        "TaskglassCrashLoop",
-        "critical",
-        "5m",
-        "A task keeps failing.",
-        _WHO + " has failed {{ $value }} times in a row.",
-        f"""
+        name="TaskglassCrashLoop",
+        severity="critical",
+        hold="5m",
+        summary="A task keeps failing.",
+        description=_WHO + " has failed {{ $value }} times in a row.",
+        expression=f"""
         max by ({_TASK}) (
           (taskglass_failure_streak >= 3 and taskglass_long_lived == 1)
           or taskglass_failure_streak >= 10
         )""",
-        "crash loop",
+        problem="crash loop",
     ),
     Alert(
-        "TaskglassScheduleOverdue",
-        "critical",
-        "2m",
-        "A scheduled task has not succeeded in time.",
-        _WHO + " is overdue by {{ $value | humanizeDuration }}.",
+        name="TaskglassScheduleOverdue",
+        severity="critical",
+        hold="2m",
+        summary="A scheduled task has not succeeded in time.",
+        description=_WHO + " is overdue by {{ $value | humanizeDuration }}.",
         # Not time(): the deadline of a fast schedule passes between two scrapes.
-        f"""
+        expression=f"""
         max by ({_TASK}) (
           timestamp(taskglass_success_deadline_timestamp_seconds)
           - taskglass_success_deadline_timestamp_seconds
         ) > 0""",
-        "overdue",
+        problem="overdue",
     ),
     Alert(
-        "TaskglassScheduleAlwaysFails",
-        "warning",
-        "5m",
-        "A scheduled task fails, across restarts.",
-        _WHO + " has failed, and no process has made it succeed since.",
+        name="TaskglassScheduleAlwaysFails",
+        severity="warning",
+        hold="5m",
+        summary="A scheduled task fails, across restarts.",
+        description=_WHO + " has failed, and no process has made it succeed since.",
         # A restart forgets the streak and moves the deadline, so ask what they were. The third
         # part is for schedules whose deadline is days away. The last leaves out paused and removed
         # ones, but not a handover.
-        f"""
+        expression=f"""
         ({_missed_its_deadline_of("1h")} or {_missed_its_deadline_of("6h")} or (
           max by ({_TASK}) (max_over_time(taskglass_failure_streak[1d] offset 26h)) > 0
           unless {_succeeded_within("50h")}
@@ -141,15 +141,15 @@ ALERTS = (
         and group by ({_TASK}) (
           {_DEADLINE} or {_DEADLINE} offset 5m
         )""",
-        "always failing",
+        problem="always failing",
     ),
     Alert(
-        "TaskglassAttemptStuck",
-        "warning",
-        "5m",
-        "An attempt does not end.",
-        _WHO + " ignored a stop, or has run for an hour with no sign of life.",
-        f"""
+        name="TaskglassAttemptStuck",
+        severity="warning",
+        hold="5m",
+        summary="An attempt does not end.",
+        description=_WHO + " ignored a stop, or has run for an hour with no sign of life.",
+        expression=f"""
         max by ({_TASK}) (
           taskglass_tasks{{state="abandoned"}} > 0
           or (
@@ -157,32 +157,33 @@ ALERTS = (
             unless time() - taskglass_last_heartbeat_timestamp_seconds < 1800
           )
         )""",
-        "stuck",
+        problem="stuck",
     ),
     Alert(
-        "TaskglassAttemptSlow",
-        "warning",
-        "1m",
-        "An attempt takes far longer than usual.",
-        _WHO + " has had about {{ $value | humanize }} slow attempt(s).",
+        name="TaskglassAttemptSlow",
+        severity="warning",
+        hold="1m",
+        summary="An attempt takes far longer than usual.",
+        description=_WHO + " has had about {{ $value | humanize }} slow attempt(s).",
         # An attempt is counted once, so the second half keeps the alert up while one still runs.
-        f"""
+        expression=f"""
         sum by ({_TASK}) {_grew(_SLOW, "10m")} > 0
         or sum by ({_TASK}) (
           sum by ({PROCESS}, task) {_grew(_SLOW, "1h", 10)} > 0
           and on ({PROCESS}, task) time() - taskglass_oldest_attempt_start_timestamp_seconds > 600
         )""",
-        "slow",
+        problem="slow",
     ),
     Alert(
-        "TaskglassWorkerSilent",
-        "warning",
-        "2m",
-        "A task has stopped sending heartbeats.",
-        _WHO + " sent no heartbeat for 30 minutes, or was restarted for silence more than once.",
+        name="TaskglassWorkerSilent",
+        severity="warning",
+        hold="2m",
+        summary="A task has stopped sending heartbeats.",
+        description=_WHO
+        + " sent no heartbeat for 30 minutes, or was restarted for silence more than once.",
         # A restart renews the heartbeat, so the second half counts restarts. There, a worker is a
         # long-lived task that has no deadline.
-        f"""
+        expression=f"""
         max by ({_TASK}) (
           time() - taskglass_last_heartbeat_timestamp_seconds > 1800
           or (
@@ -194,66 +195,67 @@ ALERTS = (
             )
           )
         )""",
-        "silent",
+        problem="silent",
     ),
     Alert(
-        "TaskglassHighFailureRatio",
-        "warning",
-        "5m",  # Shorter than the window, so that one burst is enough.
-        "Many of a task's attempts fail.",
-        _WHO + " fails {{ $value | humanizePercentage }} of its attempts.",
-        f"""
+        name="TaskglassHighFailureRatio",
+        severity="warning",
+        hold="5m",  # Shorter than the window, so that one burst is enough.
+        summary="Many of a task's attempts fail.",
+        description=_WHO + " fails {{ $value | humanizePercentage }} of its attempts.",
+        expression=f"""
         ({_attempts(FAILED)} >= 10) / {_attempts(JUDGED)} > 0.25""",
-        "often failing",
+        problem="often failing",
     ),
     Alert(
-        "TaskglassJobAlwaysFails",
-        "warning",
-        "5m",
-        "Every run of a job fails.",
-        _WHO + " has failed about {{ $value | humanize }} times, and not succeeded in that time.",
-        f"""
+        name="TaskglassJobAlwaysFails",
+        severity="warning",
+        hold="5m",
+        summary="Every run of a job fails.",
+        description=_WHO
+        + " has failed about {{ $value | humanize }} times, and not succeeded in that time.",
+        expression=f"""
         {_only_fails("1h")} or {_only_fails("1d")}""",
-        "always failing",
+        problem="always failing",
     ),
     Alert(
-        "TaskglassTaskDead",
-        "critical",
-        "1m",
-        "A long-lived task has ended by failure.",
-        _WHO + " ended by failure, and nothing will start it again.",
-        f"sum by ({_TASK}) (taskglass_tasks_dead) > 0",
-        "dead",
+        name="TaskglassTaskDead",
+        severity="critical",
+        hold="1m",
+        summary="A long-lived task has ended by failure.",
+        description=_WHO + " ended by failure, and nothing will start it again.",
+        expression=f"sum by ({_TASK}) (taskglass_tasks_dead) > 0",
+        problem="dead",
     ),
     Alert(
-        "TaskglassWorkRejected",
-        "warning",
-        "1m",
-        "Work is lost because a slot's queue is full.",
-        _WHO + " lost about {{ $value | humanize }} submissions in 10 minutes.",
-        f"""
+        name="TaskglassWorkRejected",
+        severity="warning",
+        hold="1m",
+        summary="Work is lost because a slot's queue is full.",
+        description=_WHO + " lost about {{ $value | humanize }} submissions in 10 minutes.",
+        expression=f"""
         sum by ({_TASK}) {_grew(_REJECTED, "10m")} > 0""",
-        "work rejected",
+        problem="work rejected",
     ),
     Alert(
-        "TaskglassBacklog",
-        "warning",
-        "5m",
-        "Work waits too long for its turn.",
-        _WHO + " has been due for {{ $value | humanizeDuration }} and has not started.",
-        f"time() - min by ({_TASK}) (taskglass_oldest_waiting_timestamp_seconds) > 300",
-        "backlog",
+        name="TaskglassBacklog",
+        severity="warning",
+        hold="5m",
+        summary="Work waits too long for its turn.",
+        description=_WHO + " has been due for {{ $value | humanizeDuration }} and has not started.",
+        expression=f"time() - min by ({_TASK}) (taskglass_oldest_waiting_timestamp_seconds) > 300",
+        problem="backlog",
     ),
     Alert(
-        "TaskglassBreakerOpen",
-        "warning",
-        "2m",
-        "A circuit breaker stays open.",
-        "Limit {{ $labels.limit }} of " + _SERVICE + " has had a breaker open for"
+        name="TaskglassBreakerOpen",
+        severity="warning",
+        hold="2m",
+        summary="A circuit breaker stays open.",
+        description="Limit {{ $labels.limit }} of " + _SERVICE + " has had a breaker open for"
         " {{ $value | humanizeDuration }}, and tasks wait for it.",
         # Not time(): the last push of a gauge lingers. With no task to probe, a breaker stays open
         # and does no harm.
-        f"""
+        expression=f"""
         max by ({_SUPERVISOR}, limit) (
           timestamp({_OPEN_SINCE})
           - {_OPEN_SINCE} > 300
@@ -261,126 +263,128 @@ ALERTS = (
             max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
           )
         )""",
-        "breaker open",
+        problem="breaker open",
         dashboard="overview",
     ),
     Alert(
-        "TaskglassNeedNotReady",
-        "critical",
-        "2m",
-        "A task that others need does not become ready.",
-        _WHO + " has not been ready for {{ $value | humanizeDuration }}, and others need it.",
+        name="TaskglassNeedNotReady",
+        severity="critical",
+        hold="2m",
+        summary="A task that others need does not become ready.",
+        description=_WHO
+        + " has not been ready for {{ $value | humanizeDuration }}, and others need it.",
         # By its age in one process: throughout a rolling deploy, one or another has just started.
-        f"""
+        expression=f"""
         max by ({_TASK}) (
           timestamp({_UNREADY_SINCE})
           - {_UNREADY_SINCE} > 180
           and taskglass_needs_unready > 0
         )""",
-        "not ready",
+        problem="not ready",
     ),
     Alert(
-        "TaskglassLoopBlocked",
-        "warning",
-        "10m",  # Longer than the window, so that one block stays quiet.
-        "Something keeps blocking the event loop.",
-        _WHO + " blocked the event loop for {{ $value | humanizeDuration }} in 5 minutes.",
+        name="TaskglassLoopBlocked",
+        severity="warning",
+        hold="10m",  # Longer than the window, so that one block stays quiet.
+        summary="Something keeps blocking the event loop.",
+        description=_WHO
+        + " blocked the event loop for {{ $value | humanizeDuration }} in 5 minutes.",
         # Plain increase(): this is about what goes on, and throughout a long deploy one process or
         # another has just blocked as it started.
-        f"""
+        expression=f"""
         max by ({_TASK}) (
           sum by ({PROCESS}, task) (
             increase(taskglass_loop_blocked_seconds_total[5m])
           )
         ) > 2""",
-        "blocks the loop",
+        problem="blocks the loop",
         dashboard="runtime",  # The culprit can be `__none__`, which is no task.
     ),
     Alert(
-        "TaskglassTelemetryDropping",
-        "warning",
-        "1m",
-        "A subscriber cannot keep up.",
-        _SUBSCRIBER + " lost about {{ $value | humanize }} events in 10 minutes.",
-        f"""
+        name="TaskglassTelemetryDropping",
+        severity="warning",
+        hold="1m",
+        summary="A subscriber cannot keep up.",
+        description=_SUBSCRIBER + " lost about {{ $value | humanize }} events in 10 minutes.",
+        expression=f"""
         sum by ({_SUPERVISOR}, subscriber) {_grew(_DROPPED, "10m")} > 0""",
         dashboard="runtime",
     ),
     Alert(
-        "TaskglassSubscriberFailing",
-        "warning",
-        "10m",
-        "A subscriber keeps raising.",
-        _SUBSCRIBER + " raised about {{ $value | humanize }} times in 5 minutes.",
+        name="TaskglassSubscriberFailing",
+        severity="warning",
+        hold="10m",
+        summary="A subscriber keeps raising.",
+        description=_SUBSCRIBER + " raised about {{ $value | humanize }} times in 5 minutes.",
         # Plain increase(), for the same reason as with a blocked loop.
-        f"""
+        expression=f"""
         sum by ({_SUPERVISOR}, subscriber) (
           increase(taskglass_subscriber_errors_total[5m])
         ) > 0""",
         dashboard="runtime",
     ),
     Alert(
-        "TaskglassNoLeader",
-        "critical",
-        "2m",
-        "No process runs the singleton tasks.",
-        _WHICH + " has no leader in any process.",
+        name="TaskglassNoLeader",
+        severity="critical",
+        hold="2m",
+        summary="No process runs the singleton tasks.",
+        description=_WHICH + " has no leader in any process.",
         # The last push of a process that has ended lingers, with no status.
-        f"""
+        expression=f"""
         sum by ({_SUPERVISOR}) (taskglass_leader) == 0
         unless sum by ({_SUPERVISOR}) (taskglass_health) == 0""",
-        "no leader",
+        problem="no leader",
         dashboard="overview",
     ),
     Alert(
-        "TaskglassSeveralLeaders",
-        "critical",
-        "3m",  # Longer than the window, so that a killed leader's last push stays quiet.
-        "Singleton tasks run in more than one process.",
-        _WHICH + " has {{ $value }} leaders.",
-        f"""
+        name="TaskglassSeveralLeaders",
+        severity="critical",
+        hold="3m",  # Longer than the window, so that a killed leader's last push stays quiet.
+        summary="Singleton tasks run in more than one process.",
+        description=_WHICH + " has {{ $value }} leaders.",
+        expression=f"""
         sum by ({_SUPERVISOR}) (
           taskglass_leader and present_over_time(taskglass_leader[2m])
         ) > 1""",
-        "several leaders",
+        problem="several leaders",
         dashboard="overview",
     ),
     Alert(
-        "TaskglassRestartLoop",
-        "critical",
-        "15m",  # No shorter than the windows, so that a deploy and its rollback stay quiet.
-        "A supervisor is restarted again and again.",
-        _WHICH + " keeps restarting, which hides its tasks' trouble from other alerts.",
+        name="TaskglassRestartLoop",
+        severity="critical",
+        hold="15m",  # No shorter than the windows, so that a deploy and its rollback stay quiet.
+        summary="A supervisor is restarted again and again.",
+        description=_WHICH + " keeps restarting, which hides its tasks' trouble from other alerts.",
         # Restarts under one `instance`, and then processes that get a new one and end young.
-        f"""
+        expression=f"""
         group by ({_SUPERVISOR}) (
           changes({_STARTED}[15m]) >= 2
           and time() - last_over_time({_STARTED}[15m]) < 600
           or time() - last_over_time({_STARTED}[12m]) < 720
           unless present_over_time({_STARTED}[2m])
         )""",
-        "short-lived process",
+        problem="short-lived process",
         dashboard="overview",
     ),
     Alert(
-        "TaskglassSupervisorDown",
-        "critical",
-        "2m",
-        "A supervisor reports itself down.",
-        _WHICH + " is down on {{ $labels.instance }}.",
+        name="TaskglassSupervisorDown",
+        severity="critical",
+        hold="2m",
+        summary="A supervisor reports itself down.",
+        description=_WHICH + " is down on {{ $labels.instance }}.",
         # By instance: throughout a rolling deploy, some replica or other is shutting down.
-        f'sum by ({_SUPERVISOR}, instance) (taskglass_health{{status="down"}}) > 0',
-        "down",
+        expression=f'sum by ({_SUPERVISOR}, instance) (taskglass_health{{status="down"}}) > 0',
+        problem="down",
         dashboard="overview",
     ),
     Alert(
-        "TaskglassSupervisorAbsent",
-        "critical",
-        "5m",
-        "A supervisor has vanished.",
-        _WHICH + " reported in the last 6 hours, and now no process does.",
-        ABSENT,
-        "absent",
+        name="TaskglassSupervisorAbsent",
+        severity="critical",
+        hold="5m",
+        summary="A supervisor has vanished.",
+        description=_WHICH + " reported in the last 6 hours, and now no process does.",
+        expression=ABSENT,
+        problem="absent",
         dashboard="overview",
     ),
 )

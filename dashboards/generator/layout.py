@@ -102,7 +102,9 @@ def _with_matchers(expression: str, matchers: Sequence[str]) -> str:
     def selector(found: re.Match[str]) -> str:
         has_task = found[1] != SINCE
         kept = [each for each in matchers if has_task or not each.startswith("task=")]
-        return f"{found[1]}{{{', '.join(filter(None, [*kept, found[2]]))}}}"
+        if own_matchers := found[2]:
+            kept.append(own_matchers)
+        return found[1] + "{" + ", ".join(kept) + "}"
 
     return _SELECTOR.sub(selector, expression)
 

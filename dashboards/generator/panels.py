@@ -18,15 +18,22 @@ TOP = 10
 # The same word has the same color on every panel, whichever others are shown beside it.
 _COLORS = {
     "result": {
-        "succeeded": "green", "failed": "red", "timed_out": "orange", "canceled": "blue",
+        "succeeded": "green",
+        "failed": "red",
+        "timed_out": "orange",
+        "canceled": "blue",
         "aborted": "purple",
     },
     "outcome": {
-        "completed": "green", "failed": "red", "fatal": "dark-red", "canceled": "blue",
-        "force_aborted": "purple", "rejected": "yellow",
+        "completed": "green",
+        "failed": "red",
+        "fatal": "dark-red",
+        "canceled": "blue",
+        "force_aborted": "purple",
+        "rejected": "yellow",
     },
     "status": {"ok": "green", "degraded": "orange", "down": "red"},
-}  # fmt: skip
+}
 
 Panel: TypeAlias = stat.Panel | timeseries.Panel | heatmap.Panel | table_panel.Panel
 _Panel = TypeVar("_Panel", stat.Panel, timeseries.Panel, heatmap.Panel, table_panel.Panel)
@@ -36,7 +43,8 @@ def rate(series: str, by: str = "") -> str:
     """A counter's rate, summed over everything but the labels in `by`."""
     seconds = "($__rate_interval_ms / 1000)"
     grown = growth(series, "$__rate_interval", seconds)
-    return f"(sum{f' by ({by}) ' if by else ''}({grown}) / {seconds})"
+    grouping = f" by ({by}) " if by else ""
+    return f"(sum{grouping}({grown}) / {seconds})"
 
 
 def in_range(series: str) -> str:
@@ -48,6 +56,11 @@ def quantile(fraction: float, histogram: str, by: str = "le") -> str:
     """A quantile of a histogram."""
     # With no attempt in the window it is NaN, which the comparison drops.
     return f"histogram_quantile({fraction}, {rate(f'{histogram}_bucket', by)}) >= 0"
+
+
+def legend_of(label: str) -> str:
+    """The legend that names each line after its value of the label."""
+    return "{{" + label + "}}"
 
 
 def number(
@@ -67,7 +80,7 @@ def number(
     if colors:
         steps += [model.Threshold(value, color) for value, color in {0: "green", **colors}.items()]
     panel = (
-        _with_basics(stat.Panel(), title, description, unit, height=4)
+        _with_basics(stat.Panel(), title, description, unit=unit, height=4)
         .with_target(_query(expression).instant())
         .reduce_options(common.ReduceDataOptions().calcs(["lastNotNull"]))
         .graph_mode(words.BigValueGraphMode.NONE)
@@ -93,7 +106,7 @@ def graph(
     legend = common.VizLegendOptions().show_legend(True).display_mode(words.LegendDisplayMode.LIST)
     tooltip = common.VizTooltipOptions().mode(words.TooltipDisplayMode.MULTI)
     panel = (
-        _with_basics(timeseries.Panel(), title, description, unit, height=8)
+        _with_basics(timeseries.Panel(), title, description, unit=unit, height=8)
         .legend(legend.placement(words.LegendPlacement.BOTTOM))
         .tooltip(tooltip.sort(words.SortOrder.DESCENDING))
         .axis_soft_min(0)
@@ -113,7 +126,12 @@ def graph(
 def top_graph(title: str, description: str, label: str, expression: str, unit: str) -> Panel:
     """A line for each value of a label that can have many: only the highest are drawn."""
     description += f" Shows the {TOP} highest at each moment."
-    return graph(title, description, {f"{{{{{label}}}}}": f"topk({TOP}, {expression})"}, unit)
+    return graph(
+        title=title,
+        description=description,
+        lines={legend_of(label): f"topk({TOP}, {expression})"},
+        unit=unit,
+    )
 
 
 def histogram_heatmap(title: str, description: str, histogram: str) -> heatmap.Panel:
@@ -121,7 +139,7 @@ def histogram_heatmap(title: str, description: str, histogram: str) -> heatmap.P
     query = _query(rate(f"{histogram}_bucket", "le")).range().format(PromQueryFormat.HEATMAP)
     color = heatmap.HeatmapColorOptions().mode(HeatmapColorMode.SCHEME).scheme("Oranges").steps(64)
     return (
-        _with_basics(heatmap.Panel(), title, description, "ops", height=8)
+        _with_basics(heatmap.Panel(), title, description, unit="ops", height=8)
         .with_target(query.legend_format("{{le}}").exemplar(True))
         .calculate(False)
         .color(color.exponent(0.5).fill("dark-orange"))  # The SDK's own are 0 and "".
@@ -144,7 +162,7 @@ def table(title: str, description: str, expression: str, columns: list[str]) -> 
         "url": f"/d/taskglass-task?{chosen}&{carried}&${{__url_time_range}}",
     }
     return (
-        _with_basics(table_panel.Panel(), title, description, "none", height=7)
+        _with_basics(table_panel.Panel(), title, description, unit="none", height=7)
         .with_target(_query(expression).instant().format(PromQueryFormat.TABLE))
         .with_transformation(model.DataTransformerConfig("filterFieldsByName", options=kept))
         .with_transformation(model.DataTransformerConfig("organize", options=order))

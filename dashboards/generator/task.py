@@ -4,7 +4,16 @@ from grafana_foundation_sdk.models.dashboard import Dashboard
 
 from generator.layout import page
 from generator.overview import by_cause, by_state, work_done
-from generator.panels import Panel, graph, histogram_heatmap, number, quantile, rate, top_graph
+from generator.panels import (
+    Panel,
+    graph,
+    histogram_heatmap,
+    legend_of,
+    number,
+    quantile,
+    rate,
+    top_graph,
+)
 
 _SINCE_SUCCESS = "time() - max(taskglass_last_success_timestamp_seconds)"
 _DEADLINE = "taskglass_success_deadline_timestamp_seconds"
@@ -13,10 +22,10 @@ _DEADLINE = "taskglass_success_deadline_timestamp_seconds"
 def build() -> Dashboard:
     """The task dashboard."""
     return page(
-        "task",
-        "Task",
-        "One task name's outcomes, errors, retries, timing and freshness.",
-        {
+        uid="task",
+        title="Task",
+        description="One task name's outcomes, errors, retries, timing and freshness.",
+        sections={
             "Now": [_key_figures()],
             "Outcomes": [_outcomes(), _retries_and_rejections()],
             "Duration and wait": [
@@ -34,30 +43,31 @@ def _key_figures() -> list[Panel]:
     return [
         *work_done(),
         number(
-            "Failure streak",
-            "The most failures in a row of any active task of this name.",
-            "max(taskglass_failure_streak)",
+            title="Failure streak",
+            description="The most failures in a row of any active task of this name.",
+            expression="max(taskglass_failure_streak)",
             colors={1: "orange", 3: "red"},
         ),
         number(
-            "Since last success",
-            "In the process where it succeeded last. A restart forgets it.",
-            _SINCE_SUCCESS,
-            "s",
+            title="Since last success",
+            description="In the process where it succeeded last. A restart forgets it.",
+            expression=_SINCE_SUCCESS,
+            unit="s",
             no_value="none reported",
         ),
         number(
-            "Overdue by",
-            "How far a schedule is past its deadline for a success. None for jobs and workers, and"
-            " while paused or standing by.",
-            f"clamp_min(max(timestamp({_DEADLINE}) - {_DEADLINE}), 0)",
-            "s",
+            title="Overdue by",
+            description="How far a schedule is past its deadline for a success. None for jobs and"
+            " workers, and while paused or standing by.",
+            expression=f"clamp_min(max(timestamp({_DEADLINE}) - {_DEADLINE}), 0)",
+            unit="s",
             colors={0.001: "red"},
         ),
         number(
-            "Dead",
-            "Long-lived tasks of this name that ended by failure and were not added again.",
-            "sum(taskglass_tasks_dead)",
+            title="Dead",
+            description="Long-lived tasks of this name that ended by failure and were not added"
+            " again.",
+            expression="sum(taskglass_tasks_dead)",
             colors={1: "red"},
         ),
     ]
@@ -65,26 +75,33 @@ def _key_figures() -> list[Panel]:
 
 def _per_second(title: str, description: str, counter: str, label: str) -> Panel:
     return graph(
-        title, description, {f"{{{{{label}}}}}": rate(counter, label)}, "ops", stacked=True
+        title=title,
+        description=description,
+        lines={legend_of(label): rate(counter, label)},
+        unit="ops",
+        stacked=True,
     )
 
 
 def _outcomes() -> list[Panel]:
     return [
         _per_second(
-            "Attempts by result", "How attempts end.", "taskglass_attempts_total", "result"
+            title="Attempts by result",
+            description="How attempts end.",
+            counter="taskglass_attempts_total",
+            label="result",
         ),
         _per_second(
-            "Tasks by outcome",
-            "How tasks end, after all their retries.",
-            "taskglass_tasks_finished_total",
-            "outcome",
+            title="Tasks by outcome",
+            description="How tasks end, after all their retries.",
+            counter="taskglass_tasks_finished_total",
+            label="outcome",
         ),
         _per_second(
-            "Errors by type",
-            "The class of each exception.",
-            "taskglass_errors_total",
-            "error_type",
+            title="Errors by type",
+            description="The class of each exception.",
+            counter="taskglass_errors_total",
+            label="error_type",
         ),
     ]
 
@@ -92,26 +109,26 @@ def _outcomes() -> list[Panel]:
 def _retries_and_rejections() -> list[Panel]:
     return [
         graph(
-            "Retries and missed runs",
-            "Retries that were scheduled, and ticks that a late schedule skipped.",
-            {
+            title="Retries and missed runs",
+            description="Retries that were scheduled, and ticks that a late schedule skipped.",
+            lines={
                 "retries": rate("taskglass_retries_total"),
                 "missed runs": rate("taskglass_runs_missed_total"),
             },
-            "ops",
+            unit="ops",
         ),
         _per_second(
-            "Rejections by reason",
-            "Submissions that never ran. queue_full and shutting_down are lost work; the rest is"
-            " what the slot's policy asks for.",
-            "taskglass_tasks_rejected_total",
-            "reason",
+            title="Rejections by reason",
+            description="Submissions that never ran. queue_full and shutting_down are lost work;"
+            " the rest is what the slot's policy asks for.",
+            counter="taskglass_tasks_rejected_total",
+            label="reason",
         ),
         graph(
-            "Slow attempts",
-            "Attempts that pass their slow_after. The log has the stack.",
-            {"slow": rate("taskglass_attempts_slow_total")},
-            "ops",
+            title="Slow attempts",
+            description="Attempts that pass their slow_after. The log has the stack.",
+            lines={"slow": rate("taskglass_attempts_slow_total")},
+            unit="ops",
         ),
     ]
 
@@ -120,7 +137,13 @@ def _timing(title: str, description: str, histogram: str) -> list[Panel]:
     description += " Each dot is a sampled attempt, and opens its trace."
     quantiles = {f"p{percent}": quantile(percent / 100, histogram) for percent in (99, 95, 50)}
     return [
-        graph(f"{title} quantiles", description, quantiles, "s", exemplars=True),
+        graph(
+            title=f"{title} quantiles",
+            description=description,
+            lines=quantiles,
+            unit="s",
+            exemplars=True,
+        ),
         histogram_heatmap(f"{title} heatmap", description, histogram),
     ]
 
@@ -128,21 +151,22 @@ def _timing(title: str, description: str, histogram: str) -> list[Panel]:
 def _freshness() -> list[Panel]:
     return [
         top_graph(
-            "Streak by instance",
-            "Failures in a row. One line above the rest points at a host rather than the code.",
-            "instance",
-            "max by (instance) (taskglass_failure_streak)",
-            "short",
+            title="Streak by instance",
+            description="Failures in a row. One line above the rest points at a host rather than"
+            " the code.",
+            label="instance",
+            expression="max by (instance) (taskglass_failure_streak)",
+            unit="short",
         ),
         graph(
-            "Ages",
-            "A line that only climbs is work that has stopped.",
-            {
+            title="Ages",
+            description="A line that only climbs is work that has stopped.",
+            lines={
                 "last success": _SINCE_SUCCESS,
                 "oldest attempt": "time() - min(taskglass_oldest_attempt_start_timestamp_seconds)",
                 "last heartbeat": "time() - min(taskglass_last_heartbeat_timestamp_seconds)",
                 "longest wait": "time() - min(taskglass_oldest_waiting_timestamp_seconds)",
             },
-            "s",
+            unit="s",
         ),
     ]

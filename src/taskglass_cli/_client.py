@@ -52,7 +52,8 @@ class _Problem(NamedTuple):
 
 
 def _checked_timeout(context: click.Context, option: click.Parameter, text: str) -> float:
-    if not 0 < (seconds := duration(context, option, text) or 0) <= _MAX_TIMEOUT:
+    seconds = duration(context, option, text) or 0
+    if not 0 < seconds <= _MAX_TIMEOUT:
         raise click.BadParameter("it must be above 0 and at most an hour.")
     return seconds
 
@@ -61,15 +62,21 @@ def service_parameters(command: _F) -> _F:
     """What every command that asks a running service takes: `addresses`, `timeout`, `as_json`."""
     decorators = [
         click.argument(
-            "addresses", nargs=-1, metavar="[ADDRESS]...",
+            "addresses",
+            nargs=-1,
+            metavar="[ADDRESS]...",
             callback=lambda _context, _argument, texts: addresses_in(texts),
         ),
         click.option("--json", "as_json", is_flag=True, help="Print the answers as JSON."),
         click.option(
-            "--timeout", callback=_checked_timeout, metavar="DURATION", default="10s",
-            show_default=True, help="How long to wait for each process.",
+            "--timeout",
+            callback=_checked_timeout,
+            metavar="DURATION",
+            default="10s",
+            show_default=True,
+            help="How long to wait for each process.",
         ),
-    ]  # fmt: skip
+    ]
     for decorator in reversed(decorators):
         command = decorator(command)
     return command
@@ -79,7 +86,7 @@ def get(
     addresses: Sequence[Address], path: str, query: Mapping[str, object], timeout: float
 ) -> Answers:
     """Ask each process. One that has several of the addresses counts once."""
-    results = _ask_all(addresses, path, query, None, timeout)
+    results = _ask_all(addresses, path, query, token=None, timeout=timeout)
     processes: dict[str, Answer] = {}
     problems = []
     for address, result in zip(addresses, results, strict=True):
@@ -100,7 +107,7 @@ def post(
     addresses: Sequence[Address], path: str, query: Mapping[str, object], token: str, timeout: float
 ) -> Answers:
     """Send each process an action."""
-    results = _ask_all(addresses, path, query, token, timeout)
+    results = _ask_all(addresses, path, query, token=token, timeout=timeout)
     problems = [each.text for each in results if isinstance(each, _Problem)]
     return Answers([each for each in results if isinstance(each, Answer)], problems)
 
@@ -120,22 +127,28 @@ def _not_ours(url: str) -> str:
 
 
 def _ask_all(
-    addresses: Sequence[Address], path: str, query: Mapping[str, object], token: str | None,
+    addresses: Sequence[Address],
+    path: str,
+    query: Mapping[str, object],
+    token: str | None,
     timeout: float,
-) -> list[Answer | _Problem]:  # fmt: skip
+) -> list[Answer | _Problem]:
     given = {key: value for key, value in query.items() if value is not None}
     path = f"{path}?{urlencode(given, errors='backslashreplace')}"
     if len(addresses) == 1:  # On this thread, which Ctrl-C can interrupt.
         return [_ask(addresses[0], path, token, timeout)]
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        asked = [pool.submit(_ask, address, path, token, timeout) for address in addresses]
+        asked = [
+            pool.submit(_ask, address, path, token=token, timeout=timeout) for address in addresses
+        ]
         return [each.result() for each in asked]
 
 
 def _ask(address: Address, path: str, token: str | None, timeout: float) -> Answer | _Problem:
     url = address.url
     request = Request(f"{url}/{path}", method="GET" if token is None else "POST")
-    if authorization := address.login if token is None else f"Bearer {token}":
+    authorization = address.login if token is None else f"Bearer {token}"
+    if authorization:
         request.add_unredirected_header("Authorization", authorization)
     local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1", "0.0.0.0")
     opener = build_opener(ProxyHandler({} if local else None))  # A proxy's loopback is not ours.

@@ -184,8 +184,11 @@ def demo(seconds: float | None, forever: bool, trouble: bool, **options: Any) ->
         from taskglass_cli._demo import run_demo
         from taskglass_cli._telemetry import Options
 
-        length = float("inf") if forever else seconds or (30 if trouble else 20)
-        run_demo(length, Options(**options), trouble=trouble)
+        if forever:
+            seconds = float("inf")
+        elif seconds is None:
+            seconds = 30 if trouble else 20
+        run_demo(seconds, Options(**options), trouble=trouble)
 
 
 @main.command(short_help="Write the Grafana dashboards and Prometheus alert rules.")

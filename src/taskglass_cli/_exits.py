@@ -13,7 +13,9 @@ import click
 
 from taskglass.exporting import handle_stop_signals
 
-CLEAN, FAILED, NOT_STARTED = 0, 1, 2
+CLEAN = 0
+FAILED = 1
+NOT_STARTED = 2
 EXIT_WAIT = 1.5
 """How long atexit handlers and the application's own threads may hold up the exit."""
 

@@ -31,7 +31,8 @@ def parse_time(text: str, now: datetime) -> datetime:
         return now.astimezone() - timedelta(seconds=seconds)
     if re.fullmatch(r"@?\d{9,10}(\.\d+)?", text):
         return datetime.fromtimestamp(float(text.lstrip("@"))).astimezone()
-    text = re.sub(r" *(utc|z)$", "Z", re.sub(r"(^| )(\d:)", r"\g<1>0\2", text))
+    text = re.sub(r"(^| )(\d:)", r"\g<1>0\2", text)  # 9:15 becomes 09:15.
+    text = re.sub(r" *(utc|z)$", "Z", text)
     word, _, clock = text.partition(" ")
     if word in _DAYS_BACK:
         return _at(now.date() - timedelta(days=_DAYS_BACK[word]), clock or "00:00")
@@ -68,81 +69,102 @@ def _results(context: click.Context, option: click.Parameter, given: tuple[str, 
 @click.option("--slot", help="Only tasks in this slot.")
 @label_filter
 @click.option(
-    "--kind", type=click.Choice(["attempt", "outcome", "event"], False), help="Only these rows."
+    "--kind",
+    type=click.Choice(["attempt", "outcome", "event"], case_sensitive=False),
+    help="Only these rows.",
 )
 @click.option(
-    "--result", multiple=True, callback=_results, metavar="RESULT[,...]",
+    "--result",
+    multiple=True,
+    callback=_results,
+    metavar="RESULT[,...]",
     help=f"Only these results: {', '.join(RESULTS)}.",
-)  # fmt: skip
+)
 @click.option("--failures", is_flag=True, help=f"Short for --result {','.join(_FAILURES)}.")
 @click.option(
-    "--since", callback=_time, metavar="TIME",
+    "--since",
+    callback=_time,
+    metavar="TIME",
     help="From this time: 30m, 2h, yesterday, 14:30, 2026-03-01. Local, unless it has an offset.",
-)  # fmt: skip
+)
 @click.option("--until", callback=_time, metavar="TIME", help="Before this time.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(0), default=50, show_default=True,
+    "-n",
+    "--limit",
+    type=click.IntRange(0),
+    default=50,
+    show_default=True,
     help="Print the newest so many rows; 0 for all.",
-)  # fmt: skip
+)
 @click.option("--stacks", is_flag=True, help="Print the stack under each failure.")
 @click.option("--recordings", is_flag=True, help="List who wrote to the file, and what each lost.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON array, with every field.")
 def history(
-    file: Path, result: list[str], failures: bool, limit: int, stacks: bool, recordings: bool,
-    as_json: bool, **filters: Any,
-) -> None:  # fmt: skip
+    file: Path,
+    result: list[str],
+    failures: bool,
+    limit: int,
+    stacks: bool,
+    recordings: bool,
+    as_json: bool,
+    **filters: Any,
+) -> None:
     """Print the attempts, outcomes and events in the history FILE, newest first."""
-    since, until = filters["since"], filters["until"]
+    since = filters["since"]
+    until = filters["until"]
     if since and until and since >= until:
         raise click.UsageError("--since must be earlier than --until, as in --since 2h --until 1h.")
     results = [*result, *(_FAILURES if failures else ())] or None
     try:
-        books = History(file).recordings()
-        found: list[Any] = books
+        known_recordings = History(file).recordings()
+        found: list[Any] = known_recordings
         if not recordings:
-            found = History(file).query(
-                result=results, limit=limit + 1 if limit else None, **filters
-            )
+            one_more = limit + 1 if limit else None  # To tell whether any are left out.
+            found = History(file).query(result=results, limit=one_more, **filters)
     except TaskglassError as error:
         raise click.ClickException(plain(error)) from None
     shown = found[: limit or None]
     if as_json:
         click.echo(json.dumps([masker.mask_data(row._asdict()) for row in shown], indent=2))
     elif recordings:
-        headings = [
-            "STARTED",
-            "LAST WRITE",
-            "SUPERVISOR",
-            "HOST",
-            "PID",
-            "STATE",
-            "WRITTEN",
-            "LOST",
-        ]
-        print_table(headings, map(_recording_row, shown))
+        _print_recordings(shown)
     elif shown:
-        zone = datetime.now().astimezone().tzname()
-        headings = [f"TIME ({zone})", "ID", "NAME", "SLOT", "ATTEMPT", "RESULT", "TOOK", "ERROR"]
-        blocks = ["\n".join(filter(None, [r.stack, r.traceback])) for r in shown if stacks]
-        print_table(headings, map(_record_row, shown), blocks, [row.labels for row in shown])
+        _print_records(shown, stacks=stacks)
     else:
         click.echo("No row matches.", err=True)
     if len(shown) < len(found):
         click.echo(f"These are the newest {limit}; --limit 0 prints all.", err=True)
     if not recordings:
-        _warn_of_gaps(books, since, until)
+        _warn_of_gaps(known_recordings, since, until)
 
 
-def _warn_of_gaps(books: list[Recording], since: datetime | None, until: datetime | None) -> None:
-    books = [
+def _print_recordings(recordings: list[Recording]) -> None:
+    headings = ["STARTED", "LAST WRITE", "SUPERVISOR", "HOST", "PID", "STATE", "WRITTEN", "LOST"]
+    print_table(headings, map(_recording_row, recordings))
+
+
+def _print_records(records: list[Record], *, stacks: bool) -> None:
+    zone = datetime.now().astimezone().tzname()
+    print_table(
+        [f"TIME ({zone})", "ID", "NAME", "SLOT", "ATTEMPT", "RESULT", "TOOK", "ERROR"],
+        map(_record_row, records),
+        blocks=["\n".join(filter(None, [row.stack, row.traceback])) for row in records if stacks],
+        labels=[row.labels for row in records],
+    )
+
+
+def _warn_of_gaps(
+    recordings: list[Recording], since: datetime | None, until: datetime | None
+) -> None:
+    in_period = [
         each
-        for each in books
+        for each in recordings
         if (not since or each.state == "running" or each.seen_at >= since.timestamp())
         and (not until or each.started_at < until.timestamp())
     ]
-    if lost := sum(each.lost for each in books):
+    if lost := sum(each.lost for each in in_period):
         click.echo(f"{lost:,} row(s) could not be written; see --recordings.", err=True)
-    if died := sum(each.state == "died" for each in books):
+    if died := sum(each.state == "died" for each in in_period):
         text = f"{died} recording(s) ended without a last write, and may lack their last rows"
         click.echo(f"{text}; see --recordings.", err=True)
 
@@ -154,15 +176,25 @@ def _local(moment: float) -> str:
 def _record_row(row: Record) -> list[object]:
     error = f"{row.error_type}: {row.error_message}" if row.error_type else row.rejection
     return [
-        _local(row.time), row.task_id, row.name, row.slot,
+        _local(row.time),
+        row.task_id,
+        row.name,
+        row.slot,
         row.attempt if row.kind == "attempt" else row.kind,
         Colored(row.result, _COLORS.get(row.result)),
-        None if row.duration is None else span(row.duration), error or row.detail or "",
-    ]  # fmt: skip
+        None if row.duration is None else span(row.duration),
+        error or row.detail or "",
+    ]
 
 
 def _recording_row(row: Recording) -> list[object]:
     return [
-        _local(row.started_at), _local(row.seen_at), row.supervisor, row.host, row.pid,
-        Colored(row.state, "red" if row.state == "died" else None), row.written, row.lost,
-    ]  # fmt: skip
+        _local(row.started_at),
+        _local(row.seen_at),
+        row.supervisor,
+        row.host,
+        row.pid,
+        Colored(row.state, "red" if row.state == "died" else None),
+        row.written,
+        row.lost,
+    ]

@@ -42,9 +42,13 @@ def _look_up(task: str, addresses: list[Address], limit: int, timeout: float) ->
 @click.argument("task")
 @service_parameters
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 1000), default=10, show_default=True,
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=10,
+    show_default=True,
     help="The most tasks of each process.",
-)  # fmt: skip
+)
 def stack(task: str, addresses: list[Address], limit: int, as_json: bool, timeout: float) -> None:
     """Print the live stack of each task with this id or name. It needs no token."""
     answers = _look_up(task, addresses, limit, timeout)
@@ -75,7 +79,8 @@ def _token(file: TextIO | None) -> str:
     token = file.read(4_096) if file else os.environ.get(TOKEN_VARIABLE)
     if not token and not file and sys.stdin is not None and sys.stdin.isatty():
         token = click.prompt("Control token", hide_input=True, err=True)
-    if not re.fullmatch("[!-~]+", token := (token or "").strip()):
+    token = (token or "").strip()
+    if not re.fullmatch("[!-~]+", token):
         raise click.UsageError(
             f"Give the service's control token, on one line, in {TOKEN_VARIABLE} or --token-file."
         )
@@ -116,9 +121,14 @@ def _refuse_ambiguity(task: str, holders: Answers, *, as_json: bool) -> None:
 
 
 def _act(
-    action: str, task: str, addresses: list[Address], token_file: TextIO | None, as_json: bool,
-    timeout: float, everyone: bool = True,
-) -> None:  # fmt: skip
+    action: str,
+    task: str,
+    addresses: list[Address],
+    token_file: TextIO | None,
+    as_json: bool,
+    timeout: float,
+    everyone: bool = True,
+) -> None:
     holders = _look_up(task, addresses, _LISTED, timeout)
     with reading(holders):
         holders = holders._replace(found=[each for each in holders.found if each.report["matched"]])
@@ -137,9 +147,10 @@ def _act(
             _refuse_ambiguity(task, holders, as_json=as_json)
             task = holders.found[0].report["tasks"][0]["id"]  # Not one that has come since.
     # In the query, since a proxy would turn a path's "a//b" into another task's name.
-    query, reached = {"task": task, "all": "true"}, [each.address for each in holders.found]
+    query = {"task": task, "all": "true"}
+    reached = [each.address for each in holders.found]
     timeout += max(each.report["matched"] for each in holders.found) // _TASKS_A_SECOND
-    done = post(reached, f"tasks/{action}", query, _token(token_file), timeout)
+    done = post(reached, f"tasks/{action}", query, token=_token(token_file), timeout=timeout)
     with reading(done):
         if as_json:
             print_json(done, several=True)
@@ -157,7 +168,8 @@ def _print_results(done: Answers) -> None:
             for task in report["tasks"]
         ),
     )
-    changed, matched = (sum(each.report[k] for each in done.found) for k in ("changed", "matched"))
+    changed = sum(each.report["changed"] for each in done.found)
+    matched = sum(each.report["matched"] for each in done.found)
     click.echo(f"{changed:,} of {matched:,} task(s) changed, in {len(done.found)} process(es).")
 
 
@@ -166,9 +178,10 @@ def _result_cell(task: dict[str, Any]) -> Colored:
 
 
 _token_file = click.option(
-    "--token-file", type=click.File(errors="replace"),
+    "--token-file",
+    type=click.File(errors="replace"),
     help=f"A file with the control token, in place of {TOKEN_VARIABLE}.",
-)  # fmt: skip
+)
 
 
 @click.command(short_help="Cancel a task of a running service.", epilog=_ARGUMENTS)

@@ -106,7 +106,8 @@ class _RecordHandler(CommandHandler):
 
     def __init__(self, sender: LogSender, logs: Logs) -> None:
         super().__init__()
-        self._sender, self._logs = sender, logs
+        self._sender = sender
+        self._logs = logs
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.name.partition(".")[0] == "opentelemetry":  # Such as "Queue full", for this line.

@@ -84,9 +84,11 @@ def serve(
     deadline = time.monotonic() + supervisor.shutdown_limit
     exit_within(supervisor.shutdown_limit + EXIT_WAIT, FAILED)
     try:
-        report, critical_error = supervisor.shutdown_blocking(), None
+        report = supervisor.shutdown_blocking()
+        critical_error = None
     except CriticalTaskError as error:
-        report, critical_error = None, error
+        report = None
+        critical_error = error
     if report is not None and report.clean:  # The outcomes decide the status, so wait for them.
         wait([result], deadline - time.monotonic())
     loop_thread.join(_LOOP_WAIT)

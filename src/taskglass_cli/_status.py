@@ -24,9 +24,12 @@ _ACTIVE_STATES = [state.value for state in State if state is not State.FINISHED]
 _COLORS = {"ok": "green", "down": "red", "abandoned": "red", "running": "cyan"}
 _COLORS |= dict.fromkeys(["degraded", "backoff", "stopping"], "yellow")
 _TROUBLE = {
-    "dead": "ended by failure", "overdue": "overdue", "failing": "failing",
-    "blocking": "blocks the loop", "slow": "slow",
-}  # fmt: skip
+    "dead": "ended by failure",
+    "overdue": "overdue",
+    "failing": "failing",
+    "blocking": "blocks the loop",
+    "slow": "slow",
+}
 
 
 class _Row(NamedTuple):
@@ -42,24 +45,37 @@ class _Row(NamedTuple):
 @click.option("--search", metavar="TEXT", help="Only tasks whose name holds this, in any case.")
 @click.option("--slot", help="Only tasks in this slot.")
 @label_filter
-@click.option("--state", type=click.Choice(_ACTIVE_STATES, False), help="Only tasks in this state.")
 @click.option(
-    "-n", "--limit", type=click.IntRange(1, 1000), default=30, show_default=True,
+    "--state",
+    type=click.Choice(_ACTIVE_STATES, case_sensitive=False),
+    help="Only tasks in this state.",
+)
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, 1000),
+    default=30,
+    show_default=True,
     help="The most rows of each process in each table.",
-)  # fmt: skip
+)
 @click.option("--stacks", is_flag=True, help="Print the stack under each recent failure.")
 @service_parameters
 def status(
-    addresses: list[Address], labels: dict[str, str], stacks: bool, as_json: bool, timeout: float,
+    addresses: list[Address],
+    labels: dict[str, str],
+    stacks: bool,
+    as_json: bool,
+    timeout: float,
     **filters: object,
-) -> None:  # fmt: skip
+) -> None:
     """Print the health and the tasks of the processes whose status pages are at these addresses.
 
     An ADDRESS is a URL, host:port, a port on this machine, or a range of ports such as 9464-9467.
     The exit status is 3 if a process says that it is down, and 1 if a report is missing.
     """
     filters |= {f"label.{key}": value for key, value in labels.items()}
-    answers, several = get(addresses, "status.json", filters, timeout), len(addresses) > 1
+    answers = get(addresses, "status.json", filters, timeout)
+    several = len(addresses) > 1
     with reading(answers):
         down = any(each.report["health"]["status"] == "down" for each in answers.found)
         if as_json and answers.found:
@@ -99,7 +115,8 @@ def _print_reports(answers: Sequence[Answer], *, several: bool, stacks: bool) ->
     _print_names(answers)
     click.echo()
     reports = [each.report for each in answers]
-    shown, active = sum(len(r["tasks"]) for r in reports), sum(r["active"] for r in reports)
+    shown = sum(len(report["tasks"]) for report in reports)
+    active = sum(report["active"] for report in reports)
     if shown:
         print_tasks(answers, several=several)
     else:
@@ -112,13 +129,14 @@ def _print_reports(answers: Sequence[Answer], *, several: bool, stacks: bool) ->
         print_table(
             ["PROCESS", "LAST FAILED", "NAME", "TIMES", "ERROR"][first:],
             (_failure_cells(row)[first:] for row in failures),
-            [_stack(row.data["event"]) for row in failures if stacks],
-            [row.data["event"].get("labels") for row in failures],
+            blocks=[_stack(row.data["event"]) for row in failures if stacks],
+            labels=[row.data["event"].get("labels") for row in failures],
         )
 
 
 def _print_health(report: dict[str, Any], prefix: str) -> None:
-    now, health = report["now"], report["health"]
+    now = report["now"]
+    health = report["health"]
     verdict = click.style(plain(health["status"]), fg=_COLORS.get(health["status"]), bold=True)
     origin = f"{report['host']}, pid {report['pid']}, up {span(now - report['started_at'])}"
     origin += f", loop lag {span(report['loop_lag'])}"
@@ -129,11 +147,11 @@ def _print_health(report: dict[str, Any], prefix: str) -> None:
 
 
 def _notes(report: dict[str, Any]) -> Iterator[str]:
-    """What health need not mention. A service of release 0.1.0 lacks the first two keys."""
-    for task in report.get("slow", ()):
+    """What health need not mention."""
+    for task in report["slow"]:
         took = span(report["now"] - task["started_at"])
         yield f"Task {task['name']} is slow: {task['id']} has run for {took}."
-    for name, need in report.get("needs", {}).items():
+    for name, need in report["needs"].items():
         if not (need["ready"] or need["standby"]):
             yield f"Task {name} is not ready, and {need['waiting']} task(s) wait for it."
     for name, queue in report["subscribers"].items():
@@ -183,11 +201,12 @@ def _name_cells(rows: list[_Row]) -> list[object]:
 
 def print_tasks(answers: Sequence[Answer], *, several: bool) -> None:
     """The table of tasks; for `several` processes, with a column that says whose each is."""
-    rows, first = _rows(answers, "tasks"), 0 if several else 1
+    rows = _rows(answers, "tasks")
+    first = 0 if several else 1
     print_table(
         ["PROCESS", "ID", "NAME", "SLOT", "STATE", "WHY"][first:],
         (_task_cells(row)[first:] for row in rows),
-        labels=[row.data.get("labels") for row in rows],
+        labels=[row.data["labels"] for row in rows],
     )
 
 
@@ -199,16 +218,21 @@ def _task_cells(row: _Row) -> list[object]:
 
 def task_words(task: dict[str, Any], now: float) -> str:
     """Why a task is where it is, and until when."""
-    why, start, running = [task["why"]], task["next_start"], task["started_at"]
-    if running:
-        why.append(f"for {span(now - running)}{', which is slow' if task.get('slow') else ''}")
+    why = [task["why"]]
+    started_at = task["started_at"]
+    next_start = task["next_start"]
+    if started_at:
+        remark = ", which is slow" if task["slow"] else ""
+        why.append(f"for {span(now - started_at)}{remark}")
         if progress := task["progress"]:
             total = "" if progress["total"] is None else f" of {progress['total']:,}"
             why.append(f"{progress['done']:,}{total} done")
-    if start and start > now:
-        why.append(f"next {'run' if running else 'start'} in {span(start - now)}")
-    elif start:
-        why.append(f"{'next run was ' if running else ''}due {_ago(now - start)}")
+    if next_start and next_start > now:
+        what = "next run" if started_at else "next start"
+        why.append(f"{what} in {span(next_start - now)}")
+    elif next_start:
+        what = "next run was due" if started_at else "due"
+        why.append(f"{what} {_ago(now - next_start)}")
     if task["streak"] and (error := task["last_error"]):
         why.append(f"last error: {error['type']}: {error['message']}")
     return "; ".join(why)

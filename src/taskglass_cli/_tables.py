@@ -6,6 +6,7 @@ import shutil
 import sys
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import NamedTuple
 
 import click
@@ -75,16 +76,30 @@ def print_table(
     if sys.stdout.isatty():
         room = shutil.get_terminal_size().columns - sum(widths) - len(_GAP) * len(widths)
         room = max(room, _NARROWEST_LAST_COLUMN)
-    for index, (*cells, last) in enumerate(table):
-        padded = [
-            Colored(cell.text + " " * (width - _width(cell.text)), cell.color)
-            for cell, width in zip(cells, widths, strict=True)
-        ]
-        cut = last.text if len(last.text) <= room else last.text[: room - 3] + "..."
-        parts = [click.style(t, fg=c) if c else t for t, c in [*padded, (cut, last.color)]]
-        click.secho(_GAP.join(parts).rstrip(), bold=index == 0 or None)
-        if 0 < index <= len(blocks) and blocks[index - 1]:
-            print_block(blocks[index - 1])
+    click.secho(_line(table[0], widths, room), bold=True)
+    for row, block in zip_longest(table[1:], blocks):
+        click.echo(_line(row, widths, room))
+        if block:
+            print_block(block)
+
+
+def _line(row: Sequence[Colored], widths: Sequence[int], room: int) -> str:
+    """Each cell is padded to its width, and the last is cut to the `room` that is left."""
+    *cells, last = row
+    parts = [
+        _styled(cell.text + " " * (width - _width(cell.text)), cell.color)
+        for cell, width in zip(cells, widths, strict=True)
+    ]
+    parts.append(_styled(_cut(last.text, room), last.color))
+    return _GAP.join(parts).rstrip()
+
+
+def _styled(text: str, color: str | None) -> str:
+    return click.style(text, fg=color) if color else text
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else text[: most - 3] + "..."
 
 
 def _column_width(cells: Iterable[Colored]) -> int:
@@ -94,7 +109,7 @@ def _column_width(cells: Iterable[Colored]) -> int:
 def _label_cell(labels: Mapping[str, str] | None) -> str:
     """Cut, since one long cell would widen every row."""
     text = plain(" ".join(map("=".join, labels.items())) if labels else None)
-    return text if len(text) <= _WIDEST_LABELS else text[: _WIDEST_LABELS - 3] + "..."
+    return _cut(text, _WIDEST_LABELS)
 
 
 def _cell(value: object) -> Colored:

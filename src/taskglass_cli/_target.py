@@ -31,12 +31,14 @@ def load(target: str) -> tuple[str, Supervisor | list[Any]]:
 
 
 def _import(source: str) -> ModuleType:
-    folder, module = Path.cwd(), source
+    folder = Path.cwd()
+    module = source
     if source.endswith(".py") or "/" in source or os.sep in source:
         file = Path(source)
         if not (file.suffix == ".py" and file.is_file()):
             raise StartError(f"There is no Python file {source}.")
-        folder, module = file.resolve().parent, file.stem
+        folder = file.resolve().parent
+        module = file.stem
     if not all(module.split(".")):
         raise StartError(f"{source!r} is not a module name. Write it in full, such as app.jobs.")
     if module in sys.modules and (folder / f"{module}.py").is_file():

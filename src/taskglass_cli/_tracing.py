@@ -126,7 +126,8 @@ def build_exporter(signal: Signal, name: str, console: type[Any]) -> Any:
 
 
 def _otlp_exporter_name(signal: Signal) -> str:
-    protocol, endpoint = _otlp(signal, "PROTOCOL") or "http/protobuf", _otlp(signal, "ENDPOINT")
+    protocol = _otlp(signal, "PROTOCOL") or "http/protobuf"
+    endpoint = _otlp(signal, "ENDPOINT")
     if protocol not in _OTLP_EXPORTERS:
         raise StartError(
             f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}. It must be http/protobuf or grpc."

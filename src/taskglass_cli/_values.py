@@ -57,7 +57,8 @@ def ports(_context: click.Context, _option: click.Parameter, text: str | None) -
         return None
     with suppress(ValueError, ConfigError):
         span = re.fullmatch(PORT_RANGE, text.strip())
-        checked_ports(given := range(int(span[1]), int(span[2]) + 1) if span else int(text))
+        given = range(int(span[1]), int(span[2]) + 1) if span else int(text)
+        checked_ports(given)
         return given
     raise click.BadParameter(f"{text!r} is not a port. Try 0 to 65535, or a range: 9464-9467.")
 
@@ -89,9 +90,13 @@ def _labels(_context: click.Context, _option: click.Parameter, given: list[str])
 
 
 label_filter = click.option(
-    "--label", "labels", multiple=True, callback=_labels, metavar="KEY=VALUE",
+    "--label",
+    "labels",
+    multiple=True,
+    callback=_labels,
+    metavar="KEY=VALUE",
     help="Only tasks with this label. It can be repeated.",
-)  # fmt: skip
+)
 
 
 class HistoryPath(click.Path):

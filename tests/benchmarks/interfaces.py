@@ -115,7 +115,9 @@ class TimedMutex:
     """Stands in for the engine's, and keeps the longest hold off the loop, in processor time."""
 
     def __init__(self, mutex):
-        self._mutex, self._entered, self._loop_thread = mutex, [], threading.get_ident()
+        self._mutex = mutex
+        self._entered = []
+        self._loop_thread = threading.get_ident()
         self.longest = 0.0
 
     def __enter__(self):
@@ -158,7 +160,8 @@ def _timed(call):
 
 async def _with_stalls(sup, call):
     """The seconds that `call` takes on a thread, and the longest that the loop was held up."""
-    took, stall = asyncio.ensure_future(asyncio.to_thread(_timed, call)), 0.0
+    took = asyncio.ensure_future(asyncio.to_thread(_timed, call))
+    stall = 0.0
     while not took.done():
         began = time.perf_counter()
         await asyncio.sleep(0.001)
@@ -181,7 +184,8 @@ def _command(*arguments):
 
 async def _time_requests(load, size, table):
     async with _service(load, size) as (sup, url):
-        task_id, lock = sup.tasks(limit=1)[0].id, sup._lock()
+        task_id = sup.tasks(limit=1)[0].id
+        lock = sup._lock()
         lock.mutex = mutex = TimedMutex(lock.mutex)
         for request in REQUESTS:
             method, path = request.format(id=task_id).split()
@@ -234,7 +238,8 @@ def _time_history(size, loop_factory, table):
 @contextmanager
 def _table(title):
     """Gives the cells of each row, to which each size adds one. They are printed at the end."""
-    yield (rows := defaultdict(list))
+    rows = defaultdict(list)
+    yield (rows)
     print(f"\n{title}")
     for label, cells in {"tasks": [f"{size:,}" for size in SIZES], **rows}.items():
         print(f"  {label:36}", *(f"{cell:>20}" for cell in cells), sep=" |", flush=True)
@@ -244,7 +249,8 @@ def _table(title):
 def _default_log_to_null():
     """Each action of an operator is a line of the log, which is part of its cost."""
     with open(os.devnull, "w") as null:
-        logging.root.addHandler(handler := logging.StreamHandler(null))
+        handler = logging.StreamHandler(null)
+        logging.root.addHandler(handler)
         try:
             yield
         finally:

@@ -80,13 +80,15 @@ async def inline(work):
     )
     tasks = meter.create_up_down_counter("taskglass.tasks")
     task = {"supervisor": "default", "task": "job"}
-    running, value_error = task | {"state": "running"}, task | {"error_type": "ValueError"}
+    running = task | {"state": "running"}
+    value_error = task | {"error_type": "ValueError"}
     success = task | {"result": "succeeded"}, task | {"outcome": "completed"}
     failure = task | {"result": "failed"}, task | {"outcome": "failed"}
 
     async def measured(due):
         tasks.add(1, running)
-        began, (result, outcome) = time.monotonic(), success
+        began = time.monotonic()
+        (result, outcome) = success
         try:
             await work.body()
         except ValueError:

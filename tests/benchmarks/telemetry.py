@@ -89,14 +89,17 @@ async def ours(work, everything):
 async def inline(work, everything, same_detail=False):
     """With `same_detail`, its spans and log context carry what ours do; otherwise nothing."""
     sinks = Sinks()
-    registry, tracer, log = sinks.registry, sinks.provider.get_tracer("inline"), sinks.log
+    registry = sinks.registry
+    tracer = sinks.provider.get_tracer("inline")
+    log = sinks.log
     running = Gauge("running", "", ["task"], registry=registry)
     finished = Counter("finished", "", ["task", "outcome"], registry=registry)
     duration = Histogram("duration", "", ["task"], registry=registry)
 
     async def measured(body):
         running.labels("job").inc()
-        began, outcome = time.monotonic(), "completed"
+        began = time.monotonic()
+        outcome = "completed"
         try:
             await body()
         except ValueError:

@@ -18,6 +18,10 @@ from taskglass_cli._telemetry import Options, add_exporters
 from taskglass_prometheus import PrometheusExporter
 from taskglass_status import StatusServer
 
+DEFAULT_OPTIONS = Options(
+    port=None, host="127.0.0.1", history=None, log_level="info", log_format="json"
+)
+
 
 def test_the_version_is_the_packages():
     output = CliRunner().invoke(main, ["--version"]).output
@@ -39,16 +43,29 @@ def test_help_lists_every_command_and_loads_no_telemetry_library():
 
 
 @pytest.mark.parametrize(("own_port", "expected"), [(None, 9464), (9464, range(9465, 9467))])
-def test_the_page_leaves_its_port_only_to_an_exporter_that_listens(own_port, expected):
+def test_the_page_leaves_its_port_only_to_an_exporter_that_listens(own_port, expected, monkeypatch):
+    ports = []
+
+    class NotingServer(StatusServer):
+        def __init__(self, port, **options):
+            super().__init__(port, **options)
+            ports.append(port)
+
+    monkeypatch.setattr("taskglass_cli._telemetry.StatusServer", NotingServer)
     supervisor = Supervisor(subscribers=PrometheusExporter(port=own_port))  # It never starts.
-    server = add_exporters(supervisor, Options(None, "127.0.0.1", None, "info", "json"))
-    assert server._address == ("127.0.0.1", expected)
+    add_exporters(supervisor, DEFAULT_OPTIONS)
+    assert ports == [expected]
 
 
 def test_a_duration_keeps_two_figures():
     assert [span(s) for s in (0.25, 90, 150, 6_000, 9_000, 86_400 * 400)] == [
-        "250 ms", "90 s", "2.5 min", "100 min", "2.5 h", "400 d",
-    ]  # fmt: skip
+        "250 ms",
+        "90 s",
+        "2.5 min",
+        "100 min",
+        "2.5 h",
+        "400 d",
+    ]
 
 
 def test_dashboards_are_written_and_listed(tmp_path):
@@ -85,7 +102,7 @@ def test_the_status_page_has_every_option_of_its_commands(name):
     [([], "job", "KEY=NAME"), ([PrometheusExporter()], "team", "Leave out --metric-label")],
 )
 def test_a_metric_label_that_cannot_be_used_is_refused(own, label, said):
-    options = Options(None, "127.0.0.1", None, "info", "json", (label,))
+    options = DEFAULT_OPTIONS._replace(metric_label=(label,))
     with pytest.raises(ConfigError, match=said):
         add_exporters(Supervisor(subscribers=own), options)
 
@@ -121,6 +138,6 @@ def test_a_port_that_cannot_be_meant_is_refused(port):
 
 
 def test_an_allowed_host_is_refused_beside_a_server_of_the_supervisors_own():
-    options = Options(None, "127.0.0.1", None, "info", "json", allowed_host=("a.test",))
+    options = DEFAULT_OPTIONS._replace(allowed_host=("a.test",))
     with pytest.raises(ConfigError, match="Leave out --allowed-host"):
         add_exporters(Supervisor(subscribers=StatusServer(port=0)), options)

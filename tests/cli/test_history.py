@@ -68,15 +68,27 @@ def test_filters(file):
 @pytest.mark.parametrize(
     ("text", "utc"),
     [
-        ("now", "03-29 10:00"), ("30m", "03-29 09:30"), ("2h", "03-29 08:00"),
-        ("-2H", "03-29 08:00"), ("1h30m", "03-29 08:30"), ("1.5 hours ago", "03-29 08:30"),
-        ("1d", "03-28 10:00"), ("1w", "03-22 10:00"), ("today", "03-28 23:00"),
-        ("yesterday", "03-27 23:00"), ("yesterday 9:15", "03-28 08:15"), ("9:15", "03-29 07:15"),
-        ("23:00", "03-28 22:00"), ("09:15 UTC", "03-29 09:15"), ("2026-03-01", "02-28 23:00"),
-        ("2026-07-01 14:30", "07-01 12:30"), ("2026-03-01T14:30Z", "03-01 14:30"),
-        ("2026-03-01T14:30:00-05:00", "03-01 19:30"), ("1772366400", "03-01 12:00"),
+        ("now", "03-29 10:00"),
+        ("30m", "03-29 09:30"),
+        ("2h", "03-29 08:00"),
+        ("-2H", "03-29 08:00"),
+        ("1h30m", "03-29 08:30"),
+        ("1.5 hours ago", "03-29 08:30"),
+        ("1d", "03-28 10:00"),
+        ("1w", "03-22 10:00"),
+        ("today", "03-28 23:00"),
+        ("yesterday", "03-27 23:00"),
+        ("yesterday 9:15", "03-28 08:15"),
+        ("9:15", "03-29 07:15"),
+        ("23:00", "03-28 22:00"),
+        ("09:15 UTC", "03-29 09:15"),
+        ("2026-03-01", "02-28 23:00"),
+        ("2026-07-01 14:30", "07-01 12:30"),
+        ("2026-03-01T14:30Z", "03-01 14:30"),
+        ("2026-03-01T14:30:00-05:00", "03-01 19:30"),
+        ("1772366400", "03-01 12:00"),
     ],
-)  # fmt: skip
+)
 def test_ordinary_spellings_of_time_on_the_day_that_the_clocks_change(text, utc):
     moment = parse_time(text, now=datetime(2026, 3, 29, 12))
     assert f"{moment.astimezone(UTC):%m-%d %H:%M}" == utc
@@ -85,11 +97,14 @@ def test_ordinary_spellings_of_time_on_the_day_that_the_clocks_change(text, utc)
 @pytest.mark.parametrize(
     ("arguments", "expected"),
     [
-        (["--since", "soon"], "Try 30m"), (["--since", "2"], "Try 30m"),
-        (["--since", "2 months"], "Try 30m"), (["--until", "9" * 20 + "d"], "Try 30m"),
-        (["--since", "1h", "--until", "2h"], "earlier than"), (["--result", "ok"], "succeeded"),
+        (["--since", "soon"], "Try 30m"),
+        (["--since", "2"], "Try 30m"),
+        (["--since", "2 months"], "Try 30m"),
+        (["--until", "9" * 20 + "d"], "Try 30m"),
+        (["--since", "1h", "--until", "2h"], "earlier than"),
+        (["--result", "ok"], "succeeded"),
     ],
-)  # fmt: skip
+)
 def test_a_bad_filter_shows_what_would_do(file, arguments, expected):
     result = history(file, *arguments)
     assert (result.exit_code, expected in result.output) == (2, True)

@@ -94,9 +94,15 @@ class TestFourWorkers:
 
     @pytest.mark.parametrize(
         "spelling",
-        ["{0} {1} {2} {3}", "{0},{1},{2}-{3}", ":{0}..{3}", "localhost:{0}-{3}",
-         "http://127.0.0.1:{0}-{3}/", "{0}-{3} localhost:{0} {1}"],
-    )  # fmt: skip
+        [
+            "{0} {1} {2} {3}",
+            "{0},{1},{2}-{3}",
+            ":{0}..{3}",
+            "localhost:{0}-{3}",
+            "http://127.0.0.1:{0}-{3}/",
+            "{0}-{3} localhost:{0} {1}",
+        ],
+    )
     def test_spellings_of_several_addresses(self, ports, spelling):
         reports = json.loads(taskglass("status", "--json", *spelling.format(*ports).split()).stdout)
         assert len({each["pid"] for each in reports}) == len(reports) == 4
@@ -199,7 +205,8 @@ def replicas(tmp_path):
 
 
 def test_a_singletons_one_running_attempt_is_not_ambiguous(replicas):
-    (leading, _), urls = replicas[0], [url for _, url in reversed(replicas)]
+    (leading, _) = replicas[0]
+    urls = [url for _, url in reversed(replicas)]
     assert taskglass("cancel", "hang", *urls).exit_code == 1
     result = taskglass("cancel", "hang", *urls, "--attempt")
     assert lines(result)[1].endswith(f"{leading.id} hang - Its attempt was told to stop")

@@ -35,14 +35,16 @@ def check_logs(receiver):
     lines = {line.body: line for line in receiver.logs}
     assert len(lines) == len(receiver.logs)
     assert {"serving", "service_failed"} <= lines.keys() and "below the level" not in lines
-    own, failure = lines["charging"], lines["attempt_failed"]
+    own = lines["charging"]
+    failure = lines["attempt_failed"]
     standard = lines["calling postgres://app:***@db/shop"]
     assert own.attributes.items() >= {"password": "***", "task": "charge"}.items()
     assert own.attributes["order"] == '{"token": "***"}'
     assert (standard.attributes["logger"], standard.raw.severity_number) == ("shop", 13)
     assert (failure.attributes["exception.type"], failure.raw.severity_number) == (
-        "ConnectionError", 17,
-    )  # fmt: skip
+        "ConnectionError",
+        17,
+    )
     assert "in charge" in failure.attributes["exception.stacktrace"]
     (span,) = receiver.named("charge")
     assert {line.raw.span_id.hex() for line in (own, standard, failure)} == {span.span_id}

@@ -45,7 +45,8 @@ def test_specs_become_a_service_with_json_logs_metrics_a_page_and_history(tmp_pa
         assert run.url.startswith("http://127.0.0.1:")
         assert run.stop() == 0
         assert run.err == ""
-        (own,), (standard,) = run.records("tick"), run.records("3 rows")
+        (own,) = run.records("tick")
+        (standard,) = run.records("3 rows")
         assert run.records()[-1]["event"] == "supervisor_stopped"
         assert any(record.get("logger") == "py.warnings" for record in run.records())
     assert (own["task"], own["level"], len(own["trace_id"])) == ("tick", "info", 32)

@@ -54,9 +54,16 @@ def test_it_prints_health_tasks_and_failures(shop):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["{}", ":{}", "localhost:{}", "http://127.0.0.1:{}/", "http://127.0.0.1:{}/metrics",
-     "127.0.0.1:{}/status.json", "http://localhost:{}/#name=x"],
-)  # fmt: skip
+    [
+        "{}",
+        ":{}",
+        "localhost:{}",
+        "http://127.0.0.1:{}/",
+        "http://127.0.0.1:{}/metrics",
+        "127.0.0.1:{}/status.json",
+        "http://localhost:{}/#name=x",
+    ],
+)
 def test_ordinary_spellings_of_the_address(shop, spelling):
     env = {"http_proxy": f"http://127.0.0.1:{free_port()}", "no_proxy": ""}
     assert status(spelling.format(shop.port), env=env).output.startswith("shop: degraded")

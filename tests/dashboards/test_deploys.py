@@ -184,7 +184,8 @@ def test_two_replicas_both_lead(tmp_path, pushed):
     ],
 )
 def test_one_of_two_services_in_a_shared_job_is_in_trouble(tmp_path, trouble, label):
-    timeline, pods = Timeline(20), {"job": "kubernetes-pods", "namespace": "prod"}
+    timeline = Timeline(20)
+    pods = {"job": "kubernetes-pods", "namespace": "prod"}
     timeline.process("a", -DAY, **pods, **{label: "shop"})("leader", 1)
     end = 10 if trouble == "SupervisorAbsent" else None
     mail = timeline.process("b", -DAY, end, **pods, **{label: "mail"})
@@ -199,7 +200,8 @@ def test_one_of_two_services_in_a_shared_job_is_in_trouble(tmp_path, trouble, la
 @scraped_or_pushed
 @pytest.mark.parametrize("in_place", [False, True])
 def test_a_rolling_deploy_of_six_replicas_and_its_rollback_are_quiet(tmp_path, in_place, pushed):
-    timeline, deploys = Timeline(45), (10, 18)
+    timeline = Timeline(45)
+    deploys = (10, 18)
     for replica in range(6):
         starts = [-DAY * 2, *(deploy + replica for deploy in deploys)]
         for start, end in zip(starts, [*starts[1:], None], strict=True):
@@ -227,7 +229,8 @@ def test_scaling_up_and_down_is_quiet(tmp_path, pushed):
 def test_a_new_process_is_held_back_for_good_and_its_first_attempt_is_slow(tmp_path, pushed):
     timeline = Timeline(20)
     timeline.process("old", -DAY, 10, pushed=pushed)
-    holds(series := timeline.process("new", 10, pushed=pushed), 10, 20)
+    series = timeline.process("new", 10, pushed=pushed)
+    holds(series, 10, 20)
     series("attempts_slow_total", 1, task="j")
     timeline.fired("BreakerOpen", ("NeedNotReady", {"task": "db"}), ("AttemptSlow", {"task": "j"}))
     timeline.check(tmp_path)

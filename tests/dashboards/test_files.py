@@ -81,7 +81,8 @@ def test_every_selector_matches_the_variables(name):
     variables = {each["name"]: each for each in DASHBOARDS[name]["templating"]["list"]}
     wanted = []
     for label in ("namespace", "job", "instance", "supervisor"):
-        variable, pattern = variables[label], ".*" if label == "namespace" else ".+"
+        variable = variables[label]
+        pattern = ".*" if label == "namespace" else ".+"
         assert (variable["multi"], variable["includeAll"], variable["allValue"]) == (1, 1, pattern)
         wanted.append(f'{label}=~"${label}"')
     for expression in expressions(name):
@@ -269,7 +270,8 @@ def test_the_stack_is_on_loopback_and_its_parts_find_each_other(tmp_path):
 
 
 def test_the_links_in_alerts_go_where_the_user_says(tmp_path):
-    runbooks, grafana = "https://wiki.example/ops?page=a&v=1", "https://example.com/grafana/"
+    runbooks = "https://wiki.example/ops?page=a&v=1"
+    grafana = "https://example.com/grafana/"
     options = ["--runbook-url", runbooks, "--grafana-url", grafana, "--service-label", "team"]
     assert CliRunner().invoke(main, ["dashboards", "--out", str(tmp_path), *options]).exit_code == 0
     (group,) = yaml.safe_load((tmp_path / "prometheus/alerts.yml").read_text())["groups"]

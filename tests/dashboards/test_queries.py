@@ -72,15 +72,15 @@ class Aged(Supervisor):
     """Its breakers have been open, and its needs awaited, for ten minutes longer."""
 
     def stats(self):
-        def earlier(group, field):
-            return {
-                name: each._replace(**{field: (since := getattr(each, field)) and since - 600})
-                for name, each in group.items()
-            }
-
         now = super().stats()
-        limits, needs = earlier(now.limits, "open_since"), earlier(now.needs, "unready_since")
+        limits = {name: earlier(each, "open_since") for name, each in now.limits.items()}
+        needs = {name: earlier(each, "unready_since") for name, each in now.needs.items()}
         return now._replace(limits=limits, needs=needs)
+
+
+def earlier(figures, field):
+    since = getattr(figures, field)
+    return figures._replace(**{field: since - 600}) if since else figures
 
 
 def supervisor(name, exporter, *others, **options):
@@ -91,14 +91,21 @@ def supervisor(name, exporter, *others, **options):
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """Prometheus, and the time of a scrape that saw the whole workload."""
-    directory, registry = tmp_path_factory.mktemp("queries"), CollectorRegistry()
+    directory = tmp_path_factory.mktemp("queries")
+    registry = CollectorRegistry()
     exporter = PrometheusExporter(registry, port=0)
     other_job = PrometheusExporter(CollectorRegistry(), port=0)
     spans = OtelExporter(TracerProvider(shutdown_on_exit=False))
     shop = supervisor(
-        "shop", exporter, spans, Hung(), Raising(), max_concurrent=50, max_slot_queue=2,
+        "shop",
+        exporter,
+        spans,
+        Hung(),
+        Raising(),
+        max_concurrent=50,
+        max_slot_queue=2,
         leader=FileLeader(directory / "lock"),
-    )  # fmt: skip
+    )
     with ExitStack() as stack:
         stack.enter_context(shop)
         stack.callback(RELEASE.set)
@@ -111,7 +118,8 @@ def world(tmp_path_factory):
         asleep = {"max_retries": None, "backoff": Backoff.constant(3600)}
         late = shop.add(TaskSpec.periodic(crash, name="late", every=0.1, **asleep))
         shop.add(TaskSpec.worker(die))
-        third_registry, twins = CollectorRegistry(), []
+        third_registry = CollectorRegistry()
+        twins = []
         for number in range(2):  # Each has a lock of its own, as on two hosts.
             leader = FileLeader(directory / f"host-{number}")
             twin = PrometheusExporter(third_registry, port=None if number else 0)

@@ -42,7 +42,8 @@ async def test_at_default_capacity_a_burst_drops_nothing(body):
 def pauses(monkeypatch):
     """The seconds of each sleep on the loop's thread, without those that any busy loop gets."""
     monkeypatch.setattr(gil_sharing, "_BUSY_SHARE", float("inf"))
-    pauses, loop_thread = [], threading.current_thread()
+    pauses = []
+    loop_thread = threading.current_thread()
 
     def sleep(seconds):
         if threading.current_thread() is loop_thread:
@@ -54,7 +55,8 @@ def pauses(monkeypatch):
 
 class Hung(Subscriber):
     def __init__(self, starts_trace=False):
-        self.starts_trace, self.release = starts_trace, threading.Event()
+        self.starts_trace = starts_trace
+        self.release = threading.Event()
 
     def on_event(self, event):
         self.release.wait()

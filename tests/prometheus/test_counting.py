@@ -78,23 +78,34 @@ async def mixed_workload(sup):
 
 def assert_mixed_counts(text):
     assert by("outcome", text, "taskglass_tasks_finished_total", task="job") == {
-        "completed": 20, "failed": 2, "fatal": 1, "canceled": 1, "rejected": 4,
-    }  # fmt: skip
+        "completed": 20,
+        "failed": 2,
+        "fatal": 1,
+        "canceled": 1,
+        "rejected": 4,
+    }
     assert by("result", text, "taskglass_attempts_total", task="job") == {
-        "succeeded": 20, "failed": 4, "timed_out": 1, "canceled": 1,
-    }  # fmt: skip
+        "succeeded": 20,
+        "failed": 4,
+        "timed_out": 1,
+        "canceled": 1,
+    }
     assert by("reason", text, "taskglass_tasks_rejected_total") == {"slot_busy": 4}
     assert by("task", text, "taskglass_retries_total") == {"job": 2}
     assert by("task", text, "taskglass_runs_missed_total") == {"late": 2}
 
 
 async def test_a_known_workload_is_counted_exactly(make):
-    async with quiet(subscribers=(exporter := make())) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter) as sup:
         await mixed_workload(sup)
-    assert_mixed_counts(text := scrape(exporter))
+    text = scrape(exporter)
+    assert_mixed_counts(text)
     assert by("error_type", text, "taskglass_errors_total") == {
-        "ConnectionError": 3, "FatalError": 1, "AttemptTimeout": 1,
-    }  # fmt: skip
+        "ConnectionError": 3,
+        "FatalError": 1,
+        "AttemptTimeout": 1,
+    }
 
 
 async def test_counts_stay_exact_when_nearly_every_event_is_dropped(registry):
@@ -105,7 +116,8 @@ async def test_counts_stay_exact_when_nearly_every_event_is_dropped(registry):
             self.released.wait()
             super().on_batch(events)
 
-    async with quiet(subscribers=(exporter := Stalled(registry, capacity=2))) as sup:
+    exporter = Stalled(registry, capacity=2)
+    async with quiet(subscribers=exporter) as sup:
         await mixed_workload(sup)
         queue = sup.stats().subscribers["prometheus"]
         reported = total(scrape(exporter), "taskglass_subscriber_events_dropped_total")
@@ -120,7 +132,8 @@ async def test_a_burst_is_counted_exactly(make, options, count):
     async def nothing():
         pass
 
-    async with Supervisor(subscribers=(exporter := make(**options))) as sup:
+    exporter = make(**options)
+    async with Supervisor(subscribers=exporter) as sup:
         for _ in range(count):
             sup.add(nothing)
         await sup.join()
@@ -131,7 +144,8 @@ async def test_a_burst_is_counted_exactly(make, options, count):
 
 
 async def test_histograms_hold_duration_and_wait(make):
-    async with Supervisor(subscribers=(exporter := make(buckets=[1, 5])), max_concurrent=1) as sup:
+    exporter = make(buckets=[1, 5])
+    async with Supervisor(subscribers=exporter, max_concurrent=1) as sup:
         for seconds in (0.5, 3, 7):
             sup.add(job, seconds)
         await sup.join()
@@ -164,7 +178,8 @@ async def test_only_sampled_traces_become_exemplars(registry):
 
 
 async def test_a_name_has_its_series_at_zero_before_anything_ends(make):
-    async with Supervisor(subscribers=(exporter := make())) as sup:
+    exporter = make()
+    async with Supervisor(subscribers=exporter) as sup:
         sup.add(TaskSpec.worker(forever))
         text = scrape(exporter)
     for name, count in (("tasks_finished", 6), ("attempts", 5), ("tasks_rejected", 5)):
@@ -181,7 +196,8 @@ async def test_gauges_report_the_worst_task_and_go_when_they_no_longer_apply(mak
         value = total(scrape(exporter), f"taskglass_{name}_timestamp_seconds", task=task)
         return value and round(wall_clock().timestamp() - value)
 
-    async with quiet(subscribers=(exporter := make()), max_concurrent=3, grace=1) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter, max_concurrent=3, grace=1) as sup:
         tick = sup.add(TaskSpec.periodic(job, name="tick", every=100))
         crash = sup.add(TaskSpec.worker(fail, backoff=Backoff.constant(3)))
         sup.add(TaskSpec.worker(fail, name="dead"), FatalError("no"))
@@ -206,7 +222,8 @@ async def test_gauges_report_the_worst_task_and_go_when_they_no_longer_apply(mak
         await asyncio.sleep(1)
         assert age("success_deadline", "tick") is None
         assert not by("task", scrape(exporter), "taskglass_failure_streak")
-    assert by("status", text := scrape(exporter), "taskglass_health") == {"down": 1}
+    text = scrape(exporter)
+    assert by("status", text, "taskglass_health") == {"down": 1}
     assert total(text, "taskglass_tasks") == 0
 
 
@@ -214,14 +231,16 @@ async def test_a_worker_that_has_recovered_has_no_streak_to_alert_on(make):
     async def recovers():
         await (fail() if current().attempt <= 5 else forever())
 
-    async with quiet(subscribers=(exporter := make())) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter) as sup:
         sup.add(TaskSpec.worker(recovers))
         await asyncio.sleep(120)
         assert total(scrape(exporter), "taskglass_failure_streak") == 0
 
 
 async def test_names_past_the_cap_share_a_label_but_never_crowd_out_a_long_lived_task(make):
-    async with quiet(subscribers=(exporter := make(max_names=3)), grace=0) as sup:
+    exporter = make(max_names=3)
+    async with quiet(subscribers=exporter, grace=0) as sup:
         for number in range(1_500):
             sup.add(TaskSpec.once(job, name=f"job-{number}"))
             sup.add(TaskSpec.once(job, name=f"job-{number}"), delay=60)
@@ -240,10 +259,12 @@ async def scrape_when(exporter, condition):
 
 @pytest.mark.real_time
 async def test_held_tasks_breakers_needs_and_slow_attempts(make):
-    async with quiet(subscribers=(exporter := make()), grace=0) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter, grace=0) as sup:
         hold_everything(sup)
         await slow_job(sup, 0.4)
-        slow, stats = "taskglass_attempts_slow_total", sup.stats()
+        slow = "taskglass_attempts_slow_total"
+        stats = sup.stats()
         text = await scrape_when(
             exporter, lambda text: total(text, "taskglass_breakers_open") and total(text, slow)
         )
@@ -276,7 +297,8 @@ async def test_a_breaker_that_closes_and_a_need_that_gets_ready_go_back_to_zero(
         return [total(scrape(exporter), f"taskglass_{name}") for name in names]
 
     partner = Limit("partner", trip_after=1, cool_off=10)
-    async with quiet(subscribers=(exporter := PrometheusExporter(registry)), grace=0) as sup:
+    exporter = PrometheusExporter(registry)
+    async with quiet(subscribers=exporter, grace=0) as sup:
         await sup.add(TaskSpec.once(fail, limits=[partner]))
         sup.add(TaskSpec.once(job, limits=[partner], needs=[TaskSpec.worker(db)]))
         await asyncio.sleep(1)
@@ -289,7 +311,8 @@ async def test_a_need_on_standby_is_not_expected_to_be_ready(registry, tmp_path)
     db = TaskSpec.worker(forever, singleton=True)
     async with quiet(leader=FileLeader(tmp_path / "lock")) as first:
         await eventually_async(lambda: first.stats().leader)
-        exporter, leader = PrometheusExporter(registry), FileLeader(tmp_path / "lock")
+        exporter = PrometheusExporter(registry)
+        leader = FileLeader(tmp_path / "lock")
         async with quiet(subscribers=exporter, leader=leader, grace=0) as sup:
             sup.add(TaskSpec.worker(forever, name="user", needs=[db], singleton=True))
             await asyncio.sleep(1)
@@ -297,7 +320,8 @@ async def test_a_need_on_standby_is_not_expected_to_be_ready(registry, tmp_path)
 
 
 async def test_error_types_are_capped(make):
-    async with quiet(subscribers=(exporter := make())) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter) as sup:
         for number in range(30):
             await sup.add(fail, type(f"Error{number}", (Exception,), {}))
     errors = by("error_type", scrape(exporter), "taskglass_errors_total")
@@ -309,7 +333,8 @@ async def test_a_blocked_loop_is_charged_to_its_task(make):
     async def block():
         threading.Event().wait(0.6)
 
-    async with quiet(subscribers=(exporter := make()), loop_block_threshold=0.2) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter, loop_block_threshold=0.2) as sup:
         await sup.add(block)
         name = "taskglass_loop_blocked_seconds_total"
         assert await eventually_async(lambda: total(scrape(exporter), name, task="block")) > 0.2
@@ -322,7 +347,8 @@ async def test_odd_names_stay_text_and_nothing_private_is_published(make):
         raise ValueError(argument + local)
 
     names = ['a"} 1\ntaskglass_forged{b="', "back\\slash", "\ud800", "ünï", "__none__"]
-    async with quiet(subscribers=(exporter := make())) as sup:
+    exporter = make()
+    async with quiet(subscribers=exporter) as sup:
         for name in names:
             await sup.submit(TaskSpec.once(leaky, name=name), "secret-argument", slot="secret-slot")
     text = scrape(exporter)

@@ -65,13 +65,15 @@ async def write_every_metric(directory):
         await asyncio.sleep(1)
 
         files = _multiprocess.worker_files_in(directory.resolve())
-        (collector := StoreCollector(CollectorRegistry())).store = files.store
+        collector = StoreCollector(CollectorRegistry())
+        collector.store = files.store
         deadline = time.monotonic() + 30
         while True:  # Until nothing, such as the loop's lag, has moved during the copy.
             assert time.monotonic() < deadline
             meant = table(collector.collect())
             files.publish(everything=True)
-            (copy := directory / "copy").mkdir(exist_ok=True)
+            copy = directory / "copy"
+            copy.mkdir(exist_ok=True)
             for path in directory.glob("*.db"):
                 shutil.copy(path, copy)
             complete = {key[0] for key in meant} == {family.name for family in FAMILIES}
@@ -86,7 +88,8 @@ async def test_the_client_reads_every_sample_as_it_was_written(directory):
 
 
 async def test_the_client_merges_two_workers_as_the_catalogue_says(directory):
-    meant, copy = await write_every_metric(directory), directory / "copy"
+    meant = await write_every_metric(directory)
+    copy = directory / "copy"
     for path in list(copy.iterdir()):  # A second worker, with every value 3 higher.
         rows = _multiprocess._open_values.read_all_values_from_file(str(path))
         other = path.with_name(path.name.replace("seat-0", "seat-1"))
@@ -97,7 +100,9 @@ async def test_the_client_merges_two_workers_as_the_catalogue_says(directory):
     bounds = {float(dict(key[4:]).get("le", "inf")) for key in meant}
     assert found.keys() == meant.keys()
     for key, value in meant.items():
-        name, sample, labels = key[0], key[3], dict(key[4:])
+        name = key[0]
+        sample = key[3]
+        labels = dict(key[4:])
         if sample.endswith(("_bucket", "_count")):  # Running totals, of buckets that each gained 3.
             below = sum(bound <= float(labels.get("le", "inf")) for bound in bounds)
             assert found[key] == 2 * value + 3 * below, key

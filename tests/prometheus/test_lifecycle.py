@@ -54,11 +54,13 @@ def test_the_port_is_on_loopback_serves_the_whole_registry_and_is_freed(registry
     exporter = PrometheusExporter(registry, port=0)
     assert exporter.port is exporter.url is None
     with Supervisor(subscribers=exporter):
-        port, text = exporter.port, fetch(exporter.url)
+        port = exporter.port
+        text = fetch(exporter.url)
         assert exporter.url == f"http://127.0.0.1:{port}/metrics"
     assert total(text, "orders_total") == total(text, "taskglass_health", status="ok") == 1
     assert exporter.port is None
-    with Supervisor(subscribers=(again := PrometheusExporter(registry, port))):
+    again = PrometheusExporter(registry, port)
+    with Supervisor(subscribers=again):
         assert again.port == port
 
 

@@ -65,7 +65,8 @@ def start(directory):
 
 
 def stock_collector(directory):
-    MultiProcessCollector(registry := CollectorRegistry(), str(directory))
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry, str(directory))
     return generate_latest(registry).decode()
 
 

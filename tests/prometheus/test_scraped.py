@@ -37,11 +37,9 @@ async def refuse():
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     exporter = PrometheusExporter(CollectorRegistry(), port=0)
-    provider, spans, log = (
-        TracerProvider(shutdown_on_exit=False),
-        InMemorySpanExporter(),
-        io.StringIO(),
-    )
+    provider = TracerProvider(shutdown_on_exit=False)
+    spans = InMemorySpanExporter()
+    log = io.StringIO()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     logger = structlog.wrap_logger(
         structlog.PrintLogger(log), [structlog.processors.JSONRenderer()]
@@ -75,7 +73,7 @@ def world(tmp_path_factory):
         ("task", 'tasks{state="running"}', {"consumer": 1}),
         ("status", "health", {"ok": 1}),
     ],
-)  # fmt: skip
+)
 def test_promql_returns_the_exact_counts(world, label, metric, expected):
     assert world[0].by(label, f"sum by ({label}) (taskglass_{metric}) > 0") == expected
 

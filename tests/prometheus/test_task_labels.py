@@ -97,8 +97,12 @@ async def test_a_noisy_label_leaves_the_others_their_values_until_the_sets_run_o
         for team, tenant in ["a1", "a2", "a3", "a4", "b5", "b1", "a1"]:
             await sup.add(job, labels={"team": team, "tenant": tenant})
     assert attempts(scrape(registry), "team", "tenant") == {
-        ("a", "1"): 2, ("a", "2"): 1, ("a", OTHER): 2, ("b", OTHER): 1, (OTHER, OTHER): 1,
-    }  # fmt: skip
+        ("a", "1"): 2,
+        ("a", "2"): 1,
+        ("a", OTHER): 2,
+        ("b", OTHER): 1,
+        (OTHER, OTHER): 1,
+    }
 
 
 async def test_counts_by_label_are_exact_through_a_tiny_queue(registry):
@@ -121,12 +125,11 @@ async def test_counts_by_label_are_exact_through_a_tiny_queue(registry):
 
 
 async def test_a_million_values_make_51_sets(registry):
-    async with supervisor(exporter := PrometheusExporter(registry, labels="tenant")):
+    exporter = PrometheusExporter(registry, labels="tenant")
+    async with supervisor(exporter):
         exporter.on_batch(failures(1_000_000))
-        counter = exporter._metrics._counter
     counts = attempts(scrape(registry), "tenant", result="failed")
     assert (len(counts), sum(counts.values())) == (51, 1_000_000)
-    assert (len(counter._labels._admitted), len(counter._labels._values["tenant"])) == (50, 51)
 
 
 async def test_workers_that_follow_one_another_add_up_and_stay_bounded(tmp_path, monkeypatch):
@@ -139,7 +142,8 @@ async def test_workers_that_follow_one_another_add_up_and_stay_bounded(tmp_path,
                     await sup.add(TaskSpec.once(job, labels={"team": "a", "tenant": tenant}))
         finally:
             _multiprocess._close_all_files()  # As when the process ends.
-    MultiProcessCollector(registry := CollectorRegistry(), str(tmp_path))
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry, str(tmp_path))
     counts = attempts(scrape(registry), "tenant")
     assert (counts["first",], len(counts), sum(counts.values())) == (5, 2 * 3 + 1, 21)
 

@@ -18,7 +18,8 @@ from support.prometheus import Prometheus, fetch, samples
 
 pytestmark = pytest.mark.service
 
-WORKERS, JOBS_AT_START = 4, 5
+WORKERS = 4
+JOBS_AT_START = 5
 SERVERS = {
     "uvicorn": "uvicorn workers_app:asgi --host 127.0.0.1 --port {port} --workers {workers}"
     " --timeout-worker-healthcheck 15",  # Spares slow starters; a kill can cost it all.
@@ -31,7 +32,8 @@ CASES = [f"{server}-{mode}" for server in SERVERS for mode in ("range", "multipr
 def free_ports(count):
     """Consecutive ports, below those that the system hands out to the other tests."""
     while True:
-        ports = range(first := random.SystemRandom().randrange(20_000, 30_000), first + count)
+        first = random.SystemRandom().randrange(20_000, 30_000)
+        ports = range(first, first + count)
         with suppress(OSError), ExitStack() as stack:
             for port in ports:
                 stack.enter_context(socket.socket()).bind(("127.0.0.1", port))
@@ -58,7 +60,8 @@ def serving(server, port, directory, *options, workers=WORKERS, **environment):
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """Prometheus with a job for each case, and the ports of each: the application's comes first."""
-    free, size = free_ports(len(CASES) * (WORKERS + 1)), WORKERS + 1
+    free = free_ports(len(CASES) * (WORKERS + 1))
+    size = WORKERS + 1
     ports = {case: free[index * size :][:size] for index, case in enumerate(CASES)}
     scraped = {
         "uvicorn-range": slice(1, None),
@@ -87,7 +90,9 @@ def count_before_reset(prometheus, counter, since):
 
 @pytest.mark.parametrize("case", CASES)
 def test_totals_and_gauges_are_exact_while_workers_are_replaced(world, case, tmp_path):
-    (server, mode), prometheus, ports = case.split("-"), world[0], world[1][case]
+    (server, mode) = case.split("-")
+    prometheus = world[0]
+    ports = world[1][case]
     if mode == "range":
         environment = {"EXPORTER_PORTS": f"{ports[1]} {ports.stop}"}
     else:
@@ -96,7 +101,8 @@ def test_totals_and_gauges_are_exact_while_workers_are_replaced(world, case, tmp
     options = ["--preload"] if server == "gunicorn" else []
     completed = f'taskglass_tasks_finished_total{{job="{case}", task="work", outcome="completed"}}'
     timed = f'taskglass_attempt_duration_seconds_count{{job="{case}", task="work"}}'
-    done, before_resets = WORKERS * JOBS_AT_START, 0
+    done = WORKERS * JOBS_AT_START
+    before_resets = 0
 
     def shows(dashboard, title, value, **variables):
         prometheus.wait_for(panel_query(dashboard, title, job=case, **variables), value)

@@ -39,7 +39,8 @@ def answer(path):
     if path == "/metrics":  # A route as prometheus-client's manual has it; it knows nothing of us.
         registry = REGISTRY
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
-            MultiProcessCollector(registry := CollectorRegistry())
+            registry = CollectorRegistry()
+            MultiProcessCollector(registry)
         return generate_latest(registry)
     if path == "/crash":
         supervisor.add(TaskSpec.worker(crash, backoff=Backoff.constant(0.1)))

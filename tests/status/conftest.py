@@ -21,7 +21,8 @@ def browser():
 @pytest.fixture
 def page(browser):
     with browser.new_context() as context:
-        page, errors = context.new_page(), []
+        page = context.new_page()
+        errors = []
         page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and errors.append(line))
         yield page

@@ -52,7 +52,8 @@ def connect(request):
         return send
 
     def through_asgi(server):
-        (app := FastAPI()).mount("/ops", server.asgi_app)
+        app = FastAPI()
+        app.mount("/ops", server.asgi_app)
 
         def send(method, path, headers):
             request = httpx.Request(method, f"http://127.0.0.1/ops{path}", headers=headers)
@@ -80,9 +81,11 @@ REFUSED = [
 
 @pytest.mark.parametrize("token", [TOKEN, None])
 def test_nothing_changes_without_the_token_or_with_control_off(connect, token):
-    events, server = Recorder(), StatusServer(port=0, control_token=token)
+    events = Recorder()
+    server = StatusServer(port=0, control_token=token)
     with serving(events, server=server) as (sup, _):
-        send, handle = connect(server), sup.add(TaskSpec.worker(hang, name=ODD_NAME))
+        send = connect(server)
+        handle = sup.add(TaskSpec.worker(hang, name=ODD_NAME))
         eventually(handle.stack)
         path = f"/tasks/{quote(ODD_NAME, safe='')}"
         for action in ACTIONS:
@@ -111,8 +114,12 @@ def test_each_action_is_an_operators_event_and_says_what_it_did():
         assert post(server, handle.id, "cancel").status == 404
     assert results == [0, 1, 0, 1, 1, 1, 1]
     assert [e.kind for e in events.events if e.requested_by == "operator"] == [
-        "task_paused", "task_resumed", "run_requested", "cancel_requested", "cancel_requested",
-    ]  # fmt: skip
+        "task_paused",
+        "task_resumed",
+        "run_requested",
+        "cancel_requested",
+        "cancel_requested",
+    ]
 
 
 def test_several_tasks_are_canceled_only_on_demand_and_none_in_line_starts():
@@ -179,9 +186,11 @@ def said(server, handle, action):
 def test_an_action_with_no_effect_says_the_one_reason():
     events = Recorder()
     with controlled(events) as (sup, server):
-        owner, queued = sup.submit(hang, slot="s"), sup.submit(hang, slot="s")
+        owner = sup.submit(hang, slot="s")
+        queued = sup.submit(hang, slot="s")
         held = sup.add(TaskSpec.worker(hang, needs=[TaskSpec.worker(hang, name="database")]))
-        (paused := sup.add(TaskSpec.periodic(hang, every=60, delay=3_600))).pause()
+        paused = sup.add(TaskSpec.periodic(hang, every=60, delay=3_600))
+        paused.pause()
         eventually(lambda: owner.stack() and held.info().held_by)
         for handle, action, reason in [
             (owner, "run-now", "its running attempt is its last"),
@@ -240,7 +249,8 @@ def test_the_history_has_the_attempts_of_an_earlier_process_and_may_be_missing(t
     with serving(HistoryExporter(tmp_path / "h.db")) as (sup, _):
         handle = sup.add(RETRIED)
         handle.wait()
-    with serving(history := HistoryExporter(tmp_path / "h.db")) as (sup, server):
+    history = HistoryExporter(tmp_path / "h.db")
+    with serving(history) as (sup, server):
         expected = [(3, "succeeded", False), (2, "failed", True), (1, "failed", True)]
         assert attempts_of(server, handle.id) == expected
         history.path = tmp_path / "gone.db"

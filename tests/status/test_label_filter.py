@@ -30,7 +30,8 @@ def test_labels_narrow_every_list():
 
 
 def test_a_flood_of_values_leaves_only_the_last_few():
-    (activity := Activity()).record(failures(10_000))
+    activity = Activity()
+    activity.record(failures(10_000))
     found = [
         activity.failures(Filter(labels=frozenset({("tenant", str(n))}))) for n in range(10_000)
     ]

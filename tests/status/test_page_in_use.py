@@ -62,7 +62,8 @@ def test_back_undoes_a_filter_and_typing_a_slot_and_pause_keep_the_rest(page):
 
 def test_the_focus_and_a_selection_stay_with_their_task_and_failure(page):
     with serving() as (sup, server):
-        chosen, copied = sup.add(once("m", hang)), sup.add(once("n", hang))
+        chosen = sup.add(once("m", hang))
+        copied = sup.add(once("n", hang))
         sup.add(once("first")), sup.add(once("second"))
         settled(server, 2)
         page.goto(server.url)

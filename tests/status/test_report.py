@@ -183,7 +183,16 @@ def test_rates_stay_exact_when_the_queue_drops():
 def test_rates_cover_five_minutes_and_durations_outlast_them():
     activity = Activity()
     activity.record(
-        Event(1, at * 10**9, EventKind.ATTEMPT_SUCCEEDED, "s", "1", "job", Mode.ONCE, duration=2)
+        Event(
+            seq=1,
+            time_ns=at * 10**9,
+            kind=EventKind.ATTEMPT_SUCCEEDED,
+            supervisor="s",
+            task_id="1",
+            task="job",
+            mode=Mode.ONCE,
+            duration=2,
+        )
         for at in (1_000, 1_001, 1_290)
     )
     assert [activity.totals(now) for now in (1_299, 1_300, 1_590)] == [
@@ -196,9 +205,26 @@ def test_rates_cover_five_minutes_and_durations_outlast_them():
 
 
 def test_an_event_from_the_backlog_does_not_erase_the_drops_counted_since():
-    activity, kind = Activity(), EventKind.ATTEMPT_SUCCEEDED
-    activity.record_dropped({DropKey(kind, "job", Mode.ONCE, None, None): 500}, now=1_011)
-    activity.record([Event(1, 1_009 * 10**9, kind, "s", "1", "job", Mode.ONCE, duration=2)])
+    activity = Activity()
+    kind = EventKind.ATTEMPT_SUCCEEDED
+    activity.record_dropped(
+        {DropKey(kind=kind, task="job", mode=Mode.ONCE, outcome=None, rejection=None): 500},
+        now=1_011,
+    )
+    activity.record(
+        [
+            Event(
+                seq=1,
+                time_ns=1_009 * 10**9,
+                kind=kind,
+                supervisor="s",
+                task_id="1",
+                task="job",
+                mode=Mode.ONCE,
+                duration=2,
+            )
+        ]
+    )
     assert activity.totals(1_012) == {"job": Totals(succeeded=501)}
 
 

@@ -141,7 +141,8 @@ def test_a_port_in_use_fails_the_start(shop):
 
 
 def test_mounted_in_flask():
-    server, app = StatusServer(port=None), Flask(__name__)
+    server = StatusServer(port=None)
+    app = Flask(__name__)
     app.wsgi_app = DispatcherMiddleware(app.wsgi_app, {"/ops/tasks": server.wsgi_app})
     client = app.test_client()
     assert client.get("/ops/tasks/healthz").status_code == 503
@@ -156,7 +157,8 @@ def test_mounted_in_flask():
 @pytest.mark.real_time
 @pytest.mark.parametrize("prefix", ["/status", "/ops/tasks"])
 async def test_mounted_in_fastapi(prefix):
-    server, app = StatusServer(port=None), FastAPI()
+    server = StatusServer(port=None)
+    app = FastAPI()
     app.mount(prefix, server.asgi_app)
     client = httpx.AsyncClient(
         transport=httpx.ASGITransport(app), base_url="http://shop.example", follow_redirects=True

@@ -74,7 +74,8 @@ def next_stage(child):
 
 
 def test_it_answers_again_after_a_thread_shortage():
-    with service(NO_THREADS, port := free_port()) as child:
+    port = free_port()
+    with service(NO_THREADS, port) as child:
         assert (child.stdout.readline(), next_stage(child)) == ("serving\n", "short")
         assert {answer(ask(port)) for _ in range(2 * MAX_CONNECTIONS)} == {b""}
         assert next_stage(child) == "over"
@@ -82,7 +83,8 @@ def test_it_answers_again_after_a_thread_shortage():
 
 
 def test_with_no_descriptors_it_pauses_and_then_answers_whoever_waited():
-    with service(NO_DESCRIPTORS, port := free_port()) as child:
+    port = free_port()
+    with service(NO_DESCRIPTORS, port) as child:
         assert (child.stdout.readline(), next_stage(child)) == ("serving\n", "short")
         with ask(port) as waiting:
             seconds_between_tries = float(next_stage(child))

@@ -125,7 +125,8 @@ def test_actions_need_the_token_a_cancel_asks_and_each_shows_its_result(page):
     with controlled(grace=60) as (sup, server):
         handle = sup.add(TaskSpec.periodic(hang, every=3_600, delay=3_600))
         page.goto(f"{server.url}/#task={handle.id}")
-        token, result = page.get_by_label("Control token"), page.get_by_role("status")
+        token = page.get_by_label("Control token")
+        result = page.get_by_role("status")
         expect(token).to_be_visible()
         expect(page.locator("#actions button")).to_have_count(0)
         for wrong, said in [("guess", "missing or wrong"), ("\N{SNOWMAN}", "not a control token")]:

@@ -87,9 +87,11 @@ async def test_a_retry_is_a_warning_with_the_fields_as_keys(records):
     recorder = Recorder()
     spec = TaskSpec.restartable(second_time_lucky, backoff=Backoff.constant(2))
     async with Supervisor(name="shop", subscribers=[StructlogExporter(), recorder]) as sup:
-        await (handle := sup.submit(spec, slot="tenant-42"))
+        handle = sup.submit(spec, slot="tenant-42")
+        await handle
     assert said(records) == [("attempt_failed", "warning"), ("task_finished", "info")]
-    record, (event,) = one(records, "attempt_failed"), recorder.find("attempt_failed")
+    record = one(records, "attempt_failed")
+    (event,) = recorder.find("attempt_failed")
     logged_time = datetime.fromisoformat(record.pop("event_time")).timestamp()
     assert logged_time == pytest.approx(event.time_ns / 1e9, abs=1e-5)
     assert 'in broken\n    raise ValueError("no good")' in record.pop("exception")
@@ -192,7 +194,8 @@ async def test_a_tasks_own_lines_carry_its_attempt_and_trace(records, threaded):
     async def on_loop():
         on_thread()
 
-    recorder, tracing = Recorder(), OtelExporter(TracerProvider(shutdown_on_exit=False))
+    recorder = Recorder()
+    tracing = OtelExporter(TracerProvider(shutdown_on_exit=False))
     async with Supervisor(subscribers=[StructlogExporter(), tracing, recorder]) as sup:
         with structlog.contextvars.bound_contextvars(request_id="r1"):
             await sup.submit(TaskSpec.once(on_thread if threaded else on_loop, name="job"))
@@ -255,7 +258,8 @@ async def test_a_configuration_made_later_is_used(request):
 
 @pytest.mark.filterwarnings("ignore:Remove `format_exc_info`")  # From structlog before 26.1.
 async def test_it_works_unconfigured_and_leaves_structlog_so(capsys):
-    await (sup := Supervisor(subscribers=StructlogExporter())).run(broken)
+    sup = Supervisor(subscribers=StructlogExporter())
+    await sup.run(broken)
     output = capsys.readouterr().out
     assert "ValueError: no good" in output
     assert "<EventKind" not in output and "<Mode" not in output

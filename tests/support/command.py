@@ -37,7 +37,8 @@ def write_jobs(folder, source):
 
 class Command(subprocess.Popen):
     def __init__(self, arguments, files, cwd, env, stdout):
-        self._out, self._err = files / "out", files / "err"
+        self._out = files / "out"
+        self._err = files / "err"
         with self._out.open("wb") as out, self._err.open("wb") as err:
             super().__init__(
                 list(map(str, arguments)),
@@ -80,7 +81,7 @@ class Command(subprocess.Popen):
 @contextmanager
 def taskglass(*arguments, cwd=None, program=SCRIPT, stdout=None, **env):
     with tempfile.TemporaryDirectory() as files:
-        command = Command([program, *arguments], Path(files), cwd, env, stdout)
+        command = Command([program, *arguments], files=Path(files), cwd=cwd, env=env, stdout=stdout)
         try:
             yield command
         finally:

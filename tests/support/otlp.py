@@ -62,9 +62,13 @@ class Receiver:
     """Decodes OTLP over HTTP. A `hung` one takes each request and never answers."""
 
     def __init__(self, *, hung=False, latency=0):
-        self.latency, self.status = latency, "200 OK"
-        self.spans, self.bodies, self.requests = [], [], []
-        self.points, self.logs = [], []
+        self.latency = latency
+        self.status = "200 OK"
+        self.spans = []
+        self.bodies = []
+        self.requests = []
+        self.points = []
+        self.logs = []
         self._may_answer = threading.Event()
         if not hung:
             self._may_answer.set()
@@ -120,14 +124,14 @@ class Receiver:
 def _decode(body):
     return [
         ReceivedSpan(
-            span.name,
-            span.trace_id.hex(),
-            span.span_id.hex(),
-            span.parent_span_id.hex(),
-            [link.span_id.hex() for link in span.links],
-            span.status.code == span.status.STATUS_CODE_ERROR,
-            _plain(span.attributes),
-            _plain(batch.resource.attributes),
+            name=span.name,
+            trace_id=span.trace_id.hex(),
+            span_id=span.span_id.hex(),
+            parent_id=span.parent_span_id.hex(),
+            linked_ids=[link.span_id.hex() for link in span.links],
+            failed=span.status.code == span.status.STATUS_CODE_ERROR,
+            attributes=_plain(span.attributes),
+            resource=_plain(batch.resource.attributes),
         )
         for batch in ExportTraceServiceRequest.FromString(body).resource_spans
         for scope in batch.scope_spans
@@ -146,7 +150,15 @@ def _decode_metrics(body):
             for raw in data.data_points:
                 value = getattr(raw, "count" if kind == "histogram" else raw.WhichOneof("value"))
                 labels = _plain(raw.attributes)
-                yield ReceivedPoint(metric.name, metric.unit, kind, labels, value, raw, resource)
+                yield ReceivedPoint(
+                    name=metric.name,
+                    unit=metric.unit,
+                    type=kind,
+                    attributes=labels,
+                    value=value,
+                    raw=raw,
+                    resource=resource,
+                )
 
 
 def _decode_logs(body):
@@ -183,7 +195,9 @@ def rotel(folder, forward_to=None):
     """The rotel collector. It writes each span that it gets to `log`, and sends all on if asked."""
     package = importlib.util.find_spec("rotel") or missing("rotel")
     agent = Path(package.origin).with_name("rotel-agent")
-    http, grpc, log = free_port(), free_port(), folder / "rotel.log"
+    http = free_port()
+    grpc = free_port()
+    log = folder / "rotel.log"
     onward = ["otlp", "--otlp-exporter-protocol", "http", "--otlp-exporter-endpoint", forward_to]
     command = [
         *(agent, "start", "--exporter", *(onward if forward_to else ["blackhole"])),

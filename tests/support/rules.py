@@ -13,8 +13,10 @@ class Timeline:
     """The series that Prometheus would hold, with a sample and an evaluation every `step`."""
 
     def __init__(self, minutes, step=1):
-        self.minutes, self.step = minutes, step
-        self._series, self._checks = {}, []
+        self.minutes = minutes
+        self.step = step
+        self._series = {}
+        self._checks = []
 
     def process(self, instance, start=0, end=None, *, pushed=False, seen=None, **labels):
         """A healthy process, seen from a step after its start. Returns a way to add series.

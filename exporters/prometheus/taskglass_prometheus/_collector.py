@@ -81,6 +81,6 @@ def _add_distribution(metric: Metric, each: Distribution) -> None:
             trace_id, span_id, seconds, time_ns = sampled
             exemplar = Exemplar({"trace_id": trace_id, "span_id": span_id}, seconds, time_ns / 1e9)
         own = labels | {"le": bound_label(each.bounds[bucket])}
-        metric.add_sample(f"{metric.name}_bucket", own, count, None, exemplar)
+        metric.add_sample(f"{metric.name}_bucket", own, count, exemplar=exemplar)
     metric.add_sample(f"{metric.name}_count", labels, sum(each.counts))
     metric.add_sample(f"{metric.name}_sum", labels, each.total)

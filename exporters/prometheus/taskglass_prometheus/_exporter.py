@@ -69,7 +69,9 @@ class PrometheusExporter(Subscriber):
             checked_ports(port)
         checked_host(host)
         self.capacity = whole("capacity", capacity, least=1)
-        self._registry, self._ports, self._host = registry, port, host
+        self._registry = registry
+        self._ports = port
+        self._host = host
         self._buckets = _checked_buckets(buckets)
         self._max_names = whole("max_names", max_names, least=1)
         self._labels = checked_labels(labels, max_label_values, max_label_sets)
@@ -128,7 +130,8 @@ class PrometheusExporter(Subscriber):
             raise
 
     def _open(self, supervisor: Supervisor) -> None:
-        self._supervisor, pid = supervisor, None
+        self._supervisor = supervisor
+        pid = None
         if directory := self._shared_directory():
             self._files = worker_files_in(directory)
             self._opened.callback(self._files.publish, everything=True)
@@ -138,7 +141,9 @@ class PrometheusExporter(Subscriber):
             if may_have_siblings() and not isinstance(self._ports, range):
                 pid = os.getpid()
         self.tick_interval = COUNTS_EVERY if self._files else None
-        options = Options(self._buckets, self._max_names, pid, self._labels)
+        options = Options(
+            buckets=self._buckets, max_names=self._max_names, pid=pid, labels=self._labels
+        )
         self._metrics = store.attach(supervisor, options)
         if self._metrics is not None:
             self._opened.callback(store.detach, supervisor)

@@ -97,25 +97,30 @@ class WorkerFiles:
         for key, *_ in self._totals["counter"].read_all_values():
             family, _, labels, _ = json.loads(key)
             if family == RETRIES.name:  # It has one series for each set.
-                supervisor, task = labels.pop("supervisor"), labels.pop("task")
+                supervisor = labels.pop("supervisor")
+                task = labels.pop("task")
                 found.setdefault(supervisor, set()).add((task, tuple(sorted(labels.items()))))
         return found
 
     def _write_counts(self, metrics: SupervisorMetrics) -> None:
-        counts, added = metrics.read(changed_only=True), self._added.setdefault(metrics, {})
+        counts = metrics.read(changed_only=True)
+        added = self._added.setdefault(metrics, {})
 
         def add(family: Family, name: str, labels: Labels, value: float) -> None:
-            key, file = _key(family, name, labels), self._totals[family.type]
+            key = _key(family, name, labels)
+            file = self._totals[family.type]
             if value != added.get(key):
-                file.write_value(key, file.read_value(key)[0] + value - added.get(key, 0), 0.0)
+                stored, _ = file.read_value(key)
+                file.write_value(key, stored + value - added.get(key, 0), 0.0)
                 added[key] = value
 
         for (family, labels), value in counts.counters:
             add(family, family.sample_name, labels, value)
-        for family, labels, bounds, buckets, total, _ in counts.distributions:
-            add(family, f"{family.name}_sum", labels, total)
-            for bound, bucket in zip(bounds, buckets, strict=True):
-                add(family, f"{family.name}_bucket", (*labels, ("le", bound_label(bound))), bucket)
+        for each in counts.distributions:
+            add(each.family, f"{each.family.name}_sum", each.labels, each.total)
+            for bound, bucket in zip(each.bounds, each.counts, strict=True):
+                labels = (*each.labels, ("le", bound_label(bound)))
+                add(each.family, f"{each.family.name}_bucket", labels, bucket)
 
     def _write_gauges(self) -> None:
         gauges: dict[Merge, dict[str, float]] = {merge: {} for merge in get_args(Merge)}
@@ -153,7 +158,13 @@ def worker_files_in(directory: Path) -> WorkerFiles:
 
 @lru_cache(maxsize=65_536)
 def _key(family: Family, name: str, labels: Labels) -> str:
-    return mmap_key(family.name, name, [n for n, _ in labels], [v for _, v in labels], family.help)
+    return mmap_key(
+        metric_name=family.name,
+        name=name,
+        labelnames=[label for label, _ in labels],
+        labelvalues=[value for _, value in labels],
+        help_text=family.help,
+    )
 
 
 def _replace(path: Path, values: Mapping[str, float]) -> None:

@@ -44,7 +44,8 @@ class AsgiApp:
 
 
 def _environ(scope: Message) -> WSGIEnvironment:
-    path, prefix = scope["path"], scope.get("root_path", "").rstrip("/")
+    path = scope["path"]
+    prefix = scope.get("root_path", "").rstrip("/")
     if f"{path}/".startswith(f"{prefix}/"):  # Older routers have taken the prefix off already.
         path = path.removeprefix(prefix)
     return {

@@ -47,21 +47,29 @@ class TaskAttempts:
 
 def from_event(event: Event) -> dict[str, Any]:
     """An attempt as JSON-ready data, from the event that ended it."""
-    error, duration = event.error, event.duration or 0.0
+    error = event.error
     return _attempt(
-        event, ATTEMPT_ENDINGS[event.kind], event.time_ns / 1e9 - duration,
-        (error.type, error.message, error.traceback) if error else None,
-    )  # fmt: skip
+        event,
+        result=ATTEMPT_ENDINGS[event.kind],
+        started_at=event.time_ns / 1e9 - (event.duration or 0.0),
+        error=_error(error.type, error.message, error.traceback) if error else None,
+    )
 
 
 def from_record(record: Any) -> dict[str, Any]:
     """The same, from a `Record` of the history."""
-    error = (record.error_type, record.error_message, record.traceback)
-    return _attempt(record, record.result, record.started_at, error if record.error_type else None)
+    error = None
+    if record.error_type:
+        error = _error(record.error_type, record.error_message, record.traceback)
+    return _attempt(record, result=record.result, started_at=record.started_at, error=error)
+
+
+def _error(kind: str, message: str, traceback: str) -> dict[str, str]:
+    return {"type": kind, "message": message, "traceback": traceback}
 
 
 def _attempt(
-    source: Any, result: str, started_at: float, error: tuple[str, str, str] | None
+    source: Any, *, result: str, started_at: float, error: dict[str, str] | None
 ) -> dict[str, Any]:
     return {
         "attempt": source.attempt,
@@ -69,7 +77,7 @@ def _attempt(
         "duration": source.duration,
         "result": result,
         "trace_id": source.trace_id,
-        "error": error and dict(zip(("type", "message", "traceback"), error, strict=True)),
+        "error": error,
         "stack": source.stack,
-        "place": place_of(source.stack or (error[2] if error else None)),
+        "place": place_of(source.stack or (error["traceback"] if error else None)),
     }

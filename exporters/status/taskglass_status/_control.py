@@ -41,14 +41,16 @@ def act(service: Service, task: str, action: str, *, everyone: bool) -> Reply:
         return Reply(HTTPStatus.CONFLICT, f"{len(handles)} tasks have that name. {advice}\n")
     moment = Moment(service)
     # The newest first, or canceling a slot's owner would start the next in line.
-    unlisted = sum(_steer(handle, action) for handle in _paced(reversed(handles[DEFAULT_LIMIT:])))
+    unlisted = reversed(handles[DEFAULT_LIMIT:])
+    changed = sum(_steer(handle, action) for handle in _paced(unlisted))
     listed = [_act_on(handle, action, moment.stats) for handle in reversed(handles[:DEFAULT_LIMIT])]
+    changed += sum(each["changed"] for each in listed)
     return json_reply(
-        moment.heading()
-        | {
+        {
+            **moment.heading(),
             "action": action,
             "matched": len(handles),
-            "changed": unlisted + sum(each["changed"] for each in listed),
+            "changed": changed,
             "tasks": listed[::-1],
         }
     )
@@ -73,7 +75,8 @@ def _steer(handle: TaskHandle[Any], action: str) -> bool:
 
 
 def _act_on(handle: TaskHandle[Any], action: str, stats: Stats) -> dict[str, Any]:
-    before, changed = handle.info(), _steer(handle, action)
+    before = handle.info()
+    changed = _steer(handle, action)
     if changed:
         result = _done(action, before, stats)
     else:

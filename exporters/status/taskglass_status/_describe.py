@@ -25,7 +25,8 @@ _HOLDS = {
 
 def describe(info: TaskInfo, stats: Stats, slow: Mapping[str | None, Event]) -> dict[str, Any]:
     """A task as JSON-ready data. Its traceback is left to the lists of failures and attempts."""
-    error, progress = info.last_error, info.progress
+    error = info.last_error
+    progress = info.progress
     return info._asdict() | {
         "why": why(info, stats),
         "slow": is_slow(info, slow),

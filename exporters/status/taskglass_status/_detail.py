@@ -18,7 +18,8 @@ _RUNNING_FIRST = {state: urgency(state) for state in State} | {State.RUNNING: -1
 
 def task_report(service: Service, task_id: str) -> dict[str, Any]:
     """All that is known of a task. Its `task` is `None` once only the history remembers it."""
-    supervisor, moment = service.supervisor, Moment(service)
+    supervisor = service.supervisor
+    moment = Moment(service)
     info = supervisor.info(task_id)
     records, history_trouble = _from_history(service, task_id)
     events = service.activity.attempts_of(task_id, info.name if info else "")
@@ -28,10 +29,12 @@ def task_report(service: Service, task_id: str) -> dict[str, Any]:
     }
     parent = supervisor.info(info.parent_id) if info and info.parent_id else None
     children = supervisor.tasks(parent=task_id) if info else []
-    names = [info.name] if info else [*(e.task for e in events), *(r.name for r in records), None]
-    return moment.heading() | _stack(service, task_id) | {
+    known_names = [each.task for each in events] + [each.name for each in records]
+    return {
+        **moment.heading(),
+        **_stack(service, task_id),
         "id": task_id,
-        "name": names[0],
+        "name": info.name if info else next(iter(known_names), None),
         "task": info and moment.describe(info),
         "cancel_effect": info and cancel_effect(info, moment.stats),
         "parent": parent and moment.describe(parent),
@@ -39,12 +42,13 @@ def task_report(service: Service, task_id: str) -> dict[str, Any]:
         "children_total": len(children),
         "attempts": [attempts[n] for n in sorted(attempts, reverse=True)[:MAX_ATTEMPTS]],
         "history_trouble": history_trouble,
-    }  # fmt: skip
+    }
 
 
 def stacks_report(service: Service, task: str, limit: int) -> dict[str, Any]:
     """The tasks with this id or name, each with its stack: the active, and then the abandoned."""
-    moment, handles = Moment(service), service.find(task)
+    moment = Moment(service)
+    handles = service.find(task)
     abandoned = [info for info in service.abandoned() if task in (info.id, info.name)]
     infos = [*(handle.info() for handle in _most_urgent(handles, limit)), *abandoned[:limit]]
     return moment.heading() | {

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 from taskglass import Event
@@ -30,7 +29,8 @@ class _Group:
     """Like failures, also by their slot and labels, so that a filter counts only its own."""
 
     def __init__(self, number: int, key: Hashable, first: Event) -> None:
-        self.key, self._number = key, number
+        self.key = key
+        self._number = number
         self._all = _Repeats(first.time_ns / 1e9, first)
         self._scopes: dict[Hashable, _Repeats] = {}  # Latest last.
 
@@ -91,12 +91,13 @@ class Failures:
     def matching(self, wanted: Filter, troubled: Collection[str]) -> list[dict[str, Any]]:
         """The last group of each `troubled` name, however old, and then the rest; newest first."""
         first = {self._last_of[name] for name in troubled if name in self._last_of}
-        found = [
-            (group not in first, -described["event"]["seq"], described)
-            for group in dict.fromkeys(chain(first, self._recent.values()))
-            if (described := group.describe(wanted))
-        ]
-        return [described for *_, described in sorted(found, key=lambda each: each[:2])]
+        rest = [group for group in self._recent.values() if group not in first]
+        return _newest_first(first, wanted) + _newest_first(rest, wanted)
+
+
+def _newest_first(groups: Iterable[_Group], wanted: Filter) -> list[dict[str, Any]]:
+    found = [described for group in groups if (described := group.describe(wanted))]
+    return sorted(found, key=lambda described: described["event"]["seq"], reverse=True)
 
 
 def _stack_of(event: Event) -> str:

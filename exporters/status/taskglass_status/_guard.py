@@ -42,7 +42,8 @@ class Guard:
     def __init__(self, token: object, allowed_hosts: Collection[str]) -> None:
         source = "control_token"
         if token is None:
-            token, source = os.environ.get(TOKEN_VARIABLE) or None, TOKEN_VARIABLE
+            token = os.environ.get(TOKEN_VARIABLE) or None
+            source = TOKEN_VARIABLE
         self._token = None if token is None else _checked(source, token)
         self._allowed_hosts = allowed_hosts
 

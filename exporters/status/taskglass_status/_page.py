@@ -12,9 +12,19 @@ from taskglass_status._reply import NOTHING_ALLOWED, Reply
 
 # They become one script, in which each uses only those before it.
 _SCRIPTS = (
-    "dom", "words", "address", "parts", "charts", "timeline", "failures", "limits", "overview",
-    "control", "task", "main",
-)  # fmt: skip
+    "dom",
+    "words",
+    "address",
+    "parts",
+    "charts",
+    "timeline",
+    "failures",
+    "limits",
+    "overview",
+    "control",
+    "task",
+    "main",
+)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
@@ -14,7 +14,6 @@ from taskglass_status._service import Moment, Service
 from taskglass_status._tasks import interleave, urgency
 from taskglass_status._trouble import SERIOUS, rank, trouble_of
 
-_RESULTS = ("succeeded", "failed", "canceled")
 _LIMIT_OPTIONS = ("rate", "per", "concurrent", "trip_after", "cool_off", "by")
 _TIMELINE_NAMES = 12
 _SLOW_LISTED = 5
@@ -27,9 +26,11 @@ def report(service: Service, wanted: Filter) -> dict[str, Any]:
 
 class _Report:
     def __init__(self, service: Service, wanted: Filter) -> None:
-        self._supervisor, self._activity = service.supervisor, service.activity
+        self._supervisor = service.supervisor
+        self._activity = service.activity
         self._moment = moment = Moment(service)
-        self._stats, self._now = moment.stats, moment.now
+        self._stats = moment.stats
+        self._now = moment.now
         self._since = max(window_start(moment.now), service.started_at)
         self._wanted = wanted._replace(own_rows=moment.stats.names)
         self._groups = service.index.groups(moment.stats)
@@ -40,25 +41,27 @@ class _Report:
         self._ids, self._first_ids = self._matching_ids()
 
     def build(self) -> dict[str, Any]:
-        wanted, stats = self._wanted, self._stats
+        wanted = self._wanted
+        stats = self._stats
         trouble = self._trouble()
         troubled = [name for name, kind in trouble.items() if kind in SERIOUS]
         failures = self._activity.failures(wanted, troubled)
         names = self._names({self._row_of(each["event"].get("task")) for each in failures})
-        names.sort(key=lambda n: (*rank(trouble[n], stats.names[n], self._totals_of(n)), n))
-        rows = [
-            self._row(name, trouble[name]) for name in names[wanted.names_offset :][: wanted.limit]
-        ]
+        ranks = {
+            name: rank(trouble[name], stats.names[name], self._totals_of(name)) for name in names
+        }
+        names.sort(key=lambda name: (ranks[name], name))
+        on_this_page = names[wanted.names_offset : wanted.names_offset + wanted.limit]
+        rows = [self._row(name, trouble[name]) for name in on_this_page]
         ids = islice(self._ids, wanted.tasks_offset, None)
         tasks = list(islice(self._matching(ids), wanted.limit + 1))
         shown = sorted(tasks[: wanted.limit], key=lambda t: (urgency(t.state), -t.streak, t.name))
-        sums = map(sum, zip(Totals(), *self._totals.values(), strict=True))
         return self._moment.heading() | {
             "active": stats.active,
             "states": stats.states,
             "concurrency_limit": stats.concurrency_limit,
             "window": {"seconds": self._now - self._since, "step": STEP},
-            "attempts": dict(zip(_RESULTS, sums, strict=False)),
+            "attempts": _attempts_by_result(self._totals.values()),
             "slow": [self._moment.describe(info) for info in self._slow[:_SLOW_LISTED]],
             "slow_total": len(self._slow),
             "names": rows,
@@ -129,13 +132,18 @@ class _Report:
         slow = {self._row_of(info.name) for info in self._slow}
         return {
             name: trouble_of(
-                each, self._totals_of(name), self._activity.recent(name), name in slow, self._now
+                stats=each,
+                totals=self._totals_of(name),
+                recent=self._activity.recent(name),
+                slow=name in slow,
+                now=self._now,
             )
             for name, each in self._stats.names.items()
         }
 
     def _names(self, failed: set[str | None]) -> list[str]:
-        wanted, stats = self._wanted, self._stats
+        wanted = self._wanted
+        stats = self._stats
         if wanted.state is not None and not (wanted.slot or wanted.labels):
             return [
                 n for n, s in stats.names.items() if s.states[wanted.state] and wanted.takes_name(n)
@@ -149,17 +157,19 @@ class _Report:
 
     def _row(self, name: str, trouble: str | None) -> dict[str, Any]:
         task = next(self._matching(iter(self._first_ids.get(name, ()))), None)
-        row: dict[str, Any] = _as_data(self._stats.names[name])
-        return row | self._activity.charts(name, self._now) | {
+        return {
+            **_as_data(self._stats.names[name]),
+            **self._activity.charts(name, self._now),
             "name": name,
             "trouble": trouble,
-            "attempts": dict(zip(_RESULTS, self._totals_of(name), strict=False)),
+            "attempts": _attempts_by_result([self._totals_of(name)]),
             "task": task and self._moment.describe(task),
-        }  # fmt: skip
+        }
 
     def _lane(self, name: str, tasks: list[TaskInfo]) -> dict[str, Any]:
         """The name's last and running attempts: start, duration, result, task id and number."""
-        wanted, recent = self._wanted, self._activity.recent(name)
+        wanted = self._wanted
+        recent = self._activity.recent(name)
         ended = [
             (
                 e.time_ns / 1e9 - (e.duration or 0),
@@ -203,6 +213,14 @@ class _Report:
             if (info := self._supervisor.info(owner)) and wanted.matches(info)
         )
         return list(islice(slots, wanted.limit))
+
+
+def _attempts_by_result(totals: Collection[Totals]) -> dict[str, int]:
+    return {
+        "succeeded": sum(each.succeeded for each in totals),
+        "failed": sum(each.failed for each in totals),
+        "canceled": sum(each.canceled for each in totals),
+    }
 
 
 def _limit(stats: LimitStats) -> dict[str, Any]:

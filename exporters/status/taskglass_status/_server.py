@@ -82,7 +82,8 @@ class StatusServer(Subscriber):
         if self._address is not None:
             host, port = self._address
             self._server = HttpServer(guarded(self._site, host, self._allowed_hosts), host, port)
-            self.port, self.url = self._server.port, self._server.url
+            self.port = self._server.port
+            self.url = self._server.url
         self._open = True
 
     def on_batch(self, events: Sequence[Event]) -> None:

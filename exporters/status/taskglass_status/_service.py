@@ -20,7 +20,8 @@ class Service:
     """One run of a supervisor, and what has been collected from it."""
 
     def __init__(self, supervisor: Supervisor, *, control: bool) -> None:
-        self.supervisor, self.control = supervisor, control
+        self.supervisor = supervisor
+        self.control = control
         self.activity = Activity()
         self.index = TaskIndex(supervisor)
         self.started_at = time.time()
@@ -46,7 +47,8 @@ class Moment:
 
     def __init__(self, service: Service) -> None:
         self._service = service
-        self.now, self.stats = time.time(), service.supervisor.stats()
+        self.now = time.time()
+        self.stats = service.supervisor.stats()
         self.slow = service.activity.slow()
 
     def heading(self) -> dict[str, Any]:

@@ -39,8 +39,10 @@ class Site:
         """Serve one request."""
         # WSGI gives the path's bytes as Latin-1.
         raw = environ.get("PATH_INFO", "").encode("latin-1", "replace")
-        path, service = raw.decode(errors="replace").strip("/"), self.service
-        query, action = dict(parse_qsl(environ.get("QUERY_STRING", ""))), _ACTION.fullmatch(path)
+        path = raw.decode(errors="replace").strip("/")
+        service = self.service
+        query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
+        action = _ACTION.fullmatch(path)
         methods = ("POST",) if action else ("GET", "HEAD")
         try:
             if environ["REQUEST_METHOD"] not in methods:

@@ -14,9 +14,17 @@ from taskglass_status._filter import MAX_LIMIT
 Groups: TypeAlias = dict[tuple[str, State], list[str]]
 
 _BY_URGENCY = (
-    "abandoned", "stopping", "backoff", "running", "ready", "queued", "paused", "scheduled",
-    "standby", "finished",
-)  # fmt: skip
+    "abandoned",
+    "stopping",
+    "backoff",
+    "running",
+    "ready",
+    "queued",
+    "paused",
+    "scheduled",
+    "standby",
+    "finished",
+)
 _URGENCY = {state: place for place, state in enumerate(_BY_URGENCY)}
 _ALWAYS_FRESH = 2_000  # A pass over this many tasks takes about a millisecond.
 _CACHE_FACTOR = 30  # The result of a longer pass is kept this many times as long as it took.
@@ -46,8 +54,10 @@ class TaskIndex:
         most_groups = len(stats.names) * len(State) + MAX_LIMIT
         for handle in self._supervisor.tasks():
             key = (handle.name, handle.state)
-            if (key in groups or len(groups) < most_groups) and len(ids := groups[key]) < MAX_LIMIT:
-                ids.append(handle.id)
+            if key not in groups and len(groups) >= most_groups:
+                continue
+            if len(groups[key]) < MAX_LIMIT:
+                groups[key].append(handle.id)
         return {key: groups[key] for key in sorted(groups, key=lambda key: urgency(key[1]))}
 
 

@@ -22,22 +22,25 @@ def trouble_of(
     failing = stats.failing and (stats.long_lived or stats.streak >= _PERSISTENT)
     last = recent[-_ALL_OF_THE_LAST:]
     only_fails = not any(each.kind is EventKind.ATTEMPT_SUCCEEDED for each in last)
-    signs = (
-        stats.dead,
-        stats.states[State.ABANDONED],
-        overdue,
-        failing or (totals.failed >= _PERSISTENT and only_fails),
-        totals.blocks,
-        slow,
-        totals.failed or stats.failing,
-        True,
-    )
-    return next(trouble for trouble, sign in zip(_ORDER, signs, strict=True) if sign)
+    if stats.dead:
+        return "dead"
+    if stats.states[State.ABANDONED]:
+        return "abandoned"
+    if overdue:
+        return "overdue"
+    if failing or (totals.failed >= _PERSISTENT and only_fails):
+        return "failing"
+    if totals.blocks:
+        return "blocking"
+    if slow:
+        return "slow"
+    if totals.failed or stats.failing:
+        return "failed_lately"
+    return None
 
 
 def rank(trouble: str | None, stats: NameStats, totals: Totals) -> tuple[int, float, bool]:
     """Lower for worse. Within one kind of trouble it goes by the share of attempts that failed."""
-    share = totals.failed / (
-        totals.succeeded + totals.failed + 1
-    )  # So 9 of 9 is worse than 1 of 1.
+    # One is added, so that 9 of 9 is worse than 1 of 1.
+    share = totals.failed / (totals.succeeded + totals.failed + 1)
     return _ORDER.index(trouble), -share, not stats.long_lived
