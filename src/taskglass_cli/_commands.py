@@ -150,13 +150,17 @@ def run(
     stop_at_once_on_signals()
     _mask_control_token()
     with exiting_on_time():
+        from taskglass_cli._otel_variables import drop_unknown_values
+
+        dropped = drop_unknown_values()
+
         from taskglass_cli._run import run_target
         from taskglass_cli._telemetry import Options
 
         settings = {"name": name, "grace": grace, "drain_timeout": drain_timeout}
         settings["leader"] = options.pop("leader")
         given = {key: value for key, value in settings.items() if value is not None}
-        raise SystemExit(run_target(target, given, Options(**options)))
+        raise SystemExit(run_target(target, given, Options(**options), dropped=dropped))
 
 
 @main.command(short_help="Watch a small shop's background work.")
@@ -181,6 +185,10 @@ def demo(seconds: float | None, forever: bool, trouble: bool, **options: Any) ->
         raise click.BadParameter("it must be above 0.", param_hint="--seconds")
     stop_at_once_on_signals()
     with exiting_on_time():
+        from taskglass_cli._otel_variables import drop_unknown_values
+
+        dropped = drop_unknown_values()
+
         from taskglass_cli._demo import run_demo
         from taskglass_cli._telemetry import Options
 
@@ -188,7 +196,7 @@ def demo(seconds: float | None, forever: bool, trouble: bool, **options: Any) ->
             seconds = float("inf")
         elif seconds is None:
             seconds = 30 if trouble else 20
-        run_demo(seconds, Options(**options), trouble=trouble)
+        run_demo(seconds, Options(**options), trouble=trouble, dropped=dropped)
 
 
 @main.command(short_help="Write the Grafana dashboards and Prometheus alert rules.")

@@ -20,11 +20,11 @@ from structlog.typing import EventDict
 from taskglass import Subscriber
 from taskglass_cli._log_handlers import CommandHandler
 from taskglass_cli._logs import Logs
+from taskglass_cli._otel_variables import exporter_names
 from taskglass_cli._tracing import (
     QUEUE_SIZE,
     build_exporter,
     checking_variables,
-    exporter_names,
     is_placeholder,
     resource_of,
 )

@@ -13,6 +13,7 @@ import structlog
 from taskglass import ConfigError, FileLeader, Leader, PostgresLeader, Supervisor
 from taskglass_cli._exits import CLEAN, FAILED, StartError
 from taskglass_cli._logs import Logs
+from taskglass_cli._otel_variables import warn_of_unknown_values
 from taskglass_cli._secrets import masker
 from taskglass_cli._service import Ending, serve
 from taskglass_cli._target import load
@@ -20,12 +21,18 @@ from taskglass_cli._telemetry import Options, add_exporters, send_logs, send_met
 from taskglass_cli._tracing import install_provider
 
 
-def run_target(target: str, settings: dict[str, Any], options: Options) -> int:
-    """Run the target until it ends or is stopped, and return the exit status."""
+def run_target(
+    target: str, settings: dict[str, Any], options: Options, *, dropped: list[str]
+) -> int:
+    """Run the target until it ends or is stopped, and return the exit status.
+
+    `dropped` tells of the OTEL_* values that were ignored before there was a log.
+    """
     logs = Logs(options.log_format, options.log_level, _log_to_standard_error)
     logs.configure_structlog()
     module, found = load(target)
     logs.configure_standard_logging()
+    warn_of_unknown_values(dropped)
     install_provider(module)
     try:
         supervisor = _supervisor_for(target, module, found, settings)

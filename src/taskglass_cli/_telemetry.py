@@ -10,7 +10,8 @@ import structlog
 
 from taskglass import ConfigError, Subscriber, Supervisor
 from taskglass_cli._logs import Logs
-from taskglass_cli._tracing import exporter_names, install_meter_provider
+from taskglass_cli._otel_variables import exporter_names
+from taskglass_cli._tracing import install_meter_provider
 from taskglass_history import HistoryExporter
 from taskglass_otel import OtelExporter, OtelMetricsExporter
 from taskglass_prometheus import PrometheusExporter

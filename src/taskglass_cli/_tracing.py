@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import entry_points
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.metrics import MeterProvider
@@ -22,9 +22,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
 from taskglass_cli._exits import StartError
+from taskglass_cli._otel_variables import Signal, exporter_names, otlp_setting
 from taskglass_cli._secrets import mask_output
-
-Signal: TypeAlias = Literal["traces", "metrics", "logs"]
 
 QUEUE_SIZE = 16_384  # The SDK's 2,048 is too few for a burst if the receiver lags.
 _POINTS_PER_REQUEST = 2_000  # A gRPC receiver refuses a request above 4 MiB.
@@ -48,8 +47,8 @@ def install_provider(service: str) -> trace.TracerProvider:
 
 def install_meter_provider(service: str) -> bool:
     """If metrics are to be sent, say so, and set the global provider unless the application has."""
-    # The command serves /metrics in any case, and a second copy would clash with it.
-    if not (names := [name for name in exporter_names("metrics") if name != "prometheus"]):
+    names = exporter_names("metrics")
+    if not names:
         return False
     if is_placeholder(metrics.get_meter_provider()):
         with checking_variables():
@@ -89,21 +88,6 @@ def resource_of(service: str) -> Resource:
     return Resource({SERVICE_INSTANCE_ID: str(uuid.uuid4())}).merge(resource)
 
 
-def exporter_names(signal: Signal = "traces") -> list[str]:
-    """The exporters to use. An endpoint alone turns on spans; metrics and logs must be named."""
-    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
-        return []
-    default = "otlp" if signal == "traces" and _otlp(signal, "ENDPOINT") else ""
-    listed = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER") or default
-    names = dict.fromkeys(name.strip().lower() for name in listed.split(","))
-    return [name for name in names if name not in ("", "none")]
-
-
-def _otlp(signal: Signal, setting: str) -> str:
-    specific = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{setting}")
-    return (specific or os.environ.get(f"OTEL_EXPORTER_OTLP_{setting}", "")).strip()
-
-
 def build_exporter(signal: Signal, name: str, console: type[Any]) -> Any:
     """The exporter of this name. `console` is the SDK's class for the name `console`."""
     if name == "console":
@@ -111,27 +95,30 @@ def build_exporter(signal: Signal, name: str, console: type[Any]) -> Any:
     if name == "otlp":
         name = _otlp_exporter_name(signal)
     for entry in entry_points(group=f"opentelemetry_{signal}_exporter", name=name):
-        if (signal, name) == ("metrics", "otlp_proto_grpc"):
-            return entry.load()(max_export_batch_size=_POINTS_PER_REQUEST)
-        return entry.load()()
-    if name in _EXTRAS:
-        raise StartError(
-            "The OTEL_* variables ask for OTLP, but its exporter is not installed. In the"
-            f" Taskglass checkout, run: pip install '.[{_EXTRAS[name]}]'"
-        )
+        exporter_class = entry.load()
+        options = _grpc_options(signal) if name == "otlp_proto_grpc" else {}
+        return exporter_class(**options)
     raise StartError(
-        f"OTEL_{signal.upper()}_EXPORTER names {name!r}, which is not installed. Use otlp, console"
-        " or none, or install the package that has it."
+        "The OTEL_* variables ask for OTLP, but its exporter is not installed. In the"
+        f" Taskglass checkout, run: pip install '.[{_EXTRAS[name]}]'"
     )
 
 
+def _grpc_options(signal: Signal) -> dict[str, object]:
+    from grpc import Compression  # type: ignore[import-untyped]
+
+    # The exporter would raise for any value of the variable but gzip, even for `none`.
+    compressions = {"gzip": Compression.Gzip, "deflate": Compression.Deflate}
+    chosen = compressions.get(otlp_setting(signal, "COMPRESSION"), Compression.NoCompression)
+    options: dict[str, object] = {"compression": chosen}
+    if signal == "metrics":
+        options["max_export_batch_size"] = _POINTS_PER_REQUEST
+    return options
+
+
 def _otlp_exporter_name(signal: Signal) -> str:
-    protocol = _otlp(signal, "PROTOCOL") or "http/protobuf"
-    endpoint = _otlp(signal, "ENDPOINT")
-    if protocol not in _OTLP_EXPORTERS:
-        raise StartError(
-            f"OTEL_EXPORTER_OTLP_PROTOCOL is {protocol!r}. It must be http/protobuf or grpc."
-        )
+    protocol = otlp_setting(signal, "PROTOCOL") or "http/protobuf"
+    endpoint = otlp_setting(signal, "ENDPOINT")
     if protocol != "grpc" and endpoint and not endpoint.lower().startswith(("http://", "https://")):
         raise StartError(
             "OTEL_EXPORTER_OTLP_ENDPOINT must be a URL, such as http://localhost:4318."

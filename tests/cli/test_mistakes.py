@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from support.command import write_jobs
 from taskglass_cli import _tracing, main
 from taskglass_cli._exits import StartError
+from taskglass_cli._otel_variables import exporter_names
 from taskglass_cli._target import load
 
 
@@ -64,7 +65,12 @@ def test_a_file_named_like_a_loaded_module_is_not_mistaken_for_it(folder):
 def otel(monkeypatch):
     for name in [name for name in os.environ if name.startswith("OTEL_")]:
         monkeypatch.delenv(name)
-    return lambda **given: [monkeypatch.setenv(f"OTEL_{k}", v) for k, v in given.items()]
+
+    def set_variables(**given):
+        for name, value in given.items():
+            monkeypatch.setenv(f"OTEL_{name}", value)
+
+    return set_variables
 
 
 @pytest.mark.parametrize(
@@ -76,20 +82,21 @@ def otel(monkeypatch):
         ({"EXPORTER_OTLP_ENDPOINT": "set", "TRACES_EXPORTER": "none"}, []),
         ({"EXPORTER_OTLP_ENDPOINT": "set", "SDK_DISABLED": "TRUE"}, []),
         ({"TRACES_EXPORTER": "otlp, Console"}, ["otlp", "console"]),
+        ({"TRACES_EXPORTER": "oltp,console"}, ["console"]),
+        ({"TRACES_EXPORTER": "oltp"}, []),
+        ({"TRACES_EXPORTER": "oltp", "EXPORTER_OTLP_ENDPOINT": "set"}, ["otlp"]),
     ],
 )
 def test_the_variables_choose_the_span_exporters(otel, given, names):
     otel(**given)
-    assert _tracing.exporter_names() == names
+    assert exporter_names() == names
 
 
 @pytest.mark.parametrize(
     ("given", "advice"),
     [
-        ({"TRACES_EXPORTER": "oltp"}, "names 'oltp', which is not installed"),
-        ({"TRACES_EXPORTER": "otlp", "EXPORTER_OTLP_PROTOCOL": "udp"}, "http/protobuf or grpc"),
         ({"EXPORTER_OTLP_ENDPOINT": "collector"}, "must be a URL"),
-        ({"TRACES_EXPORTER": "console", "BSP_MAX_QUEUE_SIZE": "0"}, "max_queue_size"),
+        ({"TRACES_EXPORTER": "console", "BSP_MAX_EXPORT_BATCH_SIZE": "99999"}, "max_queue_size"),
     ],
 )
 def test_a_wrong_variable(otel, given, advice):

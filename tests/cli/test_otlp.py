@@ -1,6 +1,9 @@
 """`taskglass run` with OTEL_METRICS_EXPORTER and OTEL_LOGS_EXPORTER."""
 
+import json
+
 import pytest
+from opentelemetry.sdk import environment_variables
 
 from support import eventually
 from support.command import taskglass, write_jobs
@@ -92,13 +95,60 @@ def test_the_console_exporters_are_masked(tmp_path):
     assert "hunter2" not in out
 
 
+def ignored_variables(out):
+    records = [json.loads(line) for line in out.splitlines()]
+    warnings = [each for each in records if each["event"] == "otel_value_ignored"]
+    assert all(each["level"] == "warning" for each in warnings)
+    return sorted(each["detail"].split()[0] for each in warnings)
+
+
 @sends_logs
-@pytest.mark.parametrize("variable", BOTH)
-def test_an_unknown_exporter_is_one_line(tmp_path, variable):
-    write_jobs(tmp_path, JOBS)
-    with taskglass("run", "jobs:specs", cwd=tmp_path, **{variable: "oltp"}) as run:
-        assert (run.wait(60), run.err.count("\n")) == (2, 1)
-        assert f"{variable} names 'oltp'" in run.err
+def test_an_unknown_exporter_is_logged_and_ignored(tmp_path):
+    env = {
+        "OTEL_TRACES_EXPORTER": "oltp",
+        "OTEL_METRICS_EXPORTER": "statsd,otlp",
+        "OTEL_LOGS_EXPORTER": "oltp",
+    }
+    with Receiver() as receiver:
+        out, _ = run_to_the_end(tmp_path, receiver.endpoint, **env)
+    assert ignored_variables(out) == sorted(env)
+    assert {request["PATH_INFO"] for request in receiver.requests} == {"/v1/traces", "/v1/metrics"}
+
+
+@sends_logs
+@pytest.mark.parametrize("value", ["nonsense", "-1", ""])
+def test_with_every_number_and_choice_unknown_all_is_sent_as_by_default(tmp_path, value):
+    checked = ("LIMIT", "SIZE", "DELAY", "TIMEOUT", "INTERVAL", "PROTOCOL", "COMPRESSION", "FILTER")
+    ours = [
+        name
+        for name in vars(environment_variables)
+        if name.startswith("OTEL_") and name.endswith((*checked, "SDK_DISABLED"))
+        if "JAEGER" not in name and "ZIPKIN" not in name
+    ]
+    left_to_the_sdk = [
+        "OTEL_TRACES_SAMPLER",
+        "OTEL_TRACES_SAMPLER_ARG",
+        "OTEL_PROPAGATORS",
+        "OTEL_LOG_LEVEL",
+        "OTEL_EXPORTER_OTLP_METRICS_TEMPORALITY_PREFERENCE",
+        "OTEL_EXPORTER_OTLP_METRICS_DEFAULT_HISTOGRAM_AGGREGATION",
+    ]
+    env = dict.fromkeys(ours + left_to_the_sdk, value)
+    with Receiver() as receiver:
+        out, _ = run_to_the_end(tmp_path, receiver.endpoint, **env, **BOTH)
+    assert ignored_variables(out) == (sorted(ours) if value else [])
+    check_logs(receiver)
+    assert receiver.total("taskglass.attempts", task="charge", result="failed") == 1
+
+
+@sends_logs
+@pytest.mark.parametrize("compression", ["none", "GZIP"])
+def test_a_choice_is_taken_in_any_case_and_grpc_takes_no_compression(tmp_path, compression):
+    env = {"OTEL_EXPORTER_OTLP_PROTOCOL": "gRPC", "OTEL_EXPORTER_OTLP_COMPRESSION": compression}
+    with Receiver() as receiver, rotel(tmp_path, receiver.endpoint) as real:
+        out, _ = run_to_the_end(tmp_path, real.grpc_endpoint, **env, **BOTH)
+        eventually(lambda: receiver.points and receiver.spans and receiver.logs)
+    assert ignored_variables(out) == []
 
 
 @sends_logs

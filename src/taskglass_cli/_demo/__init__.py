@@ -17,19 +17,24 @@ from taskglass_cli._demo.trouble import STAGED, trouble_specs
 from taskglass_cli._demo.upstream import Upstream
 from taskglass_cli._exits import StartError
 from taskglass_cli._logs import Logs
+from taskglass_cli._otel_variables import exporter_names, warn_of_unknown_values
 from taskglass_cli._service import serve
 from taskglass_cli._telemetry import Options, add_exporters
-from taskglass_cli._tracing import exporter_names, install_provider
+from taskglass_cli._tracing import install_provider
 from taskglass_status import DEFAULT_PORT
 
 _GRACE = 3
 
 
-def run_demo(seconds: float, options: Options, *, trouble: bool) -> None:
-    """Run the shop for `seconds` or until a signal, and print what the telemetry recorded."""
+def run_demo(seconds: float, options: Options, *, trouble: bool, dropped: list[str]) -> None:
+    """Run the shop for `seconds` or until a signal, and print what the telemetry recorded.
+
+    `dropped` tells of the OTEL_* values that were ignored before there was a log.
+    """
     logs = Logs(options.log_format, options.log_level, _stop_quietly)
     logs.configure_structlog()
     logs.configure_standard_logging()
+    warn_of_unknown_values(dropped)
     spans = SpanCounter()
     if isinstance(provider := install_provider("taskglass-demo"), TracerProvider):
         provider.add_span_processor(spans)
