@@ -31,7 +31,7 @@ tests:
               summary: A task keeps failing.
               description: Task w of shop has failed 16 times in a row.
               runbook_url: docs/runbooks.md#taskglasscrashloop
-              dashboard_url: http://127.0.0.1:3000/d/taskglass-task?var-namespace=&var-job=shop&var-supervisor=&var-task=w
+              dashboard_url: http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name=&var-namespace=&var-job=shop&var-supervisor=&var-task=w
 
   - name: a job may use its retries, but not fail for ever
     interval: 1m
@@ -322,7 +322,7 @@ tests:
               summary: A circuit breaker stays open.
               description: Limit a:b of shop has had a breaker open for 10m 0s, and tasks wait for it.
               runbook_url: docs/runbooks.md#taskglassbreakeropen
-              dashboard_url: http://127.0.0.1:3000/d/taskglass-overview?var-namespace=&var-job=shop&var-supervisor=
+              dashboard_url: http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name=&var-namespace=&var-job=shop&var-supervisor=
 
   - name: a need is never ready on one of two replicas
     interval: 1m

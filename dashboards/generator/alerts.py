@@ -55,7 +55,7 @@ class Alert(NamedTuple):
     @property
     def dashboard_url(self) -> str:
         """The dashboard that shows the trouble, filtered by the alert's labels."""
-        labels = ["namespace", "job", "supervisor"]
+        labels = ["deployment_environment_name", "namespace", "job", "supervisor"]
         if self.dashboard == "task":
             labels.append("task")
         if "$labels.instance" in self.description:

@@ -16,6 +16,14 @@ from generator.panels import DATASOURCE, Panel
 _GRID_WIDTH = 24
 _TAG = "taskglass"
 _STARTED = "taskglass_start_timestamp_seconds"
+_FILTERS = {
+    "deployment_environment_name": "Environment",
+    "namespace": "Namespace",
+    "job": "Job",
+    "instance": "Instance",
+    "supervisor": "Supervisor",
+}
+_MAY_BE_ABSENT = ("deployment_environment_name", "namespace")
 _SELECTOR = re.compile(r"\b(taskglass_\w+)(?:\{([^}]*)\})?")
 
 
@@ -43,15 +51,15 @@ def page(
         )
     )
     matchers: list[str] = []
-    for label in ("namespace", "job", "instance", "supervisor"):
-        variable = _variable(label, "taskglass_health", matchers).multi(True)
+    for label, caption in _FILTERS.items():
+        variable = _variable(label, caption, "taskglass_health", matchers).multi(True)
         everything = model.VariableOption(selected=True, text="All", value="$__all")
-        pattern = ".*" if label == "namespace" else ".+"  # Outside Kubernetes there is none.
+        pattern = ".*" if label in _MAY_BE_ABSENT else ".+"
         builder.with_variable(variable.include_all(True).all_value(pattern).current(everything))
         matchers.append(f'{label}=~"${label}"')
     builder.annotation(_deploys(matchers))
     if one_task:
-        builder.with_variable(_variable("task", "taskglass_long_lived", matchers))
+        builder.with_variable(_variable("task", "Task", "taskglass_long_lived", matchers))
         matchers.append('task="$task"')
     # For whatever else tells services apart, such as `app`.
     builder.with_variable(
@@ -71,10 +79,12 @@ def page(
     return builder.build()
 
 
-def _variable(label: str, metric: str, matchers: Sequence[str]) -> dashboard.QueryVariable:
+def _variable(
+    label: str, caption: str, metric: str, matchers: Sequence[str]
+) -> dashboard.QueryVariable:
     return (
         dashboard.QueryVariable(label)
-        .label(label.capitalize())
+        .label(caption)
         .datasource(DATASOURCE)
         .query(f"label_values({_with_matchers(metric, matchers) if matchers else metric}, {label})")
         .refresh(model.VariableRefresh.ON_TIME_RANGE_CHANGED)

@@ -14,6 +14,9 @@ from generator.growth import growth
 
 DATASOURCE = words.DataSourceRef(type_val="prometheus", uid="${datasource}")
 TOP = 10
+# Grafana makes `$__rate_interval` at least four times a query's minimum step. A rate needs two
+# samples in that window, and OpenTelemetry pushes one a minute.
+_MIN_STEP_OF_A_RATE = "1m"
 
 # The same word has the same color on every panel, whichever others are shown beside it.
 _COLORS = {
@@ -155,7 +158,7 @@ def table(title: str, description: str, expression: str, columns: list[str]) -> 
     carried = "&".join(f"${{{name}:queryparam}}" for name in ("datasource", "instance", "filters"))
     chosen = "&".join(
         f"var-{name}=${{__data.fields.{name}:percentencode}}"
-        for name in ("namespace", "job", "supervisor", "task")
+        for name in ("deployment_environment_name", "namespace", "job", "supervisor", "task")
     )
     link = {
         "title": "Open this task",
@@ -177,4 +180,6 @@ def _with_basics(panel: _Panel, title: str, description: str, unit: str, height:
 
 def _query(expression: str, index: int = 0) -> prometheus.Dataquery:
     query = prometheus.Dataquery().expr(expression).ref_id(chr(ord("A") + index))
+    if "$__rate_interval" in expression:
+        query.interval(_MIN_STEP_OF_A_RATE)
     return query.datasource(DATASOURCE).editor_mode(QueryEditorMode.CODE)

@@ -65,7 +65,7 @@ def test_a_names_first_events_raise_alerts_and_show_in_panels(tmp_path, start, b
     timeline.expect(panel_query("overview", "Attempts"), 25, [("{}", 151)])
     timeline.expect(panel_query("task", "Error ratio", task="j"), 25, [("{}", 50 / 151)])
     errors = panel_query("task", "Errors by type", task="j")
-    timeline.expect(errors, 25, [('{error_type="KeyError"}', 50 / 600)])
+    timeline.expect(errors, 22, [('{error_type="KeyError"}', 50 / 240)])
     timeline.expect(panel_query("overview", "Attempts"), 40, [("{}", 0)])
     timeline.check(tmp_path)
 
@@ -195,6 +195,29 @@ def test_one_of_two_services_in_a_shared_job_is_in_trouble(tmp_path, trouble, la
     timeline.expect(firing, 20, [(f'{{alertname="Taskglass{trouble}", {label}="mail"}}', 1)])
     write_to(tmp_path, service_labels=["team"] if label == "team" else [])
     timeline.check(tmp_path, tmp_path / "prometheus/alerts.yml")
+
+
+@pytest.mark.parametrize(
+    "label",
+    [
+        "deployment_environment_name",
+        "deployment_environment",
+        "k8s_namespace_name",
+        "k8s_cluster_name",
+    ],
+)
+def test_staging_and_production_push_under_one_job_and_production_vanishes(tmp_path, label):
+    timeline = Timeline(25)
+    timeline.process("a", -DAY, pushed=True, **{label: "staging"})("leader", 1)
+    timeline.process("b", -DAY, 10, pushed=True, **{label: "production"})("leader", 1)
+    timeline.fired(by=10)  # They are not two leaders.
+    firing = f'group by (alertname, {label}) (ALERTS{{alertstate="firing"}})'
+    absent = f'{{alertname="TaskglassSupervisorAbsent", {label}="production"}}'
+    timeline.expect(firing, 25, [(absent, 1)])
+    if label == "deployment_environment_name":
+        timeline.expect(panel_query("overview", "Health", **{label: "staging"}), 25, [("{}", 0)])
+        timeline.expect(panel_query("overview", "Health", **{label: "production"}), 25, [("{}", 2)])
+    timeline.check(tmp_path)
 
 
 @scraped_or_pushed

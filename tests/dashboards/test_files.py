@@ -17,8 +17,9 @@ from support.dashboards import DASHBOARDS, FILES, RULE_FILE, RULES, panels
 from support.prometheus import promtool
 from taskglass import ATTEMPT_ENDINGS, ConfigError, HealthStatus, OutcomeKind
 from taskglass_cli import main
-from taskglass_dashboards import write_to
+from taskglass_dashboards import SERVICE_LABELS, write_to
 from taskglass_metrics.catalog import FAMILIES
+from taskglass_prometheus import PrometheusExporter
 
 each_dashboard = pytest.mark.parametrize("name", DASHBOARDS)
 
@@ -80,9 +81,10 @@ def test_everything_uses_the_one_datasource_variable(name):
 def test_every_selector_matches_the_variables(name):
     variables = {each["name"]: each for each in DASHBOARDS[name]["templating"]["list"]}
     wanted = []
-    for label in ("namespace", "job", "instance", "supervisor"):
+    may_be_absent = ("deployment_environment_name", "namespace")
+    for label in (*may_be_absent, "job", "instance", "supervisor"):
         variable = variables[label]
-        pattern = ".*" if label == "namespace" else ".+"
+        pattern = ".*" if label in may_be_absent else ".+"
         assert (variable["multi"], variable["includeAll"], variable["allValue"]) == (1, 1, pattern)
         wanted.append(f'{label}=~"${label}"')
     for expression in expressions(name):
@@ -199,6 +201,19 @@ def test_each_alert_follows_the_conventions_and_has_a_runbook(name):
     opening = f"## {name}\n\n{rule['labels']['severity'].capitalize()}, after {rule['for']}:"
     runbook = (ROOT / page).read_text().partition(opening)[2].partition("\n## ")[0]
     assert re.search(r"`taskglass (status|stack|cancel|pause|resume|run-now)\b", runbook)
+
+
+@pytest.mark.parametrize("label", SERVICE_LABELS)
+def test_no_task_label_can_take_the_name_of_one_that_tells_services_apart(label):
+    with pytest.raises(ConfigError, match="cannot be named"):
+        PrometheusExporter(labels=[label])
+
+
+def test_the_attributes_that_the_docs_promote_tell_services_apart():
+    page = (ROOT / "docs/opentelemetry.md").read_text()
+    config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    promoted = {each.replace(".", "_") for each in config["otlp"]["promote_resource_attributes"]}
+    assert promoted and promoted <= set(SERVICE_LABELS)
 
 
 def test_each_alert_has_a_rule_test():

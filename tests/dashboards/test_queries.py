@@ -17,6 +17,7 @@ from support.dashboards import (
     RULE_FILE,
     RULES,
     filled_in,
+    intervals,
     panel_query,
     panels,
     true_alerts,
@@ -170,7 +171,8 @@ def test_every_panel_query_returns_numbers(world, name):
     for panel in panels(name):
         for target in panel["targets"]:
             tasks = {"Overdue by": "late", "Held tasks by cause": "deliver"}
-            query = filled_in(target["expr"], task=tasks.get(panel["title"], "charge"))
+            task = tasks.get(panel["title"], "charge")
+            query = filled_in(target["expr"], task=task, **intervals(target))
             if target["instant"]:
                 values = [value for _, value in prometheus.query(query, now)]
             else:
@@ -191,6 +193,7 @@ def test_every_variable_offers_its_values(world):
         offered[variable["name"]] = world[0].api(f"label/{label}/values", **match)
     assert len(offered.pop("instance")) == 1
     assert offered == {
+        "deployment_environment_name": [],
         "namespace": [],
         "job": ["app", "other", "third"],
         "supervisor": ["shop", "stopped"],
@@ -268,7 +271,7 @@ def test_the_attention_table_lists_each_problem(world):
 def test_each_start_is_marked_once_at_its_own_time(world):
     prometheus, now = world
     (deploys,) = DASHBOARDS["overview"]["annotations"]["list"]
-    query = filled_in(deploys["expr"], supervisor="shop")
+    query = filled_in(deploys["expr"], supervisor="shop", __interval="1s")
     found = prometheus.api("query_range", query=query, start=now - 300, end=now, step=1)
     (series,) = found["result"]
     started = prometheus.value('taskglass_start_timestamp_seconds{supervisor="shop"}', now)

@@ -25,7 +25,17 @@ _RESERVED = {
     ),
     # The rules join counters to gauges on these, and gauges have no task labels.
     **dict.fromkeys(
-        ["cluster", "namespace", "service", "app", "app_kubernetes_io_name"],
+        [
+            "cluster",
+            "namespace",
+            "service",
+            "app",
+            "app_kubernetes_io_name",
+            "k8s_cluster_name",
+            "k8s_namespace_name",
+            "deployment_environment_name",
+            "deployment_environment",
+        ],
         "the shipped alerts tell services apart by",
     ),
 }

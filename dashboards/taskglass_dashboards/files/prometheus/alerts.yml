@@ -4,7 +4,7 @@ groups:
     rules:
       - alert: TaskglassCrashLoop
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             (taskglass_failure_streak >= 3 and taskglass_long_lived == 1)
             or taskglass_failure_streak >= 10
           )
@@ -15,11 +15,11 @@ groups:
           summary: "A task keeps failing."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has failed {{ $value }} times in a row."
           runbook_url: "docs/runbooks.md#taskglasscrashloop"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassScheduleOverdue
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             timestamp(taskglass_success_deadline_timestamp_seconds)
             - taskglass_success_deadline_timestamp_seconds
           ) > 0
@@ -30,29 +30,29 @@ groups:
           summary: "A scheduled task has not succeeded in time."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} is overdue by {{ $value | humanizeDuration }}."
           runbook_url: "docs/runbooks.md#taskglassscheduleoverdue"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassScheduleAlwaysFails
         expr: |
           ((
-            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (max_over_time(taskglass_failure_streak[1h])) > 0
-            and min by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (taskglass_success_deadline_timestamp_seconds offset 1h) < time()
-            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (max_over_time(taskglass_failure_streak[1h])) > 0
+            and min by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (taskglass_success_deadline_timestamp_seconds offset 1h) < time()
+            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               max_over_time(taskglass_last_success_timestamp_seconds[1h])
             ) < 3600
           ) or (
-            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (max_over_time(taskglass_failure_streak[6h])) > 0
-            and min by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (taskglass_success_deadline_timestamp_seconds offset 6h) < time()
-            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (max_over_time(taskglass_failure_streak[6h])) > 0
+            and min by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (taskglass_success_deadline_timestamp_seconds offset 6h) < time()
+            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               max_over_time(taskglass_last_success_timestamp_seconds[6h])
             ) < 21600
           ) or (
-            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (max_over_time(taskglass_failure_streak[1d] offset 26h)) > 0
-            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (max_over_time(taskglass_failure_streak[1d] offset 26h)) > 0
+            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               max_over_time(taskglass_last_success_timestamp_seconds[50h])
             ) < 180000
           ))
-          and group by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          and group by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             taskglass_success_deadline_timestamp_seconds or taskglass_success_deadline_timestamp_seconds offset 5m
           )
         for: 5m
@@ -62,11 +62,11 @@ groups:
           summary: "A scheduled task fails, across restarts."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has failed, and no process has made it succeed since."
           runbook_url: "docs/runbooks.md#taskglassschedulealwaysfails"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassAttemptStuck
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             taskglass_tasks{state="abandoned"} > 0
             or (
               time() - taskglass_oldest_attempt_start_timestamp_seconds > 3600
@@ -80,44 +80,44 @@ groups:
           summary: "An attempt does not end."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} ignored a stop, or has run for an hour with no sign of life."
           runbook_url: "docs/runbooks.md#taskglassattemptstuck"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassAttemptSlow
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             last_over_time(taskglass_attempts_slow_total[10m])
               unless (
                 taskglass_attempts_slow_total offset 10m
-                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                   changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
               )
               unless resets(taskglass_attempts_slow_total[10m]) > 0
               and count_over_time(taskglass_attempts_slow_total[10m])
-                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                   count_over_time(taskglass_counting_since_timestamp_seconds[10m])
                   + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
                 )
             or increase(taskglass_attempts_slow_total[10m])
           ) > 0
-          or sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
-            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) (
+          or sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
+            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, task) (
               last_over_time(taskglass_attempts_slow_total[1h])
                 unless (
                   taskglass_attempts_slow_total offset 1h
-                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                     changes(taskglass_counting_since_timestamp_seconds[1h]) > 0
                 )
                 unless resets(taskglass_attempts_slow_total[1h]) > 0
                 and count_over_time(taskglass_attempts_slow_total[1h])
-                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                     count_over_time(taskglass_counting_since_timestamp_seconds[1h])
                     + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[1h]) < bool 3600 + 300)
                   )
               or increase(taskglass_attempts_slow_total[1h])
             ) > 0
-            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) time() - taskglass_oldest_attempt_start_timestamp_seconds > 600
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, task) time() - taskglass_oldest_attempt_start_timestamp_seconds > 600
           )
         for: 1m
         labels:
@@ -126,30 +126,30 @@ groups:
           summary: "An attempt takes far longer than usual."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has had about {{ $value | humanize }} slow attempt(s)."
           runbook_url: "docs/runbooks.md#taskglassattemptslow"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassWorkerSilent
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             time() - taskglass_last_heartbeat_timestamp_seconds > 1800
             or (
-              sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) (
+              sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, task) (
                 last_over_time(taskglass_attempts_total{result="timed_out"}[30m])
                   unless (
                     taskglass_attempts_total{result="timed_out"} offset 30m
-                    unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                    unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                       changes(taskglass_counting_since_timestamp_seconds[30m]) > 0
                   )
                   unless resets(taskglass_attempts_total{result="timed_out"}[30m]) > 0
                   and count_over_time(taskglass_attempts_total{result="timed_out"}[30m])
-                    < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                    max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                    < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                    max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                       count_over_time(taskglass_counting_since_timestamp_seconds[30m])
                       + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[30m]) < bool 1800 + 300)
                     )
                 or increase(taskglass_attempts_total{result="timed_out"}[30m])
               ) >= 2
-              and on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) (
+              and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, task) (
                 present_over_time(taskglass_last_heartbeat_timestamp_seconds[30m])
                 and taskglass_long_lived == 1
                 unless present_over_time(taskglass_success_deadline_timestamp_seconds[30m])
@@ -163,36 +163,36 @@ groups:
           summary: "A task has stopped sending heartbeats."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} sent no heartbeat for 30 minutes, or was restarted for silence more than once."
           runbook_url: "docs/runbooks.md#taskglassworkersilent"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassHighFailureRatio
         expr: |
-          (sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          (sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             last_over_time(taskglass_attempts_total{result=~"failed|timed_out|aborted"}[10m])
               unless (
                 taskglass_attempts_total{result=~"failed|timed_out|aborted"} offset 10m
-                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                   changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
               )
               unless resets(taskglass_attempts_total{result=~"failed|timed_out|aborted"}[10m]) > 0
               and count_over_time(taskglass_attempts_total{result=~"failed|timed_out|aborted"}[10m])
-                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                   count_over_time(taskglass_counting_since_timestamp_seconds[10m])
                   + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
                 )
             or increase(taskglass_attempts_total{result=~"failed|timed_out|aborted"}[10m])
-          ) >= 10) / sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          ) >= 10) / sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             last_over_time(taskglass_attempts_total{result!="canceled"}[10m])
               unless (
                 taskglass_attempts_total{result!="canceled"} offset 10m
-                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                   changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
               )
               unless resets(taskglass_attempts_total{result!="canceled"}[10m]) > 0
               and count_over_time(taskglass_attempts_total{result!="canceled"}[10m])
-                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                   count_over_time(taskglass_counting_since_timestamp_seconds[10m])
                   + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
                 )
@@ -205,52 +205,52 @@ groups:
           summary: "Many of a task's attempts fail."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} fails {{ $value | humanizePercentage }} of its attempts."
           runbook_url: "docs/runbooks.md#taskglasshighfailureratio"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassJobAlwaysFails
         expr: |
           (
-            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               last_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
                 unless (
                   taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"} offset 1h
-                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                     changes(taskglass_counting_since_timestamp_seconds[1h]) > 0
                 )
                 unless resets(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h]) > 0
                 and count_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
-                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                     count_over_time(taskglass_counting_since_timestamp_seconds[1h])
                     + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[1h]) < bool 3600 + 300)
                   )
               or increase(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
             ) >= 3
-            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               max_over_time(taskglass_last_success_timestamp_seconds[1h])
             ) < 3600
-            unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (max_over_time(taskglass_long_lived[1h])) == 1
+            unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (max_over_time(taskglass_long_lived[1h])) == 1
           ) or (
-            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               last_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1d])
                 unless (
                   taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"} offset 1d
-                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                     changes(taskglass_counting_since_timestamp_seconds[1d]) > 0
                 )
                 unless resets(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1d]) > 0
                 and count_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1d])
-                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                     count_over_time(taskglass_counting_since_timestamp_seconds[1d])
                     + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[1d]) < bool 86400 + 300)
                   )
               or increase(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1d])
             ) >= 3
-            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+            unless time() - max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
               max_over_time(taskglass_last_success_timestamp_seconds[1d])
             ) < 86400
-            unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (max_over_time(taskglass_long_lived[1d])) == 1
+            unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (max_over_time(taskglass_long_lived[1d])) == 1
           )
         for: 5m
         labels:
@@ -259,11 +259,11 @@ groups:
           summary: "Every run of a job fails."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has failed about {{ $value | humanize }} times, and not succeeded in that time."
           runbook_url: "docs/runbooks.md#taskglassjobalwaysfails"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassTaskDead
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (taskglass_tasks_dead) > 0
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (taskglass_tasks_dead) > 0
         for: 1m
         labels:
           severity: critical
@@ -271,21 +271,21 @@ groups:
           summary: "A long-lived task has ended by failure."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} ended by failure, and nothing will start it again."
           runbook_url: "docs/runbooks.md#taskglasstaskdead"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassWorkRejected
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             last_over_time(taskglass_tasks_rejected_total{reason="queue_full"}[10m])
               unless (
                 taskglass_tasks_rejected_total{reason="queue_full"} offset 10m
-                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                   changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
               )
               unless resets(taskglass_tasks_rejected_total{reason="queue_full"}[10m]) > 0
               and count_over_time(taskglass_tasks_rejected_total{reason="queue_full"}[10m])
-                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                   count_over_time(taskglass_counting_since_timestamp_seconds[10m])
                   + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
                 )
@@ -298,11 +298,11 @@ groups:
           summary: "Work is lost because a slot's queue is full."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} lost about {{ $value | humanize }} submissions in 10 minutes."
           runbook_url: "docs/runbooks.md#taskglassworkrejected"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassBacklog
         expr: |
-          time() - min by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (taskglass_oldest_waiting_timestamp_seconds) > 300
+          time() - min by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (taskglass_oldest_waiting_timestamp_seconds) > 300
         for: 5m
         labels:
           severity: warning
@@ -310,14 +310,14 @@ groups:
           summary: "Work waits too long for its turn."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has been due for {{ $value | humanizeDuration }} and has not started."
           runbook_url: "docs/runbooks.md#taskglassbacklog"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassBreakerOpen
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, limit) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, limit) (
             timestamp(taskglass_breaker_open_since_timestamp_seconds)
             - taskglass_breaker_open_since_timestamp_seconds > 300
-            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, limit) label_replace(
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, limit) label_replace(
               max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
             )
           )
@@ -328,11 +328,11 @@ groups:
           summary: "A circuit breaker stays open."
           description: "Limit {{ $labels.limit }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has had a breaker open for {{ $value | humanizeDuration }}, and tasks wait for it."
           runbook_url: "docs/runbooks.md#taskglassbreakeropen"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassNeedNotReady
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
             timestamp(taskglass_need_unready_since_timestamp_seconds)
             - taskglass_need_unready_since_timestamp_seconds > 180
             and taskglass_needs_unready > 0
@@ -344,12 +344,12 @@ groups:
           summary: "A task that others need does not become ready."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has not been ready for {{ $value | humanizeDuration }}, and others need it."
           runbook_url: "docs/runbooks.md#taskglassneednotready"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
       - alert: TaskglassLoopBlocked
         expr: |
-          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, task) (
-            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor, task) (
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
+            sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, task) (
               increase(taskglass_loop_blocked_seconds_total[5m])
             )
           ) > 2
@@ -360,21 +360,21 @@ groups:
           summary: "Something keeps blocking the event loop."
           description: "Task {{ $labels.task }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} blocked the event loop for {{ $value | humanizeDuration }} in 5 minutes."
           runbook_url: "docs/runbooks.md#taskglassloopblocked"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassTelemetryDropping
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, subscriber) (
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, subscriber) (
             last_over_time(taskglass_subscriber_events_dropped_total[10m])
               unless (
                 taskglass_subscriber_events_dropped_total offset 10m
-                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor)
+                unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
                   changes(taskglass_counting_since_timestamp_seconds[10m]) > 0
               )
               unless resets(taskglass_subscriber_events_dropped_total[10m]) > 0
               and count_over_time(taskglass_subscriber_events_dropped_total[10m])
-                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) group_left ()
-                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, instance, pid, supervisor) (
+                < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
                   count_over_time(taskglass_counting_since_timestamp_seconds[10m])
                   + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[10m]) < bool 600 + 300)
                 )
@@ -387,11 +387,11 @@ groups:
           summary: "A subscriber cannot keep up."
           description: "Subscriber {{ $labels.subscriber }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} lost about {{ $value | humanize }} events in 10 minutes."
           runbook_url: "docs/runbooks.md#taskglasstelemetrydropping"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassSubscriberFailing
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, subscriber) (
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, subscriber) (
             increase(taskglass_subscriber_errors_total[5m])
           ) > 0
         for: 10m
@@ -401,12 +401,12 @@ groups:
           summary: "A subscriber keeps raising."
           description: "Subscriber {{ $labels.subscriber }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} raised about {{ $value | humanize }} times in 5 minutes."
           runbook_url: "docs/runbooks.md#taskglasssubscriberfailing"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-runtime?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassNoLeader
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (taskglass_leader) == 0
-          unless sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (taskglass_health) == 0
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (taskglass_leader) == 0
+          unless sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (taskglass_health) == 0
         for: 2m
         labels:
           severity: critical
@@ -414,11 +414,11 @@ groups:
           summary: "No process runs the singleton tasks."
           description: "Supervisor {{ $labels.supervisor }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has no leader in any process."
           runbook_url: "docs/runbooks.md#taskglassnoleader"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassSeveralLeaders
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (
             taskglass_leader and present_over_time(taskglass_leader[2m])
           ) > 1
         for: 3m
@@ -428,11 +428,11 @@ groups:
           summary: "Singleton tasks run in more than one process."
           description: "Supervisor {{ $labels.supervisor }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has {{ $value }} leaders."
           runbook_url: "docs/runbooks.md#taskglassseveralleaders"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassRestartLoop
         expr: |
-          group by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (
+          group by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (
             changes(taskglass_start_timestamp_seconds[15m]) >= 2
             and time() - last_over_time(taskglass_start_timestamp_seconds[15m]) < 600
             or time() - last_over_time(taskglass_start_timestamp_seconds[12m]) < 720
@@ -445,11 +445,11 @@ groups:
           summary: "A supervisor is restarted again and again."
           description: "Supervisor {{ $labels.supervisor }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} keeps restarting, which hides its tasks' trouble from other alerts."
           runbook_url: "docs/runbooks.md#taskglassrestartloop"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
 
       - alert: TaskglassSupervisorDown
         expr: |
-          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor, instance) (taskglass_health{status="down"}) > 0
+          sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, instance) (taskglass_health{status="down"}) > 0
         for: 2m
         labels:
           severity: critical
@@ -457,12 +457,12 @@ groups:
           summary: "A supervisor reports itself down."
           description: "Supervisor {{ $labels.supervisor }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} is down on {{ $labels.instance }}."
           runbook_url: "docs/runbooks.md#taskglasssupervisordown"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-instance={{ $labels.instance | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-instance={{ $labels.instance | urlquery }}"
 
       - alert: TaskglassSupervisorAbsent
         expr: |
-          group by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (present_over_time(taskglass_health[6h]))
-          unless group by (cluster, namespace, job, service, app, app_kubernetes_io_name, supervisor) (taskglass_health)
+          group by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (present_over_time(taskglass_health[6h]))
+          unless group by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor) (taskglass_health)
         for: 5m
         labels:
           severity: critical
@@ -470,4 +470,4 @@ groups:
           summary: "A supervisor has vanished."
           description: "Supervisor {{ $labels.supervisor }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} reported in the last 6 hours, and now no process does."
           runbook_url: "docs/runbooks.md#taskglasssupervisorabsent"
-          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
