@@ -49,8 +49,11 @@ def details_of(event: Event) -> Attributes:
 
 
 def _given_fields(event: Event, keys: dict[str, str]) -> Attributes:
-    values = {key: getattr(event, field) for field, key in keys.items()}
-    return {key: value for key, value in values.items() if value is not None}
+    attributes: Attributes = {}
+    for field, key in keys.items():
+        if (value := getattr(event, field)) is not None:
+            attributes[key] = value
+    return attributes
 
 
 def span_context_of(trace: Trace) -> SpanContext:

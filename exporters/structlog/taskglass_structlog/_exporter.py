@@ -76,15 +76,21 @@ class StructlogExporter(Subscriber):
     def on_attempt(self, attempt: AttemptScope) -> None:
         """Bind the attempt's fields, and unbind those that it inherited from another attempt."""
         _unbind_inherited_fields()
-        bind_contextvars(task=attempt.name, task_id=attempt.task_id, attempt=attempt.number)
+        fields: dict[str, object] = {
+            "task": attempt.name,
+            "task_id": attempt.task_id,
+            "attempt": attempt.number,
+        }
         if attempt.slot is not None:
-            bind_contextvars(slot=attempt.slot)
+            fields["slot"] = attempt.slot
             _BOUND_SLOT.set(attempt.slot)
         if attempt.labels:
-            bind_contextvars(labels=_BoundLabels(attempt.labels))
+            fields["labels"] = _BoundLabels(attempt.labels)
         if attempt.trace is not None:
-            bind_contextvars(trace_id=attempt.trace.trace_id, span_id=attempt.trace.span_id)
+            fields["trace_id"] = attempt.trace.trace_id
+            fields["span_id"] = attempt.trace.span_id
             _BOUND_TRACE_ID.set(attempt.trace.trace_id)
+        bind_contextvars(**fields)
 
     def on_event(self, event: Event) -> None:
         """Log the event, with its kind as the text."""
