@@ -3,10 +3,10 @@
 import json
 import re
 import subprocess
-import sys
 import time
 import traceback
 from base64 import b64encode
+from pathlib import Path
 
 import httpx
 import pytest
@@ -42,6 +42,8 @@ SECRETS = [
     "Command '['curl', '-u', 'me:«Zq7xW9»', 'x']' died",
     "redis-cli -h cache -a «Zq7xW9» ping",
     "docker login -u me -p «Zq7xW9»",
+    "Command '['helm', 'registry', 'login', 'r.test', '-p', '«Zq7xW9»']' died",
+    "smtp_pass=«Zq7xW9» developer_token=«Zq7xW9» install_pass=«Zq7xW9»",
     "sent Bearer «Zq7.xW9-_» to them",
     "sent bearer «zqxw».",
     "Authorization: Basic «Zq7xW9==»\nHost: a",
@@ -122,7 +124,14 @@ SECRETS = [
 ]
 # Only what follows marks these as secrets, so a cut can leave a part of one.
 KNOWN_BY_THEIR_END = [
-    "scott/«Zq7xW9»@db",
+    "ORA-12154: cannot resolve scott/«Zq7xW9»@db",
+    "scott/«Zq7xW9»@db:1521/shop scott/«Zq7xW9»@orclpdb1 scott/«Zq7xW9»@(DESCRIPTION=x)",
+    "Command '['expdp', 'scott/«Zq7xW9»@db']' died",
+    "DSN=scott/«Zq7xW9»@db",
+    "Invalid token: «Zq7xW9», unknown token: '«abcdefghijklmnopqrst»'",
+    "Failed to refresh token: «Zq7xW9» was revoked; cannot check password: «hunter»",
+    "sent Basic «YTpi» to them",
+    "<password> «Zq7xW9»</password>",
     "jdbc:oracle:thin:scott/«Zq7xW9»@//db:1521/shop",
     'sqlplus scott/«"Zq7 xW9"»@10.0.0.1:1521/shop',
     "Password=«Zq7 xW9»;Server=db",
@@ -134,6 +143,26 @@ KNOWN_BY_THEIR_END = [
 ]
 ORDINARY = [
     "upstream is down",
+    "No such file: icons/logo@2x.png; cannot deliver to inbox/alice@example.com",
+    "npm: types/node@next failed; system/getty@tty1.service; keys/me@host/id",
+    "sip:alice@a.test:5060 npm:react@18/index.js mailto:me@a.test/x",
+    r"C:\Users\me@corp/x",
+    "cannot pull docker://nginx:latest",
+    "Unexpected token: <EOF>",
+    "Unexpected token: ')' at line 3; unknown token: SELECT; invalid token: 'endfor'",
+    "expected <token> but got a number; usage: connect <password> [host]",
+    "The bearer plant failed. Pay the bearer promptly. Bearer JWT expected",
+    "Basic OAuth2 support, basic MySQL setup",
+    "KeyError: 'x' in first_pass: 12 rows; renderPass=shadow pass=12 fail=0",
+    "time_to_first_token=0.31 eos_token='</s>' {'cost_per_token': 2}",
+    "Failed to refresh token: connection refused",
+    "Could not load the API key: [Errno 2] No such file",
+    "error reading secret: TimeoutError; unable to change password: 503 Service Unavailable",
+    "login failed: mkdir -p /tmp/x",
+    r"bad pattern (?P<token>\w+) or scheme.*?=\s or a?|b=c",
+    "password=%(password)s token=%r api_key=<your-key>.",
+    "hf_hub_download npm_config_registry task-0123456789abcdef0123456789 sk-learn-is-a-long-name",
+    "ASIA_PACIFIC_REGION_01 laughs_0123456789012345678901234567890123 keyJar.open.close",
     "max_tokens=100 token_count=3 tokenizer=bpe password_file=/run/x bypass=1 key=a",
     "token = fetch()",
     "self.token = await client.login(user)",
@@ -213,6 +242,39 @@ def test_a_token_in_the_place_of_a_user_or_a_query_is_hidden():
     assert mask(f"https://{token}@git.test/a?{token}") == "https://***@git.test/a?***"
 
 
+# Joined here, so that no scanner takes this file for a leak.
+BODY = "Zq7xW9" * 7
+KNOWN_TOKENS = [
+    *[("sk" + "_live_", BODY), ("rk" + "_test_", BODY), ("wh" + "sec_", BODY)],
+    *[("gh" + "p_", BODY), ("gh" + "s_", BODY), ("github" + "_pat_", f"11_{BODY}")],
+    *[("gl" + "pat-", BODY), ("xo" + "xb-", f"12-34-{BODY}"), ("s" + "k-", f"proj-{BODY}")],
+    *[("AK" + "IA", "ZQ7XW9AB" * 2), ("AI" + "za", BODY), ("ya" + "29.", BODY)],
+    *[("h" + "f_", BODY), ("np" + "m_", BODY), ("py" + "pi-", BODY)],
+    *[("S" + "G.", f"{BODY}.{BODY}"), ("hv" + "s.", BODY)],
+    *[("https://hooks.slack.com" + "/services/", f"T0/B0/{BODY}")],
+    *[("https://api.telegram.org" + "/bot", f"12345:{BODY}")],
+    *[("", f"ey{'J'}{BODY}.ey{'J'}{BODY}.{BODY}"), ("", f"ey{'J'}{BODY}..{BODY}.{BODY}.{BODY}")],
+]
+
+
+@pytest.mark.parametrize("around", ["{}", "bad {}. Retry", "KeyError('{}')", r"a\n{}\n", "a%20{}"])
+@pytest.mark.parametrize(("prefix", "body"), KNOWN_TOKENS, ids=range(len(KNOWN_TOKENS)))
+def test_a_token_of_a_known_shape_is_hidden_wherever_it_stands(prefix, body, around):
+    assert mask(around.format(prefix + body)) == around.format(prefix + "***")
+    for length in range(4, len(body)):
+        assert not re.search("(?i)zq|xw", mask(prefix + body[:length] + "…"))
+
+
+def test_the_standard_librarys_error_messages_are_left_alone():
+    messages = set()
+    for file in Path(traceback.__file__).parent.glob("*.py"):
+        messages.update(
+            re.findall(r"""(?:Error|Exception)\(['"](.+)['"]""", file.read_text("utf-8"))
+        )
+    assert len(messages) > 500
+    assert [text for text in messages if mask(text) != text] == []
+
+
 def test_the_source_lines_of_a_real_traceback_are_kept():
     def connect(dsn, password, token):
         raise OSError("refused")
@@ -244,6 +306,7 @@ PIECES = [
     *["token", "password", "Authorization", "Bearer ", "Basic ", "a://", "--", "***", "None"],
     *["mysql -p", "curl -u ", 'File "a"\n  ', "Zq7xW9" * 3, "-----BEGIN PRIVATE KEY-----"],
     *["Token ", "Cookie", "A_KEY", ";Pwd=", "'/a?b=", "&c=", "\n  input_value=", ":\\/\\/"],
+    *["eyJ", "sk-", ".", "bad ", "cannot get ", "oracle ", "the "],
     *["%3A%2F%2F", "%3F", "%3D", "%40", "%25", "IDENTIFIED BY ", "$$", "name=", " value=", "|\n "],
 ]
 
@@ -285,22 +348,24 @@ def cost(text):
             "IDENTIFIED BY ",
             "sqlcmd -P",
         ],
+        *[
+            "-eyJ",
+            "eyJa.",
+            "sk-",
+            "-sk-a",
+            " ghp_",
+            "login ",
+            "<token> ",
+            "bearer a ",
+            "basic A1b ",
+        ],
+        *["cannot get token: ", "bad token: '", " oracle a/b@c", " dsn=a/b@c", "first_pass="],
         *["identified by (", "password $a$", "name=token ", "value=(", "value=a ", "password '"],
     ],
 )
 def test_time_grows_in_step_with_length(start, piece):
     short, long = (start + piece * (size // len(piece)) + " token@?-" for size in (1_000, 16_000))
     assert cost(long) < 16 * 5 * cost(short)  # Were it quadratic, the factor would be 256.
-
-
-def test_an_ordinary_message_meets_no_regular_expression_and_none_is_compiled_at_import():
-    check = """if True:
-        from taskglass._model.masking import Masker
-        from taskglass._model.masking.values import compiled
-        Masker().mask("[Errno 111] Connect call failed ('10.0.0.1', 5432): read-only, a=1")
-        assert compiled.cache_info().currsize == 0
-    """
-    subprocess.run([sys.executable, "-c", check], check=True)
 
 
 @pytest.mark.parametrize(

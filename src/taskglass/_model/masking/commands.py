@@ -8,9 +8,11 @@ from typing import Final
 from taskglass._model.masking.values import BARE_VALUE, Span, compiled, value_at
 
 _NEXT_ARGUMENT: Final = r"(?:['\"], ?| ++)"
+# The command has an option next, or after a host. A sentence such as "login failed: ..." has not.
+_LOGIN: Final = rf"login(?=(?:{_NEXT_ARGUMENT}['\"]?[^\s'\"]{{1,200}}+)?{_NEXT_ARGUMENT}['\"]?-)"
 _SHORT_OPTIONS: Final = {
     r"\b(?:mysql|mariadb)": r"-p(?=[^\s'\"]|['\"][^\s,\]])",
-    r"\b(?:sshpass|login|mongo[a-z]{0,7})\b": rf"-p{_NEXT_ARGUMENT}",
+    rf"\b(?:sshpass|{_LOGIN}|mongo[a-z]{{0,7}})\b": rf"-p{_NEXT_ARGUMENT}",
     r"\bredis-cli\b": rf"-a{_NEXT_ARGUMENT}",
     r"(?i:\b(?:sqlcmd|bcp|[io]sql)\b)": rf"-P{_NEXT_ARGUMENT}?+",
     r"\bcurl\b": rf"(?:-u|--user){_NEXT_ARGUMENT}['\"]?[^\s:]{{0,100}}+:",
@@ -30,7 +32,8 @@ _STATEMENT_LENGTH: Final = 200  # Before its password.
 def sql_passwords(text: str) -> Iterator[Span]:
     at = 0
     while clause := compiled(_SQL).search(text, at):
-        at, identified = clause.end(), clause["identified"]
+        at = clause.end()
+        identified = clause["identified"]
         if identified and not _is_a_statement(text, clause.start()):
             continue
         is_bare = identified and not text.startswith("RANDOM ", at)

@@ -11,15 +11,12 @@ from taskglass._model.errors import ConfigError
 from taskglass._model.masking.commands import has_an_option, short_options, sql_passwords
 from taskglass._model.masking.credentials import PRIVATE_KEY, QUOTED_TOKEN, credentials
 from taskglass._model.masking.encoded import in_decoded_words, is_encoded
+from taskglass._model.masking.logins import logins_without_a_scheme
 from taskglass._model.masking.named import named_values
 from taskglass._model.masking.names import has_a_secret_word, is_secret_key
 from taskglass._model.masking.records import invalid_inputs, secret_field, values_of_secret_names
-from taskglass._model.masking.urls import (
-    DSN_WITHOUT_SCHEME,
-    ORACLE_LOGIN,
-    query_values,
-    url_passwords,
-)
+from taskglass._model.masking.tokens import known_tokens
+from taskglass._model.masking.urls import query_values, url_passwords
 from taskglass._model.masking.values import Span, compiled
 
 MASK: Final = "***"
@@ -39,8 +36,13 @@ class Masker:
     __slots__ = ("_patterns",)
 
     def __init__(self, redact: Patterns = None) -> None:
-        several = isinstance(redact, Iterable) and not isinstance(redact, str | bytes)
-        given: Any = redact if several else () if redact is None else [redact]
+        given: Iterable[object]
+        if redact is None:
+            given = []
+        elif isinstance(redact, Iterable) and not isinstance(redact, str | bytes):
+            given = redact
+        else:
+            given = [redact]
         self._patterns = tuple(map(_checked_pattern, given))
 
     def include(self, other: Masker) -> None:
@@ -49,8 +51,6 @@ class Masker:
 
     def mask(self, text: str) -> str:
         """The text with `***` for each secret. Masking it again changes nothing."""
-        if not (self._patterns or _may_hold_a_secret(text)):
-            return text
         for _ in range(_MAX_PASSES):  # With one secret gone, what is around it can read as another.
             masked = _hide(text, [*_spans(text), *self._own_spans(text)])
             if masked == text:
@@ -64,7 +64,7 @@ class Masker:
         The value of a key such as `password` is hidden whole. Any other object is replaced by its
         masked `repr` if that shows a secret.
         """
-        return self._mask_data(data, False, ())
+        return self._mask_data(data, secret=False, parents=())
 
     def _mask_data(self, data: Any, secret: bool, parents: tuple[int, ...]) -> Any:
         if isinstance(data, str):
@@ -77,17 +77,7 @@ class Masker:
             return "..."
         parents = (*parents, id(data))
         if isinstance(data, dict):
-            field = secret_field(data)
-            return {
-                self._mask_data(key, False, parents): self._mask_data(
-                    value,
-                    is_secret_key(key)
-                    or (secret and isinstance(value, str))
-                    or (field is not None and key is field),
-                    parents,
-                )
-                for key, value in data.items()
-            }
+            return self._mask_dict(data, secret, parents)
         if type(data) in (list, tuple):
             return self._mask_items(data, secret, parents)
         try:
@@ -97,9 +87,21 @@ class Masker:
         masked = MASK if secret else self.mask(shown)
         return data if masked == shown else masked
 
+    def _mask_dict(self, data: dict[Any, Any], secret: bool, parents: tuple[int, ...]) -> Any:
+        """Under a secret key, all its texts are hidden, but not its numbers."""
+        field = secret_field(data)
+        masked = {}
+        for key, value in data.items():
+            is_named = is_secret_key(key) or (field is not None and key is field)
+            hide_value = is_named or (secret and isinstance(value, str))
+            shown_key = self._mask_data(key, secret=False, parents=parents)
+            masked[shown_key] = self._mask_data(value, secret=hide_value, parents=parents)
+        return masked
+
     def _mask_items(self, items: Any, secret: bool, parents: tuple[int, ...]) -> Any:
         """In a header's pair or a command's arguments, the item before names the value."""
-        masked, named = [], False
+        masked = []
+        named = False
         for item in items:
             masked.append(self._mask_data(item, secret or named, parents))
             name = item.decode("latin-1") if isinstance(item, bytes) else item
@@ -120,7 +122,7 @@ def _checked_pattern(given: object) -> re.Pattern[str]:
     problem = f"redact={reprlib.repr(given)} is not valid"
     if not isinstance(given.pattern if isinstance(given, re.Pattern) else given, str):
         raise ConfigError(
-            f'{problem}: redact must be regular expressions for text, such as [r"sk_live_\\w+"].'
+            f'{problem}: redact must be regular expressions for text, such as [r"acme_\\w+"].'
         )
     try:
         pattern = given if isinstance(given, re.Pattern) else re.compile(str.__str__(given))
@@ -135,24 +137,6 @@ def _checked_pattern(given: object) -> re.Pattern[str]:
     return pattern
 
 
-def _may_hold_a_secret(text: str) -> bool:
-    """Most messages end here. Every rule needs one of these, and `in` is far quicker than `re`."""
-    lower = text.lower()
-    return (
-        "://" in text
-        or "\\/" in text
-        or "@" in text
-        or "?" in text
-        or has_an_option(text)
-        or "bearer" in lower
-        or "basic" in lower
-        or "PRIVATE KEY" in text
-        or "identified" in lower
-        or (has_a_secret_word(text, lower) and any(mark in text for mark in "=:'\">-$"))
-        or is_encoded(text)
-    )
-
-
 def _hide(text: str, spans: list[Span]) -> str:
     parts: list[str] = []
     done = 0
@@ -165,12 +149,13 @@ def _hide(text: str, spans: list[Span]) -> str:
 
 
 def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
+    """Each rule runs only if the text has what it needs, since `in` is far quicker than `re`."""
     lower = text.lower()
+    yield from known_tokens(text)
     if "://" in text or "\\/" in text:
         yield from url_passwords(text)
     if "@" in text:
-        yield from (match.span(1) for match in compiled(DSN_WITHOUT_SCHEME).finditer(text))
-        yield from (match.span(1) for match in compiled(ORACLE_LOGIN).finditer(text))
+        yield from logins_without_a_scheme(text)
     if "?" in text:
         yield from query_values(text)
     if "bearer" in lower or "basic" in lower:

@@ -29,10 +29,24 @@ SECRET_WORD: Final = (
     rf"|{_SECRET_KEY}s?|{_ENVIRONMENT_KEY}|{_TOKENS}|(?<![a-z])(?:pass|pwd?|auth|jwt)|sessionid)"
     r"(?:[_-]?(?:\d{1,2}|base|confirm|confirmation|hash|string|value))?"
 )
+# Names that end as a secret's does: a pass over data, and a token of a text or of a cancellation.
+_ORDINARY_NAME: Final = (
+    r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:"
+    r"(?:first|second|third|last|final|next|each|per|one|two|single|multi|forward|backward|render"
+    r"|compiler|low|high|band|num|tests?|all|must|should)[_-]?pass"
+    r"|(?:first|per|bos|eos|pad|unk|sep|cls|mask|stop|cancel|cancellation)[_-]?token)\Z"
+)
 
 
 def is_secret_key(key: object) -> bool:
-    return isinstance(key, str) and bool(compiled(rf"(?i){SECRET_WORD}\Z").search(key[-MAX_NAME:]))
+    if not isinstance(key, str):
+        return False
+    name = key[-MAX_NAME:]
+    return bool(compiled(rf"(?i){SECRET_WORD}\Z").search(name)) and not is_ordinary_name(name)
+
+
+def is_ordinary_name(name: str) -> bool:
+    return compiled(_ORDINARY_NAME).search(name) is not None
 
 
 def has_a_secret_word(text: str, lower: str) -> bool:

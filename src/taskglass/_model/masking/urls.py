@@ -1,4 +1,4 @@
-"""Finds passwords in URLs and connection strings, and the values in queries."""
+"""Finds passwords in URLs, and the values in queries."""
 
 from __future__ import annotations
 
@@ -11,14 +11,8 @@ from taskglass._model.masking.values import CLOSERS, CUT, PLACEHOLDER, Span, com
 _SHORTEST_BARE_TOKEN: Final = 16
 _SLASHES: Final = r"(?:\\{0,7}+/){2}"  # JSON may escape them.
 _URL: Final = rf":{_SLASHES}((?>(?:[^\s\":]++|:(?!{_SLASHES}))*))"
-DSN_WITHOUT_SCHEME: Final = r"(?<![^\s'\"=(])[\w.-]++:([^\s'\"@/:]++)@(?!sha\d)[\w.-]++(?=:\d|/|\()"
-# scott/tiger@db, but not a package at a version, nor a Kerberos principal.
-ORACLE_LOGIN: Final = (
-    r"(?:(?<![^\s'\"=(])|(?<=:thin:)|(?<=:oci:))[A-Za-z][\w$#]*+/"
-    r"(\"[^\"\n]{1,100}+\"|[^\s'\"@/]++)@(?=[\w(]|//)"
-    r"(?!sha\d|v\d|(?:v?\d++(?:\.\d++){0,2}+|[\da-f]{7,40}+|main|master|latest|HEAD)(?!\.?\w|:\d)"
-    r"|[A-Z]++(?:\.[A-Z]++)++(?![\w:/]))"
-)
+# What follows a colon in these is a tag or a path, as in docker://nginx:latest.
+_SCHEMES_WITHOUT_LOGIN: Final = ("docker", "oci", "file")
 _QUERY_MARK: Final = r"\?(?<=[\w/}\]*~.-]\?)"
 # A double quote that a letter follows does not close the text around the URL.
 _FIELDS: Final = r"(?:(?<==)\{[^\n{}]{0,200}+(?:\}|\Z)|[^\s\"<>]|\"(?=\w))++"
@@ -32,7 +26,8 @@ _MORE_QUERY: Final = (
 
 def url_passwords(text: str) -> Iterator[Span]:
     for match in compiled(_URL).finditer(text):
-        url, (start, end) = match[1], match.span(1)
+        url = match[1]
+        start, end = match.span(1)
         user, colon, rest = url.partition(":")
         if token := compiled(rf"[\w-]{{{_SHORTEST_BARE_TOKEN},}}+(?=:?@|{CUT})").match(url):
             yield start, start + token.end()  # Git hosts and Sentry take it in the user's place.
@@ -45,6 +40,8 @@ def url_passwords(text: str) -> Iterator[Span]:
         if (first := rest.find("@")) >= 0:  # A password that nobody escaped may have more of them.
             tail = compiled(r"\?[^=@?]*+=|/@").split(rest[first:], maxsplit=1)[0]
             yield start, start + first + tail.rfind("@")
+        elif text.endswith(_SCHEMES_WITHOUT_LOGIN, 0, match.start()):
+            continue
         elif rest.endswith(CUT):
             yield start, end - 1
         elif "@" not in user and (end == len(text) or text.startswith("\n...", end)):
@@ -54,13 +51,15 @@ def url_passwords(text: str) -> Iterator[Span]:
 def query_values(text: str) -> Iterator[Span]:
     at = 0
     while query := compiled(_QUERY).search(text, at):
-        fields, at = query[1], query.end()
+        fields = query[1]
+        at = query.end()
         yield from _field_values(text, *query.span(1))
         while more := compiled(_MORE_QUERY).match(text, at):
             if "=" in fields and not compiled(r"=|: |['\"][,)]").search(more["gap"]):
                 yield more.span("gap")  # The rest of a value, and not the text after the URL.
             yield from _field_values(text, *more.span(2))
-            fields, at = more[2], more.end()
+            fields = more[2]
+            at = more.end()
         # In a quoted path, as urllib shows it, the last value runs to the quote.
         opening = compiled(r"'/[^'\n]*+\Z").search(
             text, max(query.start() - 2 * MAX_NAME, 0), query.start()
@@ -72,12 +71,17 @@ def query_values(text: str) -> Iterator[Span]:
                 at = rest.end()
 
 
+def _is_a_field(name: str) -> bool:
+    """Tells a query from a regular expression, as in `.*?=` or `a?|b=`."""
+    return bool(name) and "|" not in name and "^" not in name
+
+
 def _field_values(text: str, start: int, end: int) -> Iterator[Span]:
     for field in compiled("[&#]").split(text[start:end].rstrip(CLOSERS + CUT)):
         name, equals, value = field.partition("=")
         if not equals or not value.strip("="):  # Perhaps a token alone, with its padding.
             if compiled(rf"[\w+/%.-]{{{_SHORTEST_BARE_TOKEN},}}+=*").fullmatch(field):
                 yield start, start + len(field)
-        elif not compiled(PLACEHOLDER).match(text, start + len(name) + 1):
+        elif _is_a_field(name) and not compiled(PLACEHOLDER).match(text, start + len(name) + 1):
             yield start + len(name) + 1, start + len(field)
         start += len(field) + 1

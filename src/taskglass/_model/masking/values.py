@@ -16,7 +16,12 @@ NOT_A_VALUE: Final = (
     r"|must|no|not|of|option|or|permission|required|scheme|the|to|tokens?|too|unable|was|with)"
     r"(?=[,.:;)\]}'\"]{0,4}(?:\s|\Z))"
 )
-PLACEHOLDER: Final = r"(?:\$?\{[a-zA-Z_.]{0,40}\}|%s)(?![^\s'\"&;,@/)])"
+PLACEHOLDER: Final = (
+    r"(?:\$?\{[a-zA-Z_.]{0,40}\}|<[a-zA-Z_-]{1,40}>|%(?:\([a-z_]{1,40}\))?[sr])"
+    r"(?!\.?[^\s'\"&;,@/).])"
+)
+# Letters and digits mixed as no word has them.
+NOT_A_WORD: Final = r"[^\s=]{0,40}?(?:[A-Za-z]\d|\d[A-Za-z]|[a-z][A-Z]|\d{6})"
 OPENING_QUOTE: Final = r"(?:[bBrRuUf]{1,2}|[EN]|[A-Z]\w{0,40}+\(b?)?(\\{0,7})('''|\"\"\"|['\"])"
 # It ends at a space, at the next field of a DSN, or at a quote that closes an item.
 BARE_VALUE: Final = r"\s|[;&,](?=[A-Za-z][\w ]{0,30}+=)|['\"](?=[,:)\]}])"
@@ -37,9 +42,11 @@ def value_at(text: str, start: int, ending: str) -> Span:
 
 def _closing_quote(text: str, opening: re.Match[str]) -> int:
     # Each repr or JSON encoding around the text doubles the backslashes and adds one to a quote.
-    escapes, quote = len(opening[1]), opening[2]
+    escapes = len(opening[1])
+    quote = opening[2]
     line_end = r"|\n" if len(quote) == 1 else ""
-    pattern, at = compiled(rf"(?<!\\)(\\*+){quote}{line_end}"), opening.end()
+    pattern = compiled(rf"(?<!\\)(\\*+){quote}{line_end}")
+    at = opening.end()
     while found := pattern.search(text, at):
         at = found.end()
         if found[1] is None:
