@@ -2,52 +2,19 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import sys
-from collections.abc import Iterable
-from contextlib import suppress
-from typing import Any, TextIO
 
-from taskglass.exporting import Masker
+from taskglass_cli._masked_stream import MaskedStream
+from taskglass_cli._masker import mask_output, masker
 
-masker = Masker()
-
-
-def mask_output(text: str) -> str:
-    """Mask what other code has rendered. JSON is masked value by value, and so stays valid."""
-    if text.startswith("{"):
-        with suppress(ValueError, RecursionError):
-            data = json.loads(text)
-            if (masked := masker.mask_data(data)) == data:
-                return text
-            body = text.rstrip()
-            return json.dumps(masked, indent=4 if "\n" in body else None) + text[len(body) :]
-    return masker.mask(text)
-
-
-class _MaskedStream:
-    """A text stream that masks each write. Nothing is held back, so a crash loses nothing."""
-
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-
-    def write(self, text: str) -> int:
-        # click writes bytes to learn the stream's kind, and must get the stream's own error.
-        self._stream.write(mask_output(text) if isinstance(text, str) else text)
-        return len(text)
-
-    def writelines(self, lines: Iterable[str]) -> None:
-        self.write("".join(lines))
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._stream, name)
+__all__ = ["mask_log_handlers", "mask_output", "mask_standard_error", "masker"]
 
 
 def mask_standard_error() -> None:
     """Tracebacks come there by many ways: imports, threads, finalizers and exit handlers."""
-    if sys.stderr is not None and not isinstance(sys.stderr, _MaskedStream):
-        sys.stderr = _MaskedStream(sys.stderr)
+    if sys.stderr is not None and not isinstance(sys.stderr, MaskedStream):
+        sys.stderr = MaskedStream(sys.stderr)
 
 
 def mask_log_handlers() -> None:

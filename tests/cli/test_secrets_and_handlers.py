@@ -80,6 +80,26 @@ def test_no_log_line_shows_a_secret(tmp_path, leaks, log_format, set_up):
             assert run.records("called")[0]["body"] == {"api_key": ["***"]}
 
 
+def test_a_secret_that_is_printed_in_pieces_is_masked_and_the_last_words_are_kept(tmp_path, leaks):
+    source = """
+        import atexit, os
+
+        def prints():
+            print("password:", os.environ["LEAK"], file=sys.stderr)
+            print("Authorization: Bearer", os.environ["LEAK"], file=sys.stderr)
+
+        def at_exit():
+            print("token:", os.environ["LEAK"], end="", file=sys.stderr)
+
+        atexit.register(at_exit)
+        specs = [prints]
+        """
+    write_jobs(tmp_path, source)
+    with taskglass("run", "jobs:specs", cwd=tmp_path, **leaks) as run:
+        assert run.wait(30) == 0
+        assert run.err.splitlines() == ["password: ***", "Authorization: Bearer ***", "token: ***"]
+
+
 def test_no_span_on_the_console_shows_a_secret(tmp_path, leaks):
     write_jobs(
         tmp_path,
