@@ -220,7 +220,8 @@ async def test_a_child_that_outlives_the_attempt_can_query(server):
 
 @real_time
 async def test_a_job_from_an_async_view_queries_after_the_response():
-    responded, handles = asyncio.Event(), []
+    responded = asyncio.Event()
+    handles = []
 
     async def job():
         await responded.wait()

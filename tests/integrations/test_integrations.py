@@ -39,6 +39,44 @@ def test_django(postgres):
     run_cases("django_cases.py", DATABASE_URL=postgres.dsn)
 
 
+@pytest.mark.parametrize("release", ["3.7.2", "3.8.1"])
+def test_an_attempt_keeps_one_connection_with_an_old_asgiref(release, tmp_path):
+    """These two differ from the latest, and from each other, in how they choose a thread."""
+    output_of("-m", "pip", "install", "--no-deps", "--target", tmp_path, f"asgiref=={release}")
+    source = """
+import asyncio, sys
+sys.path.insert(0, sys.argv[1])
+import asgiref, django
+from asgiref.sync import async_to_sync, sync_to_async
+from django.conf import settings
+from django.db import connection
+from taskglass import Supervisor
+
+database = {"ENGINE": "django.db.backends.sqlite3", "NAME": sys.argv[1] + "/db"}
+settings.configure(DATABASES={"default": database})
+django.setup()
+
+@sync_to_async
+def query(sql):
+    return connection.cursor().execute(sql).fetchall()
+
+async def job():
+    await query("CREATE TEMP TABLE mine AS SELECT 7")
+    in_a_child = await asyncio.create_task(query("SELECT * FROM mine"))
+    return in_a_child + await query("SELECT * FROM mine")
+
+async def main():
+    async with Supervisor() as sup:
+        for each in job, job, lambda: asyncio.run(job()):
+            print((await sup.add(each)).unwrap())
+
+print(asgiref.__version__)
+asyncio.run(main())
+async_to_sync(main)()
+"""
+    assert output_of("-c", source, tmp_path).splitlines() == [release] + ["[(7,), (7,)]"] * 6
+
+
 def test_sentry():
     run_cases("sentry_cases.py")
 

@@ -1,6 +1,7 @@
 """Gives each attempt database connections of its own, and closes them as it ends.
 
-Django keeps connections by thread, and cleans up only around requests.
+Django keeps connections by thread, and cleans up only around requests. All that we read of its
+insides is in `close_connections`.
 """
 
 import os
@@ -11,11 +12,11 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext
 from django.conf import settings
 from django.db import connections
 
 from taskglass._delivery.subscriber import AttemptScope
+from taskglass._integrations.asgiref_internals import send_sync_calls_to
 from taskglass._integrations.attempt import AttemptIntegration
 from taskglass._model.masking import Masker
 
@@ -40,11 +41,8 @@ class DjangoAttempt(AttemptIntegration):
 
     def __enter__(self) -> None:
         # What Django's ASGI handler does for a request. A plain function may run a loop too.
-        context, self._orm_thread = ThreadSensitiveContext(), OrmThread()
-        SyncToAsync.context_to_thread_executor[context] = self._orm_thread
-        SyncToAsync.thread_sensitive_context.set(context)
-        # If the supervisor started under async_to_sync, that caller's executor would come first.
-        AsyncToSync.executors.current = None
+        self._orm_thread = OrmThread()
+        send_sync_calls_to(self._orm_thread)
         if not self._on_loop:
             close_connections()  # A hook or a finalizer may have opened one between attempts.
 
