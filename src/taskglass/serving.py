@@ -22,6 +22,7 @@ __all__ = ["HttpServer", "Ports", "checked_host", "checked_ports"]
 Ports: TypeAlias = int | range
 
 MAX_CONNECTIONS = 64
+_PORTS = range(2**16)
 _CLIENT_TIMEOUT = 10.0
 _STOP_POLL = 0.05
 _ACCEPT_PAUSE = 0.05
@@ -32,7 +33,7 @@ _listening: weakref.WeakSet[socket.socket] = weakref.WeakSet()
 def checked_ports(port: object) -> Sequence[int]:
     """The ports to try, from a port, 0 for any free one, or a range. Raises `ConfigError`."""
     ports = range(port, port + 1) if isinstance(port, int) and not isinstance(port, bool) else port
-    if not (isinstance(ports, range) and ports and 0 <= ports[0] < 2**16 > ports[-1] >= 0):
+    if not (isinstance(ports, range) and ports and ports[0] in _PORTS and ports[-1] in _PORTS):
         raise wrong("port", port, "0 to 65535, or a range such as range(9464, 9468)")
     return ports
 

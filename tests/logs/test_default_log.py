@@ -165,7 +165,8 @@ def test_no_logger_of_ours_stays_disabled(module, caplog, monkeypatch):
 @pytest.fixture
 def own_log():
     """A logger whose records leave the task's context, as those of a `QueueHandler` do."""
-    records, logger = queue.SimpleQueue(), logging.Logger("app")
+    records = queue.SimpleQueue()
+    logger = logging.Logger("app")
     handler = logging.handlers.QueueHandler(records)
     handler.addFilter(LogFields())
     handler.setFormatter(logging.Formatter("%(task)s %(task_id)s %(attempt)s %(trace_id)s"))
@@ -185,7 +186,8 @@ async def test_log_fields_name_the_attempt_that_logs(own_log, threaded):
         await asyncio.to_thread(on_thread)
 
     spec = TaskSpec.restartable(on_thread if threaded else on_loop, name="job", max_retries=1)
-    recorder, tracing = Recorder(), OtelExporter(TracerProvider(shutdown_on_exit=False))
+    recorder = Recorder()
+    tracing = OtelExporter(TracerProvider(shutdown_on_exit=False))
     async with Supervisor(subscribers=[tracing, recorder]) as sup:
         await (handle := sup.add(spec))
         logger.info("outside")

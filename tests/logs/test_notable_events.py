@@ -17,7 +17,8 @@ class Log:
     def __init__(self, is_default, caplog):
         processors = [structlog.stdlib.render_to_log_kwargs]
         logger = structlog.wrap_logger(logging.getLogger("jobs"), processors)
-        self.is_default, self._caplog = is_default, caplog
+        self.is_default = is_default
+        self._caplog = caplog
         self.sup = Supervisor(subscribers=[] if is_default else [StructlogExporter(logger)])
         caplog.set_level(logging.INFO)
 

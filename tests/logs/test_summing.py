@@ -17,7 +17,8 @@ from taskglass_structlog import StructlogExporter
 
 class Log:
     def __init__(self, use_structlog, caplog):
-        self.subscribers, self._caplog = [], caplog
+        self.subscribers = []
+        self._caplog = caplog
         if use_structlog:
             processors = [structlog.stdlib.render_to_log_kwargs]
             logger = structlog.wrap_logger(logging.getLogger("jobs"), processors)
@@ -175,7 +176,8 @@ async def test_supervisors_that_share_an_exporter_are_summed_apart(log):
 
 def test_generated_names_take_bounded_memory_and_lose_no_count(monkeypatch):
     monkeypatch.setattr(summing, "MAX_GROUPS", 20)
-    summer, error = FailureSummer(), ErrorInfo("OSError", "", "OSError\n")
+    summer = FailureSummer()
+    error = ErrorInfo("OSError", "", "OSError\n")
 
     def logged(names):
         failures = (

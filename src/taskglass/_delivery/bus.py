@@ -49,9 +49,12 @@ class Bus:
         options = subscription_of(given)
         if any(options.subscriber is queue.subscriber for queue in self.subscribed):
             raise ConfigError(f"{type(given).__name__} is subscribed already: list it once.")
-        name, taken = options.name, {queue.name for queue in [self._log, *self.subscribed]}
-        for number in range(2, len(taken) + 2):
-            name = f"{options.name}-{number}" if name in taken else name
+        taken = {queue.name for queue in [self._log, *self.subscribed]}
+        name = options.name
+        number = 1
+        while name in taken:
+            number += 1
+            name = f"{options.name}-{number}"
         self.subscribed.append(EventQueue(options._replace(name=name), self.lock))
 
     def for_child_process(self) -> Bus:
@@ -79,8 +82,15 @@ class Bus:
         tracers_first = sorted(active, key=lambda queue: not queue.options.starts_trace)
         self.hooks = [(q.subscriber, q) for q in tracers_first if q.options.has_hook]
         self._threads = [
-            SubscriberThread(q, self.lock, self.changes, self.masker, supervisor, previous.get(q))
-            for q in active
+            SubscriberThread(
+                queue=queue,
+                lock=self.lock,
+                changes=self.changes,
+                masker=self.masker,
+                supervisor=supervisor,
+                previous=previous.get(queue),
+            )
+            for queue in active
         ]
         return self._threads
 
@@ -103,7 +113,7 @@ class Bus:
         """Offer the event to all that want it. A subscriber sees no attachment but its own."""
         for queue in self._routes[route]:
             if attachments and queue in attachments:
-                queue.offer(Event._make((*event[:-1], attachments[queue])))
+                queue.offer(event._replace(attachment=attachments[queue]))
             else:
                 queue.offer(event)
         if self._streams:

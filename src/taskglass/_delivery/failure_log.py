@@ -45,7 +45,8 @@ class FailureLog(SubscriberTo[object]):
 
     name = "failure_log"
     logs_failures = True
-    routine_finishes = routine_successes = False
+    routine_finishes = False
+    routine_successes = False
     tick_interval = FailureSummer.tick_interval
     kinds = frozenset(
         {

@@ -9,12 +9,19 @@ from typing import Any
 from taskglass._model.report.events import Event
 
 _LEFT_OUT = frozenset({"kind", "time_ns", "error", "progress", "labels", "sampled", "attachment"})
-_POSITIONS = tuple((at, key) for at, key in enumerate(Event._fields) if key not in _LEFT_OUT)
 _WORDS = ("mode", "outcome", "rejection")
 _SECONDS = ("duration", "waited", "delay", "timeout")
 _REPEAT_AN_ERROR = ("retries_exhausted", "task_finished")
 _RECORD_ATTRIBUTES = frozenset(
-    {*vars(logging.LogRecord("", 0, "", 0, "", None, None)), "message", "asctime"}
+    {
+        *vars(
+            logging.LogRecord(
+                name="", level=0, pathname="", lineno=0, msg="", args=None, exc_info=None
+            )
+        ),
+        "message",
+        "asctime",
+    }
 )
 
 
@@ -42,19 +49,30 @@ class EnabledLogger(logging.LoggerAdapter[logging.Logger]):
         """Log a record that has the fields as attributes, and the kind as `taskglass_event`."""
         if not self.isEnabledFor(level):
             return
-        logger, caller = self.logger, sys._getframe(1)
-        file, line, function = caller.f_code.co_filename, caller.f_lineno, caller.f_code.co_name
-        record = logger.makeRecord(logger.name, level, file, line, template, args, None, function)
-        if not _RECORD_ATTRIBUTES.isdisjoint(fields):
-            fields = {key: fields[key] for key in fields if key not in _RECORD_ATTRIBUTES}
+        caller = sys._getframe(1)
+        record = self.logger.makeRecord(
+            name=self.logger.name,
+            level=level,
+            fn=caller.f_code.co_filename,
+            lno=caller.f_lineno,
+            msg=template,
+            args=args,
+            exc_info=None,
+            func=caller.f_code.co_name,
+        )
+        attributes = {key: value for key, value in fields.items() if key not in _RECORD_ATTRIBUTES}
         # Not `extra=`, which raises if the application's record factory has set the same key.
-        vars(record).update(fields, taskglass_event=kind)
-        logger.handle(record)
+        vars(record).update(attributes, taskglass_event=kind)
+        self.logger.handle(record)
 
 
 def event_fields(event: Event) -> dict[str, Any]:
     """The fields that apply to the event, as plain values under the keys that logs give them."""
-    fields: dict[str, Any] = {key: event[at] for at, key in _POSITIONS if event[at] is not None}
+    fields: dict[str, Any] = {
+        key: value
+        for key, value in zip(Event._fields, event, strict=True)
+        if value is not None and key not in _LEFT_OUT
+    }
     # Renderers show an enum by its repr, and a float with all its digits.
     for key in _WORDS:
         if key in fields:
@@ -65,7 +83,8 @@ def event_fields(event: Event) -> dict[str, Any]:
     # Not `timestamp`, which structlog's TimeStamper overwrites with the time of logging.
     fields["event_time"] = datetime.fromtimestamp(event.time_ns / 1e9, UTC).isoformat()
     if (error := event.error) is not None:
-        fields["error_type"], fields["error_message"] = error.type, error.message
+        fields["error_type"] = error.type
+        fields["error_message"] = error.message
         if error.traceback:
             fields["exception"] = error.traceback.rstrip()  # As text: exc_info would expose locals.
     if event.kind in _REPEAT_AN_ERROR:  # The attempt's record, just before, has the long parts.

@@ -30,16 +30,22 @@ class EventQueue:
     """Holds events from `offer` until `settle`, and accounts for every one."""
 
     def __init__(self, options: Subscription, lock: Lock) -> None:
-        self.options, self.subscriber = options, options.subscriber
-        self.name, self.capacity = options.name, options.capacity
+        self.options = options
+        self.subscriber = options.subscriber
+        self.name = options.name
+        self.capacity = options.capacity
         self.wakeup = Wakeup()
-        self.offered = self.delivered = self.dropped = self.errors = 0
+        self.offered = 0
+        self.delivered = 0
+        self.dropped = 0
+        self.errors = 0
         self.last_drop = float("-inf")
         self.last_error: ErrorInfo | None = None
         # An event stays here while the subscriber handles it, so the bound covers it too.
         self.events: deque[Event] = deque()
         self._lock = lock
-        self._unreported_drops = self._unreported_errors = 0
+        self._unreported_drops = 0
+        self._unreported_errors = 0
         self._routine_limit = self.capacity - (self.capacity + 8) // 10
         self._backed_up_at = self.capacity // 16
         if options.starts_trace:
@@ -78,9 +84,8 @@ class EventQueue:
         """Count the first `count` events as delivered."""
         self.delivered += count
         self._hand_overs = 0
-        take = self.events.popleft
         for _ in range(count):
-            take()
+            self.events.popleft()
 
     def drop_all(self) -> None:
         """Give up on the events that are still here."""
@@ -101,7 +106,14 @@ class EventQueue:
             name = self._tallied_names.key(name, event.mode.long_lived)
         given = event.labels or {}
         labels = tuple([(key, given[key]) for key in self.options.label_keys if key in given])
-        key = DropKey(event.kind, name, event.mode, event.outcome, event.rejection, labels)
+        key = DropKey(
+            kind=event.kind,
+            task=name,
+            mode=event.mode,
+            outcome=event.outcome,
+            rejection=event.rejection,
+            labels=labels,
+        )
         if labels and key not in self._tallies and len(self._tallies) >= MAX_LABELED_TALLIES:
             key = key._replace(labels=tuple([(each, OTHER_NAME) for each, _ in labels]))
         amount = event.count if event.kind == "runs_missed" and event.count else 1
@@ -109,7 +121,8 @@ class EventQueue:
 
     def take_tallies(self) -> dict[DropKey, int]:
         """What was dropped since the last call."""
-        tallies, self._tallies = self._tallies, {}
+        tallies = self._tallies
+        self._tallies = {}
         if tallies:
             self._tallied_names = NameCap()
         return tallies
@@ -124,13 +137,19 @@ class EventQueue:
     def take_unreported(self) -> tuple[int, int]:
         """How many drops and errors there were since the last call."""
         counts = self._unreported_drops, self._unreported_errors
-        self._unreported_drops = self._unreported_errors = 0
+        self._unreported_drops = 0
+        self._unreported_errors = 0
         return counts
 
     def stats(self) -> SubscriberStats:
         """The counts."""
         return SubscriberStats(
-            self.offered, self.delivered, self.dropped, self.errors, len(self.events), self.capacity
+            offered=self.offered,
+            delivered=self.delivered,
+            dropped=self.dropped,
+            errors=self.errors,
+            depth=len(self.events),
+            capacity=self.capacity,
         )
 
 

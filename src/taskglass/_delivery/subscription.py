@@ -36,14 +36,14 @@ def subscription_of(given: object) -> Subscription:
     checks.whole("batch_size", subscriber.batch_size, least=1)
     checks.time_limit("tick_interval", subscriber.tick_interval)
     return Subscription(
-        subscriber,
-        checks.label("name", subscriber.name or type(subscriber).__name__),
-        checks.whole("capacity", subscriber.capacity, least=1),
-        _routes(subscriber),
-        tuple(map(str, checks.several(subscriber.label_keys))),
-        bool(subscriber.logs_failures),
-        overrides(subscriber, "on_attempt"),
-        bool(subscriber.starts_trace),
+        subscriber=subscriber,
+        name=checks.label("name", subscriber.name or type(subscriber).__name__),
+        capacity=checks.whole("capacity", subscriber.capacity, least=1),
+        routes=_routes(subscriber),
+        label_keys=tuple(map(str, checks.several(subscriber.label_keys))),
+        logs_failures=bool(subscriber.logs_failures),
+        has_hook=overrides(subscriber, "on_attempt"),
+        starts_trace=bool(subscriber.starts_trace),
     )
 
 

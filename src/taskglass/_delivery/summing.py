@@ -5,9 +5,8 @@ import threading
 import time
 from collections import OrderedDict, deque
 from collections.abc import Hashable
-from typing import Any
 
-from taskglass._model.report.events import ErrorInfo, Event
+from taskglass._model.report.events import Event
 from taskglass._model.words import ATTEMPT_ENDINGS
 
 IN_FULL = 10  # So many like failures within the window are logged as they are.
@@ -15,7 +14,6 @@ WINDOW_NS = 60 * 10**9
 SUM_EVERY_NS = 10 * 10**9
 MAX_GROUPS = 1_000
 
-_ERROR, _STACK, _ATTACHMENT = map(Event._fields.index, ("error", "stack", "attachment"))
 _TOOK_LONG = ("attempt_slow", "attempt_succeeded")
 _FRAME = r'\n(?:  \| )*(  File ".*)'  # Also in a member of an exception group.
 
@@ -33,7 +31,8 @@ class _Group:
         self._times.append(now)
         if final:
             # A handler that takes only errors has seen none of the retried failures' tracebacks.
-            last, self._last_final = self._last_final, now
+            last = self._last_final
+            self._last_final = now
             return in_full or last is None or _has_passed(WINDOW_NS, last, now)
         return in_full
 
@@ -42,8 +41,10 @@ class _Sum:
     """Like failures that have not been logged yet."""
 
     def __init__(self, first: Event) -> None:
-        self.began, self.really_began = first.time_ns, time.monotonic_ns()
-        self.latest, self.count = first, 0
+        self.began = first.time_ns
+        self.really_began = time.monotonic_ns()
+        self.latest = first
+        self.count = 0
 
     def as_event(self) -> Event:
         return self.latest._replace(count=self.count, detail="summed")
@@ -76,8 +77,9 @@ class FailureSummer(threading.local):
         failed = event.kind in ATTEMPT_ENDINGS and event.is_failure
         if not (failed or (event.stack and event.kind in _TOOK_LONG)):
             return [*due, event]
-        key, final = _key_of(event), event.delay is None
-        group = self._groups[key] = self._groups.get(key) or _Group()
+        key = _key_of(event)
+        final = event.delay is None
+        group = self._groups.setdefault(key, _Group())
         self._groups.move_to_end(key)
         if len(self._groups) > MAX_GROUPS:
             forgotten, _ = self._groups.popitem(last=False)
@@ -87,7 +89,7 @@ class FailureSummer(threading.local):
         short = _shortened(event)
         if final:
             return [*due, short]
-        total = self._sums.get(key) or self._sums.setdefault(key, _Sum(short))
+        total = self._sums.setdefault(key, _Sum(short))
         total.latest = short
         total.count += 1
         return due
@@ -114,12 +116,8 @@ class FailureSummer(threading.local):
 
 
 def _shortened(event: Event) -> Event:
-    """`_replace` is far slower, and this runs for every failure of a flood."""
-    fields: list[Any] = list(event)
-    if (error := event.error) is not None:
-        fields[_ERROR] = ErrorInfo(error.type, error.message, "", error.qualified_type)
-    fields[_STACK] = fields[_ATTACHMENT] = None
-    return Event._make(fields)
+    error = None if event.error is None else event.error._replace(traceback="")
+    return event._replace(error=error, stack=None, attachment=None)
 
 
 def _has_passed(span: int, since: int, now: int) -> bool:

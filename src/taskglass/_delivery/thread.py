@@ -30,15 +30,25 @@ class SubscriberThread:
     """Starts the subscriber, feeds it, and closes it. It wakes `changes` after each of those."""
 
     def __init__(
-        self, queue: EventQueue, lock: Lock, changes: Waiters, masker: Masker, supervisor: Any,
+        self,
+        queue: EventQueue,
+        lock: Lock,
+        changes: Waiters,
+        masker: Masker,
+        supervisor: object,
         previous: SubscriberThread | None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.subscriber: SubscriberTo[object] = queue.subscriber
         self.queue = queue
-        self.started = self.done = False
+        self.started = False
+        self.done = False
         self.start_error: BaseException | None = None
-        self._lock, self._changes, self._masker = lock, changes, masker
-        self._closing = self._given_up = self._superseded = False
+        self._lock = lock
+        self._changes = changes
+        self._masker = masker
+        self._closing = False
+        self._given_up = False
+        self._superseded = False
         self._handled = 0  # Events at the queue's head that are handled but not yet settled.
         self._left_behind: list[Event] = []
         run = partial(self._run, supervisor, previous)
@@ -69,7 +79,7 @@ class SubscriberThread:
             self.queue.drop_all()
             self.close()
 
-    def _run(self, supervisor: Any, previous: SubscriberThread | None) -> None:
+    def _run(self, supervisor: object, previous: SubscriberThread | None) -> None:
         if previous is not None and previous._thread.is_alive():
             previous._thread.join(_LAST_RUN_PATIENCE)
             previous._superseded = True  # Its late close() would shut what we are about to open.
@@ -77,7 +87,9 @@ class SubscriberThread:
             self.subscriber.start(supervisor)
         except BaseException as error:
             self.start_error = error
-        self._announce("started")
+        with self._lock.mutex:
+            self.started = True
+            wake_all(self._changes)
         if self.start_error is None:
             self._deliver_until_closed()
             # What was in hand when we gave up has been handled since, so it gets no tally.
@@ -89,7 +101,9 @@ class SubscriberThread:
                 self._hand_over_tallies()
                 self._guarded(self.subscriber.close)
                 self._log_last_errors()
-        self._announce("done")
+        with self._lock.mutex:
+            self.done = True
+            wake_all(self._changes)
 
     def _log_last_errors(self) -> None:
         """No event can report what went wrong after the last event."""
@@ -103,13 +117,9 @@ class SubscriberThread:
                 error.traceback,
             )
 
-    def _announce(self, milestone: str) -> None:
-        with self._lock.mutex:
-            setattr(self, milestone, True)
-            wake_all(self._changes)
-
     def _deliver_until_closed(self) -> None:
-        queue, interval = self.queue, time_limit("tick_interval", self.subscriber.tick_interval)
+        queue = self.queue
+        interval = time_limit("tick_interval", self.subscriber.tick_interval)
         size = self.subscriber.batch_size if self._batched else _EVENTS_PER_ROUND
         next_tick = time.monotonic() + (interval or 0)
         idle = True
@@ -158,20 +168,19 @@ class SubscriberThread:
                 self._handled = 0
 
     def _deliver_singly(self, events: list[Event]) -> None:
-        on_event, clock = self.subscriber.on_event, time.perf_counter
-        slice_end = clock() + _SLICE
+        slice_end = time.perf_counter() + _SLICE
         for event in events:
             try:
-                on_event(event)
+                self.subscriber.on_event(event)
             except BaseException as error:
                 self._count(error, report=event.kind not in NOTICES)
             self._handled += 1
             if self._given_up:
                 return
-            if clock() > slice_end:
+            if time.perf_counter() > slice_end:
                 self._settle()  # Frees room, and keeps a slow subscriber's counts fresh.
                 self._yield_to_loop()
-                slice_end = clock() + _SLICE
+                slice_end = time.perf_counter() + _SLICE
 
     def _yield_to_loop(self) -> None:
         # A thread that always yields gets little time from a busy loop, so stop as the queue fills.

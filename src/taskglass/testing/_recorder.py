@@ -80,7 +80,9 @@ class Recorder(Subscriber):
                 "Pass the recorder in Supervisor(subscribers=[...]), and start it."
             )
         *earlier, stream = self._streams
-        buffer, matches, read = stream._buffer, _matcher(kind, fields), 0
+        buffer = stream._buffer
+        matches = _matcher(kind, fields)
+        read = 0
         found = [event for each in earlier for event in self._read(each, 0) if matches(event)]
 
         last_match = monotonic()
@@ -117,7 +119,8 @@ class Recorder(Subscriber):
 @asynccontextmanager
 async def _real_timeout(seconds: float) -> AsyncIterator[None]:
     """`asyncio.timeout` by a thread's timer, since virtual time would skip to one of the loop's."""
-    loop, waiting = asyncio.get_running_loop(), True
+    loop = asyncio.get_running_loop()
+    waiting = True
 
     def expire() -> None:
         if waiting:
@@ -129,7 +132,8 @@ async def _real_timeout(seconds: float) -> AsyncIterator[None]:
 
     async with asyncio.timeout(None) as scope:
         timer = threading.Timer(seconds, ring)
-        timer.name, timer.daemon = "taskglass-recorder", True
+        timer.name = "taskglass-recorder"
+        timer.daemon = True
         timer.start()
         try:
             yield

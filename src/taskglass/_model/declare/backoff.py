@@ -44,7 +44,7 @@ class Backoff(NamedTuple):
     def constant(cls, delay: Duration) -> Backoff:
         """Wait the same `delay` before every retry."""
         delay = seconds("delay", delay)
-        return cls(delay, 1.0, delay, 0.0, Jitter.NONE)
+        return cls(first=delay, factor=1.0, max=delay, floor=0.0, jitter=Jitter.NONE)
 
     @classmethod
     def exponential(
@@ -66,7 +66,13 @@ class Backoff(NamedTuple):
         ceiling = (30.0 if least < 30 else least) if max is None else seconds("max", max)
         if ceiling < least:
             raise wrong("max", max, f"no shorter than first and floor ({least:g} s)")
-        return cls(first, _factor(factor), ceiling, floor, word("jitter", jitter, Jitter))
+        return cls(
+            first=first,
+            factor=_factor(factor),
+            max=ceiling,
+            floor=floor,
+            jitter=word("jitter", jitter, Jitter),
+        )
 
     def delay(self, retry_index: int, chance: float | None = None) -> float:
         """Seconds before retry number `retry_index`, counted from 0. Finite for any index.
@@ -82,9 +88,11 @@ class Backoff(NamedTuple):
         if self.jitter == "none":
             return max(base, self.floor)
         if self.jitter == "band":
-            low, high = self.first, min(3 * base, self.max)
+            low = self.first
+            high = min(3 * base, self.max)
         else:
-            low, high = base / 2 if self.jitter == "equal" else 0.0, base
+            low = base / 2 if self.jitter == "equal" else 0.0
+            high = base
         return max(low + (high - low) * (draw() if chance is None else chance), self.floor)
 
 
@@ -101,6 +109,10 @@ def checked_backoff(given: Backoff) -> Backoff:
             "one that does not override delay(). For another delay, use TaskError(retry_after=)"
         )
         raise wrong("backoff", type(given), wanted)
-    first, ceiling, floor = (seconds(f, getattr(given, f)) for f in ("first", "max", "floor"))
-    jitter = word("jitter", given.jitter, Jitter)
-    return Backoff(first, _factor(given.factor), ceiling, floor, jitter)
+    return Backoff(
+        first=seconds("first", given.first),
+        max=seconds("max", given.max),
+        floor=seconds("floor", given.floor),
+        jitter=word("jitter", given.jitter, Jitter),
+        factor=_factor(given.factor),
+    )

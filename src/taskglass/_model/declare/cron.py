@@ -46,12 +46,12 @@ class _Field(NamedTuple):
     names: str = ""
 
 
-_SECOND: Final = _Field("second", 0, 59, 60, "seconds")
-_MINUTE: Final = _Field("minute", 0, 59, 60, "minutes")
-_HOUR: Final = _Field("hour", 0, 23, 24, "hours")
-_DAY: Final = _Field("day-of-month", 1, 31, 31, "days")
-_MONTH: Final = _Field("month", 1, 12, 12, "months", _MONTHS)
-_WEEKDAY: Final = _Field("day-of-week", 0, 7, 7, "days", _WEEKDAYS)
+_SECOND: Final = _Field("second", first=0, last=59, size=60, unit="seconds")
+_MINUTE: Final = _Field("minute", first=0, last=59, size=60, unit="minutes")
+_HOUR: Final = _Field("hour", first=0, last=23, size=24, unit="hours")
+_DAY: Final = _Field("day-of-month", first=1, last=31, size=31, unit="days")
+_MONTH: Final = _Field("month", first=1, last=12, size=12, unit="months", names=_MONTHS)
+_WEEKDAY: Final = _Field("day-of-week", first=0, last=7, size=7, unit="days", names=_WEEKDAYS)
 
 
 class _Invalid(Exception):
@@ -163,7 +163,8 @@ def _values(field: _Field, term: str) -> list[int]:
     span, slash, step = term.partition("/")
     low, dash, high = span.partition("-")
     if span == "*":
-        first, last = field.first, field.last
+        first = field.first
+        last = field.last
     else:
         first = _value(field, low, term)
         last = _value(field, high, term) if dash else field.last if slash else first

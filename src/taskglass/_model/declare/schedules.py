@@ -117,14 +117,16 @@ class Cron:
 
         No more than `most` are counted.
         """
-        now, skipped = tick + late, 0
+        now = tick + late
+        skipped = 0
         if late >= 1:  # No two ticks are closer than a second.
             for later in self._crontab.ticks(tick):
                 if later > now:
                     break
                 if skipped == most:
                     return self._last_until(now), skipped
-                tick, skipped = later, skipped + 1
+                tick = later
+                skipped += 1
         return tick, skipped
 
     def _last_until(self, moment: float) -> float:
@@ -132,10 +134,14 @@ class Cron:
         back = 1.0
         while self.after(moment - back) > moment:
             back *= 2
-        earlier, later = moment - back, moment  # A tick lies between them, and none after.
+        earlier = moment - back
+        later = moment  # A tick lies between them, and none after.
         while later - earlier > 1:
             middle = (earlier + later) / 2
-            earlier, later = (middle, later) if self.after(middle) <= moment else (earlier, middle)
+            if self.after(middle) <= moment:
+                earlier = middle
+            else:
+                later = middle
         return self.after(earlier)
 
     def identity(self) -> str:

@@ -22,12 +22,17 @@ _CONTEXT: Final = "\nDuring handling of the above exception, another exception o
 
 def describe(error: BaseException, masker: Masker) -> ErrorInfo:
     """The exception as bounded, masked text. Never raises. Runs user code, so hold no lock."""
-    name, message = _type_name(error), masked_text(error, masker)
+    name = _type_name(error)
+    message = masked_text(error, masker)
     try:
-        qualified, traceback = _qualified_name(error), _traceback(error, message, masker, set())
+        qualified = _qualified_name(error)
+        traceback = _traceback(error, message, masker, seen=set())
     except BaseException:  # An exception class may override any attribute.
-        qualified, traceback = name, f"{name}: {message}\n"
-    return ErrorInfo(name, message, _bounded(traceback), qualified)
+        qualified = name
+        traceback = f"{name}: {message}\n"
+    return ErrorInfo(
+        type=name, message=message, traceback=_bounded(traceback), qualified_type=qualified
+    )
 
 
 def caused_by(error: BaseException, cause: ErrorInfo | None, masker: Masker) -> ErrorInfo:
@@ -62,7 +67,8 @@ def _type_name(error: BaseException) -> str:
 
 
 def _qualified_name(error: BaseException) -> str:
-    module, name = type(error).__module__, type(error).__qualname__
+    module = type(error).__module__
+    name = type(error).__qualname__
     if module.startswith("taskglass._"):
         module = "taskglass"
     return identifier(name if module == "builtins" else f"{module}.{name}")
@@ -77,7 +83,8 @@ def _traceback(error: BaseException, message: str, masker: Masker, seen: set[int
     if earlier is not None and id(earlier) not in seen and len(seen) < MAX_EXCEPTIONS:
         joint = _CAUSE if earlier is error.__cause__ else _CONTEXT
         text = _traceback(earlier, masked_text(earlier, masker), masker, seen) + joint
-    places, link = [], error.__traceback__
+    places = []
+    link = error.__traceback__
     while link is not None:
         code = link.tb_frame.f_code
         places.append((code.co_filename, link.tb_lineno, code.co_name))
@@ -112,9 +119,11 @@ def leaves(error: BaseException) -> list[BaseException]:
     """The exception itself, or every exception inside a group, however deep."""
     if not isinstance(error, BaseExceptionGroup):
         return [error]
-    found, pending, seen = [], [error], set()
+    found: list[BaseException] = []
+    pending: list[BaseException] = [error]
+    seen: set[int] = set()
     while pending:
-        each: BaseException = pending.pop()
+        each = pending.pop()
         if id(each) not in seen:  # Groups that share members would otherwise take exponential time.
             seen.add(id(each))
             if isinstance(each, BaseExceptionGroup):
