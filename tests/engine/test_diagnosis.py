@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import re
+import sys
 import threading
 import time
 
@@ -76,10 +77,9 @@ async def test_the_watchdog_names_the_task_and_the_line(job):
     async with recorded(loop_block_threshold=0.4) as (sup, events):
         sup.add(TaskSpec.worker(forever))
         await sup.add(job)
-        on_uvloop_311 = job is blocks_in_a_child and not isinstance(
-            asyncio.get_running_loop(), asyncio.BaseEventLoop
-        ) and not hasattr(asyncio.Task, "get_context")  # fmt: skip
-        event = await events.wait_for("loop_blocked", task=None if on_uvloop_311 else job.__name__)
+        on_uvloop = not isinstance(asyncio.get_running_loop(), asyncio.BaseEventLoop)
+        is_untold = job is blocks_in_a_child and on_uvloop and sys.version_info < (3, 12)
+        event = await events.wait_for("loop_blocked", task=None if is_untold else job.__name__)
         assert sup.stats().loop_lag >= event.duration > 0.4
     assert "# The culprit." in event.stack.splitlines()[-1]
 
@@ -103,7 +103,8 @@ async def test_when_native_code_holds_the_gil_nobody_is_blamed():
         time.sleep(0.1)
 
     async with recorded(loop_block_threshold=0.5) as (sup, events):
-        sup.add(native), sup.add(innocent)
+        sup.add(native)
+        sup.add(innocent)
         event = await events.wait_for("loop_blocked")
     assert (event.task, "uncertain" in event.detail, event.duration > 0.7) == (None, True, True)
 
@@ -122,7 +123,8 @@ async def test_many_short_blocks_are_nobodys_fault():
 def test_a_block_that_lasts_is_reported_while_it_lasts_and_takes_health_down(monkeypatch):
     monkeypatch.setattr(watchdog, "_REPORT_EVERY", 0.3)
     monkeypatch.setattr(health, "LOOP_STUCK_AFTER", 0.5)
-    release, events = threading.Event(), Recorder()
+    release = threading.Event()
+    events = Recorder()
 
     async def stuck():
         release.wait()
@@ -207,7 +209,8 @@ async def test_a_names_figures_are_those_of_its_worst_task():
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.none() | st.integers(0, 5), st.booleans())))
 def test_the_earliest_second_is_right_after_any_moves(moves):
-    seconds, held = EarliestTimeIndex(), {}
+    seconds = EarliestTimeIndex()
+    held = {}
     for task, second, look in moves:
         held[task] = seconds.replace(held.get(task), second)
         if look:

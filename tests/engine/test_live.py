@@ -11,6 +11,7 @@ import pytest
 from support import eventually
 from support.bodies import Script, forever, ok, output_of, process, recorded, settle
 from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current
+from taskglass._util.gil import has_gil
 from taskglass.testing import Recorder, wall_clock
 
 
@@ -70,7 +71,10 @@ def on_a_thread(*events):
 
 @pytest.mark.parametrize("job", [on_the_loop, in_a_child, in_an_executor, on_a_thread])
 def test_another_thread_sees_the_line_that_blocks(job):
-    entered, release = threading.Event(), threading.Event()
+    if job in (in_a_child, in_an_executor) and not has_gil():
+        pytest.skip("With no GIL, what another thread is running for a coroutine cannot be told.")
+    entered = threading.Event()
+    release = threading.Event()
     with Supervisor(loop_block_threshold=None) as sup:
         handle = sup.add(job, entered, release)
         try:
@@ -115,7 +119,8 @@ def test_a_garbage_collection_while_a_stack_is_taken_does_not_freeze_the_process
 
 
 def test_code_that_was_abandoned_still_has_a_stack():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
     with Supervisor(grace=0, log_failures=False) as sup:
         handle = sup.add(on_a_thread, entered, release)
         assert entered.wait(30) and handle.cancel()
@@ -232,9 +237,12 @@ async def test_an_action_says_who_asked_for_it():
             handle.cancel(by="")
         assert handle.cancel(by="ed")
     assert [(e.kind, e.requested_by) for e in events.events if e.requested_by] == [
-        ("task_paused", "ann"), ("task_resumed", "bob"), ("run_requested", "cy"),
-        ("cancel_requested", "di"), ("cancel_requested", "ed"),
-    ]  # fmt: skip
+        ("task_paused", "ann"),
+        ("task_resumed", "bob"),
+        ("run_requested", "cy"),
+        ("cancel_requested", "di"),
+        ("cancel_requested", "ed"),
+    ]
 
 
 async def test_an_update_that_changes_nothing_says_so():

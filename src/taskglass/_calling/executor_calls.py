@@ -1,14 +1,13 @@
 """Records the `to_thread` and `run_in_executor` calls of attempts, which no cancel can stop."""
 
 import asyncio
-import socket
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any, Final, TypeAlias
 
-from taskglass._model.report.stacks import call_behind
+from taskglass._model.asyncio_internals import call_behind, is_being_canceled, is_name_lookup
 from taskglass._model.report.waiters import last_waiters
 
 _CallsOfCaller: TypeAlias = Callable[[], "ExecutorCalls | None"]
@@ -24,7 +23,8 @@ class ExecutorCalls:
     """
 
     def __init__(self, runner: Any, integrations: list[Any] | None) -> None:
-        self._runner, self._integrations = runner, integrations or []
+        self._runner = runner
+        self._integrations = integrations or []
         # For each call: its asyncio future, and the last of its waiters, or none once it is ours.
         self._calls: dict[Future[Any], tuple[Any, list[Any]]] = {}
 
@@ -51,17 +51,9 @@ class ExecutorCalls:
         with suppress(Exception):  # Whatever waits, it must not break the attempt.
             last = last_waiters(waiters, self._runner)
             if future.cancelled():
-                last = [each for each in last if not _is_canceling(each)]
+                last = [each for each in last if not is_being_canceled(each)]
             waiters[:] = [] if self._runner in last else last
         return not waiters
-
-
-def _is_canceling(waiter: Any) -> bool:
-    """Not `cancelling()`, which stays true in a task that has handled a task group's failure."""
-    awaited = getattr(waiter, "_fut_waiter", None)
-    return awaited is not None and (
-        awaited.cancelled() or getattr(awaited, "_cancel_requested", False)
-    )
 
 
 class _RunInExecutor:
@@ -71,18 +63,27 @@ class _RunInExecutor:
     """
 
     def __init__(self, loop: Any) -> None:
-        found, of_class = loop.run_in_executor, type(loop).run_in_executor.__get__(loop)
-        self._loop, self._replaced = loop, None if found == of_class else found
+        found = loop.run_in_executor
+        of_class = type(loop).run_in_executor.__get__(loop)
+        self._loop = loop
+        self._replaced = None if found == of_class else found
         self._users: list[_CallsOfCaller] = []
 
     def __call__(self, executor: Any, func: Any, *args: Any) -> Any:
         run = self._replaced or partial(type(self._loop).run_in_executor, self._loop)
-        found = None if _is_name_lookup(func) else (user() for user in tuple(self._users))
-        if found is None or (calls := next(filter(None, found), None)) is None:
+        # A look-up, as under a client's connect timeout, changes nothing and so may run on.
+        calls = None if is_name_lookup(func) else self._calls_of_caller()
+        if calls is None:
             return run(executor, func, *args)
         future = run(executor, calls.wrap(func) if executor is None else func, *args)
         calls.add(future)
         return future
+
+    def _calls_of_caller(self) -> ExecutorCalls | None:
+        for user in tuple(self._users):
+            if (calls := user()) is not None:
+                return calls
+        return None
 
     def add_user(self, user: _CallsOfCaller) -> None:
         self._users.append(user)
@@ -96,17 +97,13 @@ class _RunInExecutor:
                 setattr(self._loop, _METHOD, self._replaced)
 
 
-def _is_name_lookup(func: Any) -> bool:
-    """The loop's own, as under a client's connect timeout. It changes nothing, so it may run on."""
-    in_debug_mode = getattr(func, "__name__", None) == "_getaddrinfo_debug"
-    return func is socket.getaddrinfo or func is socket.getnameinfo or in_debug_mode
-
-
 def record_calls(loop: Any, calls_of_caller: _CallsOfCaller) -> Callable[[], None]:
     """Add each call on this loop to what `calls_of_caller` returns. Returns how to stop that."""
-    if not isinstance(method := loop.run_in_executor, _RunInExecutor):
+    method = loop.run_in_executor
+    if not isinstance(method, _RunInExecutor):
         try:
-            setattr(loop, _METHOD, method := _RunInExecutor(loop))
+            method = _RunInExecutor(loop)
+            setattr(loop, _METHOD, method)
         except AttributeError:  # A native loop with no Python subclass.
             return lambda: None
     method.add_user(calls_of_caller)

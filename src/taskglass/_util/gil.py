@@ -1,11 +1,18 @@
-"""Gives the GIL to a thread that waits for it."""
+"""Tells whether there is a GIL, and gives it to a thread that waits for it."""
 
+import sys
 import threading
 from time import monotonic, sleep  # By name, so that a user's mock of time.sleep sees no call.
 
 _PAUSE = 0.0001
 
 _last_pause = threading.local()
+
+
+def has_gil() -> bool:
+    """False on a free-threaded build, unless an extension module has turned the GIL on."""
+    is_enabled = getattr(sys, "_is_gil_enabled", None)  # From Python 3.13.
+    return is_enabled is None or bool(is_enabled())
 
 
 def hand_over_gil() -> None:

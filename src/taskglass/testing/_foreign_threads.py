@@ -1,7 +1,8 @@
 """Tells whether a thread that a library started is at work on something that the loop awaits.
 
 Such a thread announces nothing until it is done. But to answer it must hold a future of the loop,
-or an event or a queue, so we look for those among what its frames refer to.
+or an event or a queue, so we look for those among what its frames refer to. With no GIL those
+cannot be read, so there every thread that neither waits nor sleeps counts.
 """
 
 from __future__ import annotations
@@ -20,7 +21,9 @@ from time import sleep
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
-from taskglass._model.report.stacks import innermost_frames
+from taskglass._model.asyncio_internals import CHANNELS, has_waiters, is_awaited, may_belong_to
+from taskglass._model.report.threads import innermost_frames, outwards_from
+from taskglass._util.gil import has_gil
 
 _COUNTED_ELSEWHERE = ("taskglass-", "asyncio_")
 _MAX_OBJECTS = 2_000
@@ -35,7 +38,6 @@ _WAITS = frozenset(
     {_TAKES_A_JOB, "accept", "acquire", "control", "join", "poll", "select", "wait"}
     | {"read", "readinto", "readline", "recv", "recv_into", "recvfrom"}
 )
-_CHANNELS = (asyncio.Event, asyncio.Queue, asyncio.Condition, asyncio.Semaphore)
 _JOB_QUEUES = (queue.Queue, queue.SimpleQueue)
 # Through these, everything refers to everything.
 _NOT_FOLLOWED = (type, ModuleType, CodeType, FrameType, asyncio.AbstractEventLoop, asyncio.Task)
@@ -61,15 +63,25 @@ class ForeignThreads:
 
     def at_work(self) -> bool:
         """Whether virtual time must wait for one of them."""
-        deadline, handed_over, takers = time.monotonic() + _MAX_WAKE_UP, False, self._takers()
+        if not has_gil():
+            return any(_is_busy(thread) for thread in _foreign_threads())
+        deadline = time.monotonic() + _MAX_WAKE_UP
+        handed_over = False
+        takers = self._takers()
         for looks in count(1):
             # A job stays in its queue until the thread that was woken for it has the GIL.
-            jobs, settled = self._count_waiting_jobs(), self._look()
+            jobs = self._count_waiting_jobs()
+            settled = self._look()
             for position, held in self._seen.values():
                 if any(_is_owed(each, position.call) for each in held):
                     return True
             queued = jobs > self._waiting_jobs
-            most = _MAX_LOOKS_FOR_A_JOB if queued else 1 if settled else _MAX_LOOKS
+            if queued:
+                most = _MAX_LOOKS_FOR_A_JOB
+            elif settled:
+                most = 1
+            else:
+                most = _MAX_LOOKS
             # Between the queue and a variable a job cannot be seen, so its thread must settle.
             handed_over = handed_over or queued or not takers <= self._takers()
             unseen = handed_over and not settled and self._can_settle()
@@ -92,10 +104,10 @@ class ForeignThreads:
 
     def _look(self) -> bool:
         """Note what each thread holds. False if one may be in the middle of taking a job."""
-        before, self._seen, settled = self._seen, {}, True
-        for thread in threading.enumerate():
-            if thread.name.startswith(_COUNTED_ELSEWHERE) or thread is threading.current_thread():
-                continue
+        before = self._seen
+        self._seen = {}
+        settled = True
+        for thread in _foreign_threads():
             if (position := _position(thread)) is None:
                 continue
             last, held = before.get(thread, (None, []))
@@ -112,11 +124,9 @@ class ForeignThreads:
         """The loop's futures, the channels and the job queues near the thread's local variables."""
         pending: deque[tuple[Any, int]] = deque()
         seen: set[int] = set()
-        frame = _top_frame(thread)
-        while frame is not None:
+        for frame in outwards_from(_top_frame(thread)):
             if frame.f_locals is not frame.f_globals:
                 pending.extend((value, 0) for value in list(frame.f_locals.values()))
-            frame = frame.f_back
         while pending and len(seen) < _MAX_OBJECTS:
             value, depth = pending.popleft()
             kind = type(value)  # isinstance would ask a proxy for its __class__.
@@ -126,13 +136,25 @@ class ForeignThreads:
             if issubclass(kind, asyncio.Future):
                 if value.get_loop() is self._loop:
                     yield value
-            elif issubclass(kind, _CHANNELS):
-                if getattr(value, "_loop", None) in (None, self._loop):
+            elif issubclass(kind, CHANNELS):
+                if may_belong_to(value, self._loop):
                     yield value
             elif depth < _MAX_DEPTH and len(pending) < _MAX_OBJECTS:
                 if issubclass(kind, _JOB_QUEUES):
                     yield value
                 pending.extend((each, depth + 1) for each in _parts(value))
+
+
+def _foreign_threads() -> Iterator[threading.Thread]:
+    for thread in threading.enumerate():
+        is_counted = thread.name.startswith(_COUNTED_ELSEWHERE)
+        if not is_counted and thread is not threading.current_thread():
+            yield thread
+
+
+def _is_busy(thread: threading.Thread) -> bool:
+    position = _position(thread)
+    return position is not None and position.call not in _WAITS and position.call != "sleep"
 
 
 def _is_ours(kind: type) -> bool:
@@ -149,11 +171,9 @@ def _parts(value: Any) -> list[Any]:
 def _is_owed(held: Any, call: str) -> bool:
     """Whether the loop awaits `held`, and a thread that is inside `call` is working towards it."""
     if isinstance(held, asyncio.Future):
-        return call != _TAKES_A_JOB and not held.done() and bool(held._callbacks)
+        return call != _TAKES_A_JOB and is_awaited(held)
     # A listener holds its channel for life, so here any kind of waiting is idleness.
-    return call not in _WAITS and any(
-        getattr(held, name, None) for name in ("_waiters", "_getters")
-    )
+    return call not in _WAITS and has_waiters(held)
 
 
 def _top_frame(thread: threading.Thread) -> FrameType | None:
@@ -164,12 +184,19 @@ def _position(thread: threading.Thread) -> _Position | None:
     """Where it is, once it has got going if it was just woken. `None` if it has no Python frame."""
     deadline = time.monotonic() + _MAX_WAKE_UP
     while (frame := _top_frame(thread)) is not None:
-        instruction, caller = frame.f_lasti, frame.f_back
+        instruction = frame.f_lasti
+        caller = frame.f_back if has_gil() else None
         in_queue = caller is not None and caller.f_code is queue.Queue.get.__code__
         call = _TAKES_A_JOB if in_queue else _call_at(frame.f_code, instruction)
         runnable, switches = _scheduling(thread)
         if not (runnable and call in _WAITS) or time.monotonic() > deadline:
-            return _Position(id(frame), instruction, call, runnable, switches)
+            return _Position(
+                frame=id(frame),
+                instruction=instruction,
+                call=call,
+                runnable=runnable,
+                switches=switches,
+            )
         sleep(_PAUSE)
     return None
 
@@ -205,4 +232,5 @@ def _call_at(code: CodeType, offset: int) -> str:
 
 
 def _start(instruction: dis.Instruction) -> object:
-    return (place := instruction.positions) and (place.lineno, place.col_offset)
+    place = instruction.positions
+    return None if place is None else (place.lineno, place.col_offset)

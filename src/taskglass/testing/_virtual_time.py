@@ -14,6 +14,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
 from taskglass._engine.base import VirtualClock
+from taskglass._model.asyncio_internals import set_clock_resolution
 from taskglass._model.declare.checks import wrong
 from taskglass._model.errors import ConfigError
 from taskglass.testing._foreign_threads import ForeignThreads
@@ -30,7 +31,8 @@ class _SkippingSelector(selectors.DefaultSelector):
     def __init__(self, clock: VirtualClock, others_at_work: Callable[[], bool]) -> None:
         super().__init__()
         self.now = 0.0
-        self._clock, self._others_at_work = clock, others_at_work
+        self._clock = clock
+        self._others_at_work = others_at_work
         self._waited = 0.0
 
     def select(self, timeout: float | None = None) -> _Ready:
@@ -76,7 +78,7 @@ class VirtualLoop(asyncio.SelectorEventLoop):
         self.clock = VirtualClock(self.time, lambda: self._epoch_ns + round(self.time() * 1e9))
         self._skipping = _SkippingSelector(self.clock, self._others_at_work)
         super().__init__(self._skipping)
-        self._clock_resolution = 1e-7  # A nanosecond is lost in the float of a virtual year.
+        set_clock_resolution(self, 1e-7)  # A nanosecond is lost in the float of a virtual year.
 
     def time(self) -> float:
         """Virtual seconds since the loop was made."""

@@ -5,14 +5,15 @@ import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
-from contextvars import Context
 from types import FrameType
 from typing import NamedTuple
 
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.calls import run_on_loop
 from taskglass._engine.engine import Engine
-from taskglass._model.report.stacks import frames_of, render_stack
+from taskglass._model.asyncio_internals import running_context
+from taskglass._model.report.stacks import render_stack
+from taskglass._model.report.threads import frames_of, value_in
 from taskglass._model.words import EventKind
 
 _REPORT_EVERY = 5.0  # While one block lasts.
@@ -41,8 +42,10 @@ class Watchdog:
     def __init__(
         self, engine: Engine, housekeeping: Callable[[], None], loop_closed: Callable[[], None]
     ) -> None:
-        self.loop_stuck_for = self._worst_lag = 0.0
-        self._engine, self._loop = engine, engine.runtime.loop
+        self.loop_stuck_for = 0.0
+        self._worst_lag = 0.0
+        self._engine = engine
+        self._loop = engine.runtime.loop
         self._housekeeping = housekeeping
         self._loop_closed = loop_closed
         self._threshold = engine.settings.loop_block_threshold or float("inf")
@@ -53,7 +56,8 @@ class Watchdog:
         self._since: float | None = None  # The start of the wait that is not yet reported.
         self._sightings: Counter[_Sighting] = Counter()
         self._first_after_gap: _Sighting | None = None
-        self._awake_cpu = self._since_cpu = 0.0  # The process's processor time at those moments.
+        self._awake_cpu = 0.0  # The process's processor time when this thread last ran,
+        self._since_cpu = 0.0  # and at `_since`.
         self._last_blame: _Blame | None = None  # While a block goes on past a report.
 
     @property
@@ -74,8 +78,10 @@ class Watchdog:
                 self._loop_closed()
                 return
             with self._reporting:
-                self._watch(now := time.monotonic())
-                self._awake_at, self._awake_cpu = now, time.process_time()
+                now = time.monotonic()
+                self._watch(now)
+                self._awake_at = now
+                self._awake_cpu = time.process_time()
             if now >= next_housekeeping:
                 next_housekeeping = now + _HOUSEKEEPING_EVERY
                 self._engine.runtime.guarded(lambda _: self._housekeeping(), None)
@@ -86,7 +92,8 @@ class Watchdog:
         overslept = running and self._overslept(now)
         if self._since is None:
             self._since = max(self._awake_at, self._answered_at) if overslept else now
-            self._stuck_since, self._since_cpu = self._since, self._awake_cpu
+            self._stuck_since = self._since
+            self._since_cpu = self._awake_cpu
             self._loop.post(self._answer)
         elif not running:
             self._since = self._stuck_since = now
@@ -111,7 +118,8 @@ class Watchdog:
             self._note_lag(now, now - self._stuck_since)
             if self._last_blame or now - self._since > self._threshold:
                 self._report(now, ongoing=False)
-            self._since = self._first_after_gap = None
+            self._since = None
+            self._first_after_gap = None
             self._sightings.clear()
             self.loop_stuck_for = 0.0
 
@@ -141,25 +149,37 @@ class Watchdog:
 
     def _report(self, now: float, *, ongoing: bool) -> None:
         assert self._since is not None
-        duration, self._since = now - self._since, now
+        duration = now - self._since
+        self._since = now
         # The end of a long block may be too short to judge by itself.
         earlier = self._last_blame if duration < self._threshold else None
-        attempt, stack, cause = blame = earlier or self._blame(now, duration)
-        self._last_blame, self._since_cpu = blame if ongoing else None, time.process_time()
+        blame = earlier or self._blame(now, duration)
+        self._last_blame = blame if ongoing else None
+        self._since_cpu = time.process_time()
         self._sightings.clear()
         self._first_after_gap = None
-        lasted = "has been blocked for another" if ongoing else "was blocked for"
-        lasted = "was blocked for a last" if earlier else lasted
-        detail = f"The event loop {lasted} {duration:.2f} s {cause}"
-        self._engine.lock.run(self._emit, attempt, duration, stack or None, detail)
+        if earlier:
+            lasted = "was blocked for a last"
+        elif ongoing:
+            lasted = "has been blocked for another"
+        else:
+            lasted = "was blocked for"
+        detail = f"The event loop {lasted} {duration:.2f} s {blame.cause}"
+        self._engine.lock.run(self._emit, blame, duration, detail)
 
-    def _emit(self, attempt: Attempt | None, took: float, stack: str | None, detail: str) -> None:
-        if not self._engine.runtime.ended:
-            self._engine.events.emit(
-                EventKind.LOOP_BLOCKED, attempt.task if attempt else None,
-                attempt=attempt.number if attempt else None,
-                trace=attempt.trace if attempt else None, duration=took, stack=stack, detail=detail,
-            )  # fmt: skip
+    def _emit(self, blame: _Blame, duration: float, detail: str) -> None:
+        if self._engine.runtime.ended:
+            return
+        attempt = blame.attempt
+        self._engine.events.emit(
+            EventKind.LOOP_BLOCKED,
+            attempt.task if attempt else None,
+            attempt=attempt.number if attempt else None,
+            trace=attempt.trace if attempt else None,
+            duration=duration,
+            stack=blame.stack or None,
+            detail=detail,
+        )
 
     def _blame(self, now: float, duration: float) -> _Blame:
         """Name only the code that was seen running for most of the time."""
@@ -186,17 +206,10 @@ class Watchdog:
 def _attempt_in(frames: list[FrameType], loop: asyncio.AbstractEventLoop) -> Attempt | None:
     """The attempt whose code, or whose child task's, the loop's thread is running."""
     for frame in frames:
-        if frame.f_code is run_on_loop.__code__:
+        if frame.f_code is run_on_loop.__code__:  # Never so for the copies made with no GIL.
             attempt: Attempt | None = frame.f_locals.get("attempt")
             return attempt
-    context = None
-    if get_context := getattr(asyncio.current_task(loop), "get_context", None):  # Python 3.12+.
-        context = get_context()
-    else:
-        handles = (
-            f.f_locals.get("self") for f in frames if f.f_code is asyncio.Handle._run.__code__
-        )
-        context = getattr(next(handles, None), "_context", None)
-    attempt = context.get(CURRENT) if isinstance(context, Context) else None
+    context = running_context(loop, frames)
+    attempt = None if context is None else value_in(context, CURRENT)
     # Code that merely inherited the context of an attempt that has ended is not that attempt.
     return attempt if attempt is not None and not attempt.ended else None
