@@ -31,12 +31,6 @@ COMPILED = [
     "taskglass/_engine/attempt/*.py",
     "taskglass/_engine/dispatch/*.py",
     "taskglass/_engine/lifecycle/*.py",
-    "taskglass/_child/parent.py",
-    "taskglass/_child/stopping.py",
-    "taskglass/_processes/channel.py",
-    "taskglass/_processes/pool.py",
-    "taskglass/_processes/sending.py",
-    "taskglass/_processes/shortcut.py",
     "taskglass_metrics/counting.py",
 ]
 # Their docstrings say why.

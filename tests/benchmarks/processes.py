@@ -1,8 +1,8 @@
-"""Calls in warm child processes, beside ProcessPoolExecutor and pebble, all awaited on a loop.
+"""Calls in warm child processes, beside ProcessPoolExecutor, all awaited on a loop.
 
 Each pool has one process for each core, started with spawn. Processor time is that of this process
-and all its descendants, so it needs Linux. The peers' log records and progress reach this process
-by the usual recipe, a queue and a thread that reads it. Their prints go straight to the descriptor.
+and all its descendants, so it needs Linux. The standard pool's log records and progress reach this
+process by the usual recipe, a queue and a thread that reads it. Its prints go to the descriptor.
 """
 
 import asyncio
@@ -18,6 +18,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from logging.handlers import QueueHandler, QueueListener
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.process_stalls import process_stalls
 from benchmarks.work import run
@@ -25,7 +26,8 @@ from support.family import descendants
 from taskglass import Supervisor, TaskSpec, current
 
 CORES = len(os.sched_getaffinity(0))
-CALLS, ROUNDS = 3_000, 9
+CALLS = 3_000
+ROUNDS = 9
 SPAWN = multiprocessing.get_context("spawn")
 
 log = logging.getLogger("benchmarks.processes")
@@ -46,19 +48,8 @@ def page(number):
     return Page(number, f"Page {number}")
 
 
-class HookedPage(Page):
-    """Its hook keeps it off the loop, so each of our calls goes through a thread."""
-
-    def __setstate__(self, state):
-        vars(self).update(state)
-
-
-def hooked(number):
-    return HookedPage(number, f"Page {number}")
-
-
-def hooked_300(number):
-    return [hooked(number + n) for n in range(300)]
+def pages_300(number):
+    return [page(number + n) for n in range(300)]
 
 
 def text_200k(number):
@@ -87,11 +78,21 @@ def reports(number):
     return number
 
 
-# Each with its share of CALLS, and the lines that a call writes.
+class Load(NamedTuple):
+    share_of_calls: float = 1
+    lines_written: int = 0
+
+
 FUNCTIONS = {
-    add_one: (1, 0), page: (1, 0), hooked: (1, 0), hooked_300: (0.1, 0), text_200k: (0.2, 0),
-    logs: (0.5, 1), logs_10: (0.1, 10), prints: (1, 1), reports: (1, 0),
-}  # fmt: skip
+    add_one: Load(),
+    page: Load(),
+    pages_300: Load(share_of_calls=0.1),
+    text_200k: Load(share_of_calls=0.2),
+    logs: Load(share_of_calls=0.5, lines_written=1),
+    logs_10: Load(share_of_calls=0.1, lines_written=10),
+    prints: Load(lines_written=1),
+    reports: Load(),
+}
 
 
 def count(limit):
@@ -101,7 +102,7 @@ def count(limit):
 @asynccontextmanager
 async def taskglass_pool(fn, size=CORES):
     spec = TaskSpec.once(fn, run_in="process")
-    # Or it would log that the other pools' bursts block the loop.
+    # Or it would log that the other pool's bursts block the loop.
     async with Supervisor(max_processes=size, log_failures=False) as sup:
         yield lambda argument: sup.add(spec, argument), lambda outcome: outcome.value
 
@@ -135,17 +136,6 @@ async def standard_pool(fn):
     loop = asyncio.get_running_loop()
     with listening() as options, ProcessPoolExecutor(CORES, SPAWN, **options) as pool:
         yield lambda argument: loop.run_in_executor(pool, fn, argument), lambda value: value
-
-
-@asynccontextmanager
-async def pebble_pool(fn):
-    from pebble import ProcessPool
-
-    with listening() as options, ProcessPool(CORES, context=SPAWN, **options) as pool:
-        yield (
-            lambda argument: asyncio.wrap_future(pool.schedule(fn, [argument])),
-            lambda value: value,
-        )
 
 
 @contextmanager
@@ -185,22 +175,25 @@ def processor_time():
 
 
 async def timed(pattern, pool, fn, expected, output):
-    calls, lines = len(expected), len(expected) * FUNCTIONS[fn][1]
+    calls = len(expected)
+    lines = calls * FUNCTIONS[fn].lines_written
     os.ftruncate(output.fileno(), 0)
     os.lseek(output.fileno(), 0, os.SEEK_SET)
-    spent, began = processor_time(), time.perf_counter()
+    spent = processor_time()
+    began = time.perf_counter()
     values = await pattern(*pool, range(calls))
     while os.pread(output.fileno(), 1 << 20, 0).count(b"\n") < lines:  # A queue may lag behind.
         assert time.perf_counter() < began + 60
         await asyncio.sleep(0.001)
-    elapsed, spent = time.perf_counter() - began, processor_time() - spent
+    elapsed = time.perf_counter() - began
+    spent = processor_time() - spent
     assert values == expected
     return elapsed / calls * 1e6, spent / calls * 1e6
 
 
 async def compare(fn):
-    sides = {"ours": taskglass_pool, "ProcessPoolExecutor": standard_pool, "pebble": pebble_pool}
-    arguments = range(int(CALLS * FUNCTIONS[fn][0]))
+    sides = {"ours": taskglass_pool, "ProcessPoolExecutor": standard_pool}
+    arguments = range(int(CALLS * FUNCTIONS[fn].share_of_calls))
     async with AsyncExitStack() as stack:
         output, real = stack.enter_context(output_to_file())
         expected = [*arguments] if fn is reports else [*map(fn, arguments)]
@@ -214,18 +207,21 @@ async def compare(fn):
                 for _ in range(ROUNDS)
             ]
             for index, clock in enumerate(("elapsed", "processor")):
-                ours, *peers = (
+                ours, peer = (
                     statistics.median(each[index] for each in side)
                     for side in zip(*rounds, strict=True)
                 )
-                line = f"{fn.__name__:10} {pattern.__name__:12} {clock:10} ours {ours:6.1f} us"
-                for name, peer in zip(list(sides)[1:], peers, strict=True):
-                    line += f"   {name} {peer:6.1f} us {peer / ours:5.2f}x"
-                print(line, file=real, flush=True)
+                print(
+                    f"{fn.__name__:10} {pattern.__name__:12} {clock:10} ours {ours:6.1f} us"
+                    f"   ProcessPoolExecutor {peer:6.1f} us {peer / ours:5.2f}x",
+                    file=real,
+                    flush=True,
+                )
 
 
 async def scale():
-    jobs, seconds = [3_000_000] * (4 * CORES), {}
+    jobs = [3_000_000] * (4 * CORES)
+    seconds = {}
     for size in sorted({1, CORES}):
         async with taskglass_pool(count, size) as pool:
             await burst(*pool, jobs[:size])

@@ -10,8 +10,8 @@ from asyncio import CancelledError
 from contextvars import ContextVar
 
 from taskglass._engine.attempt import CURRENT
-from taskglass._processes import Calls
 from taskglass._processes.messages import Stopped
+from taskglass._processes.parent import Calls
 from taskglass._util.waiting import block_until, wake_all
 
 _CALL = ContextVar("call", default=None)
@@ -23,7 +23,9 @@ class Killed(BaseException):
 
 def sleep_unaware(loop, seconds):
     """Like `time.sleep`, but in virtual time. Only a kill cuts it short."""
-    attempt, call, over = CURRENT.get(), _CALL.get(), threading.Event()
+    attempt = CURRENT.get()
+    call = _CALL.get()
+    over = threading.Event()
     lock = attempt.engine.lock
     waiters = lock.run(attempt.engine.stopper.waiters, attempt)  # Time skips while it is in there.
 
@@ -75,7 +77,8 @@ class ThreadCalls(Calls):
 class _ThreadCall:
     def __init__(self, fn):
         self._fn = fn
-        self.stopped = self.on_kill = None
+        self.stopped = None
+        self.on_kill = None
         self.killed = False
 
     def run(self, runner):
@@ -83,7 +86,7 @@ class _ThreadCall:
         try:
             return (self._fn(),)
         except Killed:
-            self.stopped = Stopped(True, True, [])
+            self.stopped = Stopped(seen=True, cancel_raised=True, places=[])
             return None, CancelledError()
         except Exception as error:
             return None, error

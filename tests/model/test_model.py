@@ -47,7 +47,7 @@ def logged_errors(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def _in_virtual_time_only(monkeypatch):
-    monkeypatch.setattr("taskglass._processes.Calls", ThreadCalls)
+    monkeypatch.setattr("taskglass._processes.parent.Calls", ThreadCalls)
     monkeypatch.setattr("taskglass._engine.run.run.Run._is_busy", is_busy_beside_the_loop)
     monkeypatch.setattr("taskglass._singletons.record_keeper.READ_EVERY", 0.01)
     # No thread here hangs, so a busy machine must not make virtual time pass.

@@ -1,6 +1,7 @@
 """What the tests run in child processes. It imports little, since every child imports it."""
 
 import asyncio
+import atexit
 import ctypes
 import dataclasses
 import logging
@@ -14,6 +15,8 @@ import threading
 import time
 from contextlib import contextmanager
 from contextvars import ContextVar
+from importlib import import_module
+from multiprocessing.shared_memory import SharedMemory
 
 from taskglass import FatalError, TaskError, TaskSpec, current
 
@@ -51,6 +54,116 @@ async def facts_on_a_loop():
 
 def variables():
     return REQUEST.get(), SESSION.get()
+
+
+class Locale:
+    of_class = ContextVar("locale", default="en")
+
+    def __init__(self):
+        self.of_instance = ContextVar("locale", default="en")
+
+
+class SlottedLocale:
+    __slots__ = ("variable",)
+
+    def __init__(self):
+        self.variable = ContextVar("locale", default="en")
+
+
+def _closure():
+    variable = ContextVar("locale", default="en")
+    return lambda: variable
+
+
+LOCALE = Locale()
+SLOTTED_LOCALE = SlottedLocale()
+LOCALES = {"site": [ContextVar("locale", default="en")]}
+HELD_VARIABLES = {
+    "class": lambda: Locale.of_class,
+    "instance": lambda: LOCALE.of_instance,
+    "slot": lambda: SLOTTED_LOCALE.variable,
+    "containers": lambda: LOCALES["site"][0],
+    "closure": _closure(),
+}
+
+
+def held_variable(holder):
+    return HELD_VARIABLES[holder]()
+
+
+def read_held_variable(holder):
+    return held_variable(holder).get()
+
+
+def read_late_variable():
+    return import_module("processes.imported_late").TENANT.get()
+
+
+def members_of_current():
+    return dir(current())
+
+
+def sum_of_values(mapping):
+    return sum(mapping.values())
+
+
+class Prefix(logging.Filter):
+    def __init__(self, prefix):
+        super().__init__()
+        self.prefix = prefix
+
+    def filter(self, record):
+        record.msg = f"[{self.prefix}] {record.msg}"
+        return True
+
+
+filtered = logging.getLogger("filtered")
+filtered.addFilter(Prefix("at import"))
+
+
+def log_through_filters():
+    filtered.warning("hello")
+    import_module("processes.imported_late").log.warning("hello")
+    own = logging.getLogger("only_in_the_child")
+    own.addFilter(Prefix("in the child"))
+    own.warning("hello")
+
+
+def append_to(shared_list):
+    shared_list.append("from the child")
+
+
+def read_shared_memory(name):
+    memory = SharedMemory(name)
+    try:
+        return bytes(memory.buf[:5])
+    finally:
+        memory.close()
+
+
+def die_with_a_semaphore():
+    semaphore = multiprocessing.get_context("spawn").Semaphore()
+    file = f"/dev/shm/sem.{semaphore._semlock.name[1:]}"
+    current().progress(1, file=file, existed=os.path.exists(file))
+    kill_itself()
+
+
+def exit_slowly(seconds):
+    def handler():
+        time.sleep(seconds)
+        log.warning("flushed")
+
+    atexit.register(handler)
+    return os.getpid()
+
+
+def exit_once_there_is(path):
+    def handler():
+        while not os.path.exists(path):
+            time.sleep(0.01)
+
+    atexit.register(handler)
+    return os.getpid()
 
 
 @contextmanager
@@ -228,7 +341,8 @@ class Formatted(Exception):
 class Holding(ConnectionError):
     def __init__(self):
         super().__init__("the connection was lost")
-        self.connection, self.host = threading.Lock(), "db"
+        self.connection = threading.Lock()
+        self.host = "db"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -325,25 +439,6 @@ def terminate_at_once():
     return codes | {program.returncode}
 
 
-@dataclasses.dataclass(frozen=True, slots=True)
-class Point:
-    x: object
-
-
-class Rebuilt:
-    """It knows the thread that unpickled it."""
-
-    def __getstate__(self):
-        return 1
-
-    def __setstate__(self, state):
-        self.thread = threading.current_thread()
-
-
-def rebuilt(wanted):
-    return Point(Rebuilt() if wanted else None)
-
-
 def start_family(then):
     """A child, one in a session of its own, and one whose parent has gone."""
     sleep = ["sleep", "600"]
@@ -365,10 +460,15 @@ def fork_and_log():
     return "child"
 
 
-def chance(number, fate):
-    """Only the first attempt meets its fate."""
+def chance(number, fate, folder):
+    """Only the first attempt meets its fate. Each process leaves its id in the folder."""
+    _leave_id(os.getpid(), folder)
     if current().attempt == 1 and fate:
         if fate == "grandchild":
-            subprocess.Popen(["sleep", "60"], start_new_session=True)
+            _leave_id(subprocess.Popen(["sleep", "60"]).pid, folder)
         {"exit": lambda: os._exit(3), "hang": deadlock, "raise": _refuse}.get(fate, kill_itself)()
     return number
+
+
+def _leave_id(pid, folder):
+    open(os.path.join(folder, str(pid)), "w").close()

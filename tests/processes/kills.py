@@ -11,15 +11,16 @@ import sys
 import threading
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
+from multiprocessing import resource_tracker
+from tempfile import TemporaryDirectory
 
 from processes.bodies import chance
-from support.family import descendants
+from support.family import descendants, is_running
 from taskglass import Backoff, Subscriber, Supervisor, TaskSpec
 
 FATES = ("exit", "kill", "grandchild", "raise")
-FATED, KILL_EVERY = 0.02, 50
-MARK = "TASKGLASS_TEST_KILLS"
+FATED = 0.02
+KILL_EVERY = 50
 
 
 class Endings(Subscriber):
@@ -33,19 +34,9 @@ class Endings(Subscriber):
         self.counts[event.error.type if event.error else str(event.kind)] += 1
 
 
-def marked():
-    """Every process that this one has started, even if it has become an orphan."""
-    found = []
-    for folder in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            if f"{MARK}={os.getpid()}\0".encode() in (folder / "environ").read_bytes():
-                found.append(int(folder.name))
-    return found
-
-
 def held():
     ours = [each for each in threading.enumerate() if each.name == "taskglass-process"]
-    return sorted(os.listdir("/proc/self/fd")), descendants(os.getpid()), marked(), ours
+    return sorted(os.listdir("/proc/self/fd")), descendants(os.getpid()), ours
 
 
 async def kill_at_random(rng, others, handles, killed):
@@ -59,27 +50,28 @@ async def kill_at_random(rng, others, handles, killed):
                 killed["by us"] += 1
 
 
-async def run(jobs, seed=1):
-    rng, endings, before = random.Random(seed), Endings(), held()
+async def run(jobs, folder, seed=1):
+    resource_tracker.ensure_running()  # The first child would start it, and it stays.
+    rng = random.Random(seed)
+    endings = Endings()
+    before = held()
     fates = [rng.choice(FATES) if rng.random() < FATED else None for _ in range(jobs)]
     fates[:: max(jobs // 10, 500)] = ["hang"] * len(fates[:: max(jobs // 10, 500)])
     backoff = Backoff.exponential(0.01, max=0.5)
     spec = TaskSpec.restartable(
         chance, run_in="process", timeout=0.5, backoff=backoff, max_retries=None
     )
-    os.environ[MARK], killed = str(os.getpid()), Counter()
-    try:
-        async with Supervisor(subscribers=[endings], log_failures=False, max_processes=3) as sup:
-            handles = [sup.add(spec, number, fate) for number, fate in enumerate(fates)]
-            await kill_at_random(rng, set(before[1]), handles, killed)
-            assert [(await handle).value for handle in handles] == list(range(jobs))
-    finally:
-        del os.environ[MARK]
+    killed = Counter()
+    async with Supervisor(subscribers=[endings], log_failures=False, max_processes=3) as sup:
+        handles = [sup.add(spec, number, fate, folder) for number, fate in enumerate(fates)]
+        await kill_at_random(rng, set(before[1]), handles, killed)
+        assert [(await handle).value for handle in handles] == list(range(jobs))
     for _ in range(1_000):
         if held() == before:
             break
         await asyncio.sleep(0.01)
     assert held() == before
+    assert not any(is_running(int(pid)) for pid in os.listdir(folder)), "An orphan is left."
     assert endings.counts["attempt_succeeded"] == jobs
     deaths = sum(fate in FATES[:3] for fate in fates) + killed["by us"]
     assert 0 < endings.counts["ProcessDied"] <= deaths, "Each may fail one attempt at most."
@@ -87,5 +79,6 @@ async def run(jobs, seed=1):
 
 
 if __name__ == "__main__":
-    counts = asyncio.run(run(int(sys.argv[1])))
+    with TemporaryDirectory() as temporary:
+        counts = asyncio.run(run(int(sys.argv[1]), temporary))
     print(f"{counts.total()} attempts, and nothing leaked: {dict(counts)}")

@@ -3,10 +3,10 @@
 import asyncio
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import threading
-import time
 import traceback
 import weakref
 from contextvars import copy_context
@@ -14,14 +14,12 @@ from functools import partial
 
 import pytest
 
-from processes import bodies
+from processes import bodies, imported_late
 from processes.bodies import once
 from support import eventually, eventually_async
 from support.family import is_running
 from taskglass import ConfigError, LogFields, Supervisor, TaskContext, TaskSpec
-from taskglass._child.context import ChildContext
-from taskglass._processes import Wakeups, pool
-from taskglass._util.waiting import wake
+from taskglass._processes.parent import pool
 from taskglass.testing import Recorder
 from taskglass_status import TOKEN_VARIABLE
 
@@ -51,7 +49,7 @@ def test_current_knows_the_attempt(sup, fn):
 
 def test_the_childs_context_has_every_member(sup):
     members = {name for name in dir(TaskContext) if not name.startswith("_")}
-    assert members <= {*dir(ChildContext), *ChildContext.__init__.__code__.co_names}
+    assert members <= set(outcome(sup, bodies.members_of_current).value)
 
 
 @pytest.mark.parametrize("method", ["call_on_loop", "children"])
@@ -85,6 +83,24 @@ def test_plain_and_carried_variables_come_along(sup):
     assert outcome(sup, bodies.variables).value == (None, None)
 
 
+@pytest.mark.parametrize("holder", bodies.HELD_VARIABLES)
+def test_a_variable_comes_along_whatever_holds_it(sup, holder):
+    def add():
+        bodies.held_variable(holder).set("de")
+        return outcome(sup, bodies.read_held_variable, holder).value
+
+    assert copy_context().run(add) == "de"
+    assert outcome(sup, bodies.read_held_variable, holder).value == "en"
+
+
+def test_a_variable_comes_along_if_the_function_imports_its_module_late(sup):
+    def add():
+        imported_late.TENANT.set("acme")
+        return outcome(sup, bodies.read_late_variable).value
+
+    assert copy_context().run(add) == "acme"
+
+
 def test_around_is_entered_in_the_child_and_cannot_hide_a_failure(sup):
     assert type(outcome(sup, bodies.fail, "file", around=[bodies.noted]).error) is FileNotFoundError
     found = outcome(sup, bodies.entered, around=[bodies.APP.context]).value
@@ -96,7 +112,8 @@ def test_an_exception_keeps_its_name_text_and_place(sup, kind):
     with pytest.raises(Exception) as local:
         bodies.fail(kind)
     result = outcome(sup, bodies.fail, kind)
-    error, expected = result.error, local.value
+    error = result.error
+    expected = local.value
     assert (result.kind, type(error).__name__) == ("failed", type(expected).__name__)
     assert (str(error), error.args) == (str(expected), expected.args)
     assert isinstance(error, KeyError if kind == "local" else type(expected))
@@ -164,6 +181,7 @@ def test_what_cannot_be_sent_is_refused_at_the_spec_or_at_add(sup):
             once(fn)
     for spec, args, says in [
         (once(bodies.call), (len, threading.Lock()), "Its argument 2, a lock, cannot be sent"),
+        (once(bodies.echo), multiprocessing.Pipe()[:1], "the end of a multiprocessing pipe"),
         (once(bodies.App().context), (), "Its function cannot be sent"),
         (once(bodies.pid, around=[inner]), (), "An entry of its around"),
     ]:
@@ -189,6 +207,12 @@ def test_log_records_reach_the_parents_handlers_with_the_tasks_fields(sup, caplo
     assert failed.exc_info[0] is FileNotFoundError
     assert "in fail\n" in caplog.text
     assert caplog.records[3].getMessage() == "quiet"
+
+
+def test_a_loggers_filter_runs_once_wherever_it_was_added(caplog):
+    with Supervisor() as sup:
+        outcome(sup, bodies.log_through_filters)
+    assert caplog.messages == ["[at import] hello", "[late] hello", "[in the child] hello"]
 
 
 def test_prints_go_to_the_parents_streams_as_a_threads_do(sup, capsys):
@@ -232,65 +256,12 @@ def test_a_child_is_not_given_the_control_token(monkeypatch):
     assert found == [None, "kept"]
 
 
-async def test_the_loop_unpickles_a_dataclass_itself_but_runs_no_setstate():
-    threads = []
-
-    class Hook(Recorder):
-        def on_attempt(self, attempt):
-            threads.append(threading.current_thread())
-
-    spec = once(bodies.rebuilt, heartbeat_timeout=30)
-    async with Supervisor(max_processes=1, subscribers=[Hook()]) as sup:
-        for _ in range(20):
-            assert (await sup.add(spec, False)).value == bodies.Point(None)
-        assert threading.current_thread() in threads
-        assert (await sup.add(spec, True)).value.x.thread is not threading.current_thread()
-
-
-async def test_the_loop_takes_reports_itself():
-    threads = []
-
-    class Hook(Recorder):
-        def on_attempt(self, attempt):
-            threads.append(threading.current_thread())
-
-    async with Supervisor(max_processes=1, subscribers=[events := Hook()]) as sup:
+async def test_each_report_of_a_short_attempt_arrives():
+    async with Supervisor(max_processes=1, subscribers=[events := Recorder()]) as sup:
         for _ in range(20):
             await (handle := sup.add(once(bodies.flood), 3))
             assert handle.info().progress == (3, 3, {"token": "***"})
-    assert threading.current_thread() in threads
     assert [each.progress.done for each in events.find("progress")] == [1, 2, 3] * 20
-
-
-async def test_a_result_in_a_burst_does_not_wait_for_the_call_behind_it(tmp_path):
-    async with Supervisor(max_processes=1) as sup:
-        quick = [sup.add(once(bodies.rebuilt), True) for _ in range(50)]
-        slow = sup.add(once(bodies.steady), tmp_path / "go")
-        assert {each.kind for each in await asyncio.gather(*quick)} == {"completed"}
-        assert slow.outcome is None
-        (tmp_path / "go").touch()
-
-
-@pytest.mark.parametrize("ends", [True, False])
-async def test_a_burst_wakes_the_loop_once_for_many_results(ends, monkeypatch):
-    loop, posts = asyncio.get_running_loop(), []
-    post, wakeups = loop.call_soon_threadsafe, Wakeups(loop)
-    monkeypatch.setattr(wakeups, "_post", lambda callback: posts.append(post(callback)))
-
-    def finish(futures, another_follows):
-        wakeups.between_jobs(True)
-        for future in futures:
-            wake(future)
-        wakeups.between_jobs(another_follows)
-
-    if ends:  # Then the last ones must not wait for the timer.
-        monkeypatch.setattr("taskglass._processes.wakeups.WINDOW", 3_600)
-    for another_follows in True, not ends:
-        futures = [loop.create_future() for _ in range(100)]
-        (thread := threading.Thread(target=finish, args=(futures, another_follows))).start()
-        thread.join()
-        await asyncio.wait_for(asyncio.gather(*futures), 30)
-    assert 1 <= len(posts) <= 2
 
 
 def test_the_parents_factory_makes_a_childs_log_records(sup, caplog):
@@ -329,21 +300,9 @@ def test_a_fork_in_the_child_does_not_answer_for_it(sup):
     assert outcome(sup, bodies.echo, 1).value == 1
 
 
-async def test_the_loop_calls_a_warm_child_itself_and_keeps_no_argument():
-    threads, kept = set(), []
-
-    class Hook(Recorder):
-        def on_attempt(self, attempt):
-            threads.add(threading.current_thread())
-
-    async with Supervisor(max_processes=1, subscribers=[Hook()], log_failures=False) as sup:
-        handles = [sup.add(once(bodies.echo), number) for number in range(300)]
-        assert [(await handle).value for handle in handles] == list(range(300))
-        assert threading.current_thread() in threads
-        for fn, argument in (bodies.fail, "file"), (bodies.echo, bytes(99_999)), (bodies.echo, 1.5):
-            await sup.add(once(bodies.echo), 1)
-            result = await sup.add(once(bodies.call, name="echo"), fn, argument)
-            assert result.value == argument or type(result.error) is FileNotFoundError
+async def test_no_argument_is_kept_after_its_attempt():
+    kept = []
+    async with Supervisor(max_processes=1, log_failures=False) as sup:
         gc.disable()
         try:
             for fn in bodies.call, bodies.echo:  # The first fails.
@@ -403,10 +362,38 @@ async def test_an_idle_child_ends_and_one_that_dies_idle_fails_nothing(monkeypat
         assert (await sup.add(once(bodies.echo), 1)).value == 1
 
 
-async def test_a_large_value_is_pickled_and_unpickled_off_the_loop():
+def move_money(accounts):
+    accounts[0] += 7
+    accounts[len(accounts) - 1] -= 7
+
+
+def open_account(accounts):
+    accounts[len(accounts)] = 0
+
+
+def append_bytes(buffer):
+    buffer += bytes(10)
+
+
+@pytest.mark.parametrize(
+    ("make", "change", "total"),
+    [
+        (lambda: dict.fromkeys(range(200_000), 0), move_money, bodies.sum_of_values),
+        (lambda: dict.fromkeys(range(200_000), 0), open_account, bodies.sum_of_values),
+        (lambda: bytearray(3_000_000), append_bytes, sum),
+    ],
+)
+async def test_an_argument_that_the_loop_keeps_changing_arrives_as_a_snapshot(make, change, total):
+    value = make()
+
+    async def keep_changing():
+        while True:
+            change(value)
+            await asyncio.sleep(0.001)
+
+    changing = asyncio.create_task(keep_changing())
     async with Supervisor(max_processes=1) as sup:
-        await sup.add(once(bodies.echo), 1)
-        value, began, everywhere = [1.5] * 3_000_000, time.thread_time(), time.process_time()
-        result = await sup.add(once(bodies.echo), value)
-        assert time.thread_time() - began < (time.process_time() - everywhere) / 3
-        assert result.value == value
+        totals = [(await sup.add(once(total), value)).unwrap() for _ in range(5)]
+    assert not changing.done()
+    changing.cancel()
+    assert totals == [0] * 5

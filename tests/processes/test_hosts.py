@@ -1,7 +1,5 @@
-"""Children under scripts, servers and the command, and with the libraries that those set up."""
+"""Children under scripts, servers and the command."""
 
-import json
-import os
 import re
 import signal
 import textwrap
@@ -9,26 +7,14 @@ import textwrap
 import httpx
 import pytest
 
-from support import ROOT, eventually
+from processes.scripts import PATH, output_of, write
+from support import eventually
 from support.command import taskglass, write_jobs
 from support.family import is_running
 from support.otlp import Receiver
 from support.processes import python
 
 pytestmark = pytest.mark.service
-
-PATH = os.pathsep.join([str(ROOT / "tests"), os.environ.get("PYTHONPATH", "")]).rstrip(os.pathsep)
-
-
-def write(folder, **modules):
-    for name, source in modules.items():
-        (folder / f"{name}.py").write_text(textwrap.dedent(source))
-
-
-def output_of(folder, *arguments):
-    with python(*arguments, cwd=folder) as program:
-        program.wait(60)
-        return program.output
 
 
 @pytest.mark.parametrize("signals", [[signal.SIGKILL], [signal.SIGINT, signal.SIGINT]])
@@ -90,23 +76,6 @@ SCRIPT = """
 def test_a_scripts_own_functions_and_classes_work(tmp_path, arguments):
     write(tmp_path, script=SCRIPT.replace("GUARD", '__name__ == "__main__"'))
     assert output_of(tmp_path, "-W", "error", *arguments) == "top\ntop\ncompleted 1 True\n"
-
-
-def test_a_scripts_class_is_found_inside_a_slice_too(tmp_path):
-    script = (
-        SCRIPT.partition("    if GUARD")[0]
-        + """
-    if __name__ == "__main__":
-        from taskglass._processes import pickling
-
-        pickling._LARGEST_MEMO = 100
-        with Supervisor() as sup:
-            sizes = [Size(n) for n in range(9_000)]
-            print(sup.add(TaskSpec.once(list, run_in="process"), sizes).wait(30).value == sizes)
-    """
-    )
-    write(tmp_path, script=script)
-    assert output_of(tmp_path, "script.py") == "top\ntop\nTrue\n"
 
 
 def test_a_script_with_no_guard_gets_one_clear_error(tmp_path):
@@ -223,107 +192,3 @@ def test_under_a_server(tmp_path, command):
         assert server.stop() == 0
         assert "Traceback" not in server.output
         assert not any(is_running(child) for _, child in pairs)
-
-
-def test_a_call_that_the_loop_made_still_reports_to_sentry_with_its_tags(tmp_path):
-    write(
-        tmp_path,
-        main="""
-        import asyncio, logging, threading, sentry_sdk
-        from sentry_sdk.integrations.logging import LoggingIntegration
-        from taskglass import Supervisor, TaskSpec
-        from taskglass.testing import Recorder
-
-        def work(fails):
-            if fails:
-                logging.error("logged")
-                raise ValueError("raised")
-
-        class Hook(Recorder):
-            def on_attempt(self, attempt):
-                threads.append(threading.current_thread().name)
-
-        async def main():
-            async with Supervisor(max_processes=1, subscribers=[Hook()], log_failures=False) as sup:
-                spec = TaskSpec.once(work, run_in="process")
-                while threads[-1:] != ["MainThread"]:
-                    await sup.add(spec, False)
-                await sup.add(spec, True)
-
-        if __name__ == "__main__":
-            events, threads = [], []
-            keep = lambda event, _: events.append(event["tags"]["task"])
-            logs = LoggingIntegration(event_level=40)
-            options = {"integrations": [logs], "auto_enabling_integrations": False}
-            sentry_sdk.init(dsn="", before_send=keep, **options)
-            asyncio.run(main())
-            print(threads[-1], *events)
-        """,
-    )
-    assert output_of(tmp_path, "main.py").splitlines()[-1] == "MainThread work work"
-
-
-def test_django_is_set_up_with_the_parents_database_and_sentry_gets_the_childs_events(tmp_path):
-    write(
-        tmp_path,
-        settings="""
-        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "real.db"}}
-        INSTALLED_APPS = ["django.contrib.contenttypes"]
-        """,
-        jobs="""
-        import logging, time, sentry_sdk
-        from django.contrib.contenttypes.models import ContentType
-        from django.db import connection
-
-        sentry_sdk.set_tag("imported", "yes")
-
-        def count():
-            return connection.connection is None, ContentType.objects.count()
-
-        def fail():
-            sentry_sdk.capture_message("by hand")
-            logging.error("logged")
-            raise ValueError("raised")
-
-        def hang():
-            time.sleep(600)
-        """,
-        main="""
-        import json, os, django, sentry_sdk
-        from django.core.management import call_command
-        from django.db import connection
-        from sentry_sdk.integrations.logging import LoggingIntegration
-        from taskglass import Supervisor, TaskSpec
-
-        os.environ["DJANGO_SETTINGS_MODULE"] = "settings"
-        django.setup()
-        connection.settings_dict["NAME"] = "test.db"
-        call_command("migrate", verbosity=0)
-        events = []
-        sentry_sdk.init(
-            dsn="",
-            before_send=lambda event, _: events.append(event),
-            integrations=[LoggingIntegration(event_level=40)],
-            auto_enabling_integrations=False,
-        )
-        import jobs
-
-        with Supervisor(max_processes=1) as sup:
-            values = [
-                sup.add(TaskSpec.once(fn, run_in="process", timeout=limit)).wait(30).value
-                for fn, limit in [(jobs.count, 30)] * 2 + [(jobs.fail, 30), (jobs.hang, 0.2)]
-            ]
-        print(json.dumps([values, events], default=str))
-        """,
-    )
-    values, events = json.loads(output_of(tmp_path, "main.py").splitlines()[-1])
-    assert values[:2] == [[True, 1], [True, 1]]
-    assert not (tmp_path / "real.db").exists()
-    by_hand, logged, *failures = events
-    assert (by_hand["message"], logged["logentry"]["message"]) == ("by hand", "logged")
-    assert [event["tags"]["task"] for event in events] == ["fail", "fail", "fail", "hang"]
-    for event, line in zip(
-        failures, ['raise ValueError("raised")', "time.sleep(600)"], strict=True
-    ):
-        [frame] = event["exception"]["values"][-1]["stacktrace"]["frames"]
-        assert (frame["abs_path"], frame["context_line"].strip()) == (f"{tmp_path}/jobs.py", line)

@@ -13,7 +13,7 @@ from processes.bodies import once
 from support import eventually_async
 from support.family import is_running
 from taskglass import Backoff, FileLeader, Limit, ProcessDied, Supervisor, TaskSpec
-from taskglass._processes import call, starts
+from taskglass._processes.parent import call, starts
 from taskglass.testing import Recorder
 
 real_time = pytest.mark.real_time
@@ -122,12 +122,11 @@ async def test_a_crash_fails_that_attempt_alone(tmp_path):
 @real_time
 async def test_no_descendant_outlives_a_crash_a_cancel_or_a_shutdown():
     async with supervisor(events := Recorder(), grace=0.2, max_processes=5) as sup:
-        crashed, unkept, canceled, running, idle = [
-            sup.add(once(bodies.start_family), then)
-            for then in ("crash", "keeper", "hang", "hang", "return")
+        crashed, canceled, running, idle = [
+            sup.add(once(bodies.start_family), then) for then in ("crash", "hang", "hang", "return")
         ]
         (await started(canceled)).cancel()
-        for handle, kind in (crashed, "failed"), (unkept, "failed"), (canceled, "force_aborted"):
+        for handle, kind in (crashed, "failed"), (canceled, "force_aborted"):
             assert (await handle).kind == kind
             assert not any(map(is_running, family_of(handle)))
         await idle
@@ -137,6 +136,17 @@ async def test_no_descendant_outlives_a_crash_a_cancel_or_a_shutdown():
     assert "sleep(600)" in report.aborted[-1].stack
     assert len(events.find("attempt_aborted")) == 2
     assert sup.tasks() == []
+
+
+@real_time
+async def test_if_the_keeper_is_killed_so_is_the_childs_process_group():
+    async with supervisor() as sup:
+        handle = sup.add(once(bodies.start_family), "keeper")
+        assert type((await handle).error) is ProcessDied
+    *in_group, own_session, daemon = family_of(handle)
+    os.kill(own_session, signal.SIGKILL)
+    os.kill(daemon, signal.SIGKILL)
+    await eventually_async(lambda: not any(map(is_running, in_group)))
 
 
 @pytest.fixture
@@ -221,12 +231,13 @@ async def test_an_import_does_not_use_the_timeout_but_has_a_limit(module, monkey
 
 
 @real_time
-async def test_random_kills_lose_no_job_and_leak_nothing():
-    await kills.run(250)
+async def test_random_kills_lose_no_job_and_leak_nothing(tmp_path):
+    await kills.run(250, tmp_path)
 
 
 async def test_virtual_time_waits_for_a_child_and_skips_its_waits(tmp_path):
-    began, loop = time.monotonic(), asyncio.get_running_loop()
+    began = time.monotonic()
+    loop = asyncio.get_running_loop()
     async with supervisor(events := Recorder(), leader=FileLeader(tmp_path / "lock")) as sup:
         assert (await sup.add(once(bodies.wait_for_stop, timeout=7_200), 3_600)).value is False
         assert 3_600 <= loop.time() < 3_660
@@ -239,7 +250,8 @@ async def test_virtual_time_waits_for_a_child_and_skips_its_waits(tmp_path):
 @real_time
 @pytest.mark.parametrize("hangs", [False, True])
 async def test_a_call_that_a_coroutine_gave_up_on_ends_before_its_attempt(tmp_path, hangs):
-    path, seconds = tmp_path / "written", 600 if hangs else 0.05
+    path = tmp_path / "written"
+    seconds = 600 if hangs else 0.05
     async with supervisor(grace=0.1 if hangs else 60) as sup:
         pid = (await sup.add(once(bodies.give_up_on_a_thread), path, seconds)).unwrap()
         assert (path.exists(), is_running(pid)) == (not hangs, not hangs)

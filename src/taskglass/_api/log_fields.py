@@ -1,12 +1,10 @@
 """`LogFields`: tells which task a record of the `logging` module came from."""
 
 import logging
-from typing import Any, cast
 
-from taskglass._calling.stand_in import STAND_IN
+from taskglass._api.context import current
+from taskglass._calling.stand_in import FACTS_IN_CHILD
 from taskglass._engine.attempt import CURRENT
-
-_KEYS = ("task", "task_id", "attempt", "trace_id")
 
 
 class LogFields(logging.Filter):
@@ -23,17 +21,23 @@ class LogFields(logging.Filter):
 
     def filter(self, record: logging.LogRecord) -> bool:
         """Add the attributes, from the attempt in whose context this is called."""
-        values = (self._missing,) * len(_KEYS)
-        labels = None
-        if (attempt := CURRENT.get(None)) is not None:
-            task_id = attempt.engine.ids.text(attempt.task.number)
-            trace_id = attempt.trace.trace_id if attempt.trace else self._missing
-            values = attempt.policy.name, task_id, attempt.number, trace_id
-            labels = attempt.task.labels
-        elif hasattr(child := cast(Any, STAND_IN.get(None)), "trace_id"):  # In a child process.
-            values = child.name, child.task_id, child.attempt, child.trace_id or self._missing
-            labels = child.labels
-        vars(record).setdefault("labels", dict(labels or ()))
-        for key, value in zip(_KEYS, values, strict=True):
-            vars(record).setdefault(key, value)
+        for key, value in _fields().items():
+            vars(record).setdefault(key, self._missing if value is None else value)
         return True
+
+
+def _fields() -> dict[str, object]:
+    if (attempt := CURRENT.get(None)) is not None:
+        trace_id = attempt.trace.trace_id if attempt.trace else None
+    elif (facts := FACTS_IN_CHILD.get(None)) is not None:
+        trace_id = facts.trace_id
+    else:
+        return {"task": None, "task_id": None, "attempt": None, "trace_id": None, "labels": {}}
+    context = current()
+    return {
+        "task": context.name,
+        "task_id": context.task_id,
+        "attempt": context.attempt,
+        "trace_id": trace_id,
+        "labels": dict(context.labels),
+    }

@@ -1,7 +1,6 @@
 """Turns what a user passes to `add` into a policy that suits this supervisor. Needs no lock."""
 
 from collections.abc import Callable
-from functools import cache
 from types import FunctionType, MethodType
 from typing import Any
 from weakref import ref
@@ -71,7 +70,10 @@ class Resolver:
 
     def check_arguments(self, policy: Policy, args: Any) -> None:
         """Raise if they cannot be sent to a child process."""
-        _sending().check_arguments(policy.name, args)
+        # Only on use: it would slow the import of Taskglass.
+        from taskglass._processes.parent import check_arguments
+
+        check_arguments(policy.name, args)
 
     def _learn(self, spec: Any, key: object) -> Policy:
         policy = self._policy_of(spec)
@@ -88,24 +90,21 @@ class Resolver:
                 " Supervisor(leader=FileLeader(path)) or leader=PostgresLeader(dsn, name), or give"
                 " `taskglass run` the option --leader PATH|DSN."
             )
-        defaults, around = self._settings.defaults, self._settings.around
+        defaults = self._settings.defaults
+        around = self._settings.around
         if policy.run_in == "process":
-            _sending().check_function(policy.name, spec._fn, (*around, *policy.around))
+            from taskglass._processes.parent import check_function
+
+            check_function(policy.name, spec._fn, (*around, *policy.around))
         if defaults is None and not around:
             return policy
         if type(spec) is TaskSpec:
             return with_defaults(policy, defaults, around)
         # A partial is a new object each time, but has the same policy.
         if (filled := self._known.get(policy)) is None:
-            remember(self._known, policy, filled := with_defaults(policy, defaults, around))
+            filled = with_defaults(policy, defaults, around)
+            remember(self._known, policy, filled)
         return filled
-
-
-@cache
-def _sending() -> Any:
-    from taskglass import _processes  # Only on use: it would slow the import of Taskglass.
-
-    return _processes
 
 
 def _wrong_arguments(policy: Policy, count: int) -> ConfigError:

@@ -20,7 +20,7 @@ from sentry_sdk.utils import event_from_exception
 
 from taskglass._delivery.subscriber import AttemptScope
 from taskglass._integrations.attempt import AttemptIntegration
-from taskglass._model.errors import AttemptTimeout
+from taskglass._model.errors import AttemptTimeout, ProcessDied
 from taskglass._model.masking import Masker
 from taskglass._model.report.stacks import MAX_FRAMES, frames_of
 
@@ -50,7 +50,8 @@ class SentryAttempt(AttemptIntegration):
     """Copies of the scopes in which the supervisor started, with the attempt's tags."""
 
     def __init__(self, attempt: AttemptScope) -> None:
-        self._task_id, self._name = attempt.task_id, attempt.name
+        self._task_id = attempt.task_id
+        self._name = attempt.name
         self._current = Scope.get_current_scope().fork()
         self._isolation = scope = Scope.get_isolation_scope().fork()
         scope.clear_breadcrumbs()
@@ -116,7 +117,8 @@ class SentryAttempt(AttemptIntegration):
                 _tidy(exception, masker)
             if type(error) is AttemptTimeout and error.__traceback__ is None:
                 _locate_timeout(error, exceptions, stuck_at)
-                event["fingerprint"] = ["{{ default }}", self._name]  # It may have no frames.
+            if type(error) in (AttemptTimeout, ProcessDied):  # It may have no frames to group by.
+                event["fingerprint"] = ["{{ default }}", self._name]
             event["level"] = "error" if final else "warning"
             capture_event(event, hint=hint)
 
@@ -140,7 +142,8 @@ def _options() -> dict[str, Any]:
 
 
 def _describe_frame(frame: FrameType, masker: Masker) -> dict[str, Any]:
-    file, line = frame.f_code.co_filename, frame.f_lineno
+    file = frame.f_code.co_filename
+    line = frame.f_lineno
     return {
         "abs_path": file,
         "filename": file,

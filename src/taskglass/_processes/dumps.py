@@ -19,7 +19,7 @@ _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_CHILD = os.path.join(_PACKAGE, "_child", "")
+_CHILD = os.path.join(_PACKAGE, "_processes", "child", "")
 _CALLING = os.path.join(_PACKAGE, "_calling", "")
 
 
@@ -46,7 +46,9 @@ def read_waiting(pipe: int) -> str:
 def read_thread(pipe: int, thread: int, timeout: float) -> list[Place]:
     """One thread's frames, from a dump of all threads that is about to arrive."""
     heading = re.compile(rf"hread 0x0*{thread:x} .*\n")
-    deadline, text, section = time.monotonic() + timeout, "", ""
+    deadline = time.monotonic() + timeout
+    text = ""
+    section = ""
     while not _OUTERMOST.search(section) and readable(pipe, deadline - time.monotonic()):
         if not (more := read_waiting(pipe)):
             break

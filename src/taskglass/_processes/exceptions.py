@@ -4,7 +4,6 @@ Pickle keeps none of the first two, and fails on many an exception. Here one alw
 worst as a class of the same name, under the nearest base class that can be imported.
 """
 
-import pickle
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +14,7 @@ from typing import Any, NamedTuple
 
 from taskglass._model.report.stacks import Place
 from taskglass._processes.dumps import places_of
+from taskglass._processes.pickling import try_pickle, try_unpickle
 from taskglass._util.text import text_of
 
 MAX_MESSAGE = 100_000
@@ -38,25 +38,10 @@ class SentException(NamedTuple):
     members: list[int] | None
 
 
-def try_pickle(value: object) -> bytes | None:
-    """`None` if it cannot be pickled."""
-    try:
-        return pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
-    except Exception:
-        return None
-
-
-def try_unpickle(data: bytes | None, otherwise: Any = None) -> Any:
-    """The value, if it could be pickled and can be unpickled."""
-    try:
-        return otherwise if data is None else pickle.loads(data)
-    except Exception:
-        return otherwise
-
-
 def pack_exception(error: BaseException) -> list[SentException]:
     """The exception first, and then all that it leads to."""
-    found, indexes = [error], {id(error): 0}
+    found = [error]
+    indexes = {id(error): 0}
 
     def index_of(other: BaseException) -> int:
         if id(other) not in indexes:
@@ -66,7 +51,8 @@ def pack_exception(error: BaseException) -> list[SentException]:
 
     packed = []
     for each in found:
-        kind, frames = type(each), list(walk_tb(each.__traceback__))
+        kind = type(each)
+        frames = list(walk_tb(each.__traceback__))
         group = each if isinstance(each, BaseExceptionGroup) else None
         sent = SentException(
             whole=None if group else try_pickle(each),

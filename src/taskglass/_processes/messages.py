@@ -1,63 +1,40 @@
-"""What the two processes tell each other. A message is a tuple that begins with its kind.
+"""What the two processes tell each other.
 
-On the `calls` channel, to the child:
-    ("load", number, Setup), then the function and its `around`: import them
-    ("call", number, Facts, variables, captured, short): make an attempt. The function, arguments
-        and `around` follow, unless `short` has the function's module, its name and the arguments
-    ("answer", error), then a value: what a method of the parent's `current()` raised or returned
-From the child:
-    ("started", thread): its program runs, on this thread
-    ("done", error, Stopped), then a value: the end of a "load" or a "call"
-    ("ask", method), then arguments: call this method of the parent's `current()`, and answer
-    ("tell",), then (method, args, kwargs): the same, with plain data and no answer
-    ("spent",): a thread of the attempt runs on, so end this process after its "done"
-    ("bridge", name, payload, own, span): a log line or the like, of the attempt's `own` code or not
+On the `calls` channel the parent sends a `Load` or a `Run`, and listens until `Done`. The `control`
+channel is read by a second thread of the child, so it works while the user's code runs.
 
-On the `control` channel, which a thread of the child reads while the user's code runs:
-    ("stop", number, cancel, urgent): set the flag, and perhaps raise a cancel in a coroutine
-    ("stack", number), which is answered with (number, places)
-
-Users' values travel apart, so that one that cannot be unpickled loses nothing else. The tuples
-that every attempt sends travel as plain ones, which are several times quicker to pickle.
+A user's value travels beside its message, so that one that cannot be unpickled loses nothing else.
 """
 
-from datetime import datetime
 from typing import Any, NamedTuple
 
+from taskglass._calling.stand_in import AttemptFacts
 from taskglass._model.masking import Masker
 from taskglass._model.report.stacks import Place
-from taskglass._processes.pickling import framed
+from taskglass._processes.exceptions import SentException
+from taskglass._processes.multiprocessing_state import Inheritance
+from taskglass._processes.variables import SentVariable
 
-RETURNED = framed(("done", None, None))
-TOLD = framed(("tell",))
+
+class Options(NamedTuple):
+    """The supervisor's settings that a child needs."""
+
+    masker: Masker
+    integrations: bool
+    virtual_time: bool
+    grace: float
 
 
 class Setup(NamedTuple):
     """What a child must know of its parent, before it imports anything."""
 
-    name: str
+    options: Options
     path: list[str]
     argv: list[str]
     main_file: str | None
     main_module: str | None  # For `python -m`.
-    masker: Masker
-    integrations: bool
-    virtual_time: bool
-    grace: float
+    inheritance: Inheritance
     bridges: dict[str, Any]
-
-
-class Facts(NamedTuple):
-    """What `current()` tells about an attempt."""
-
-    task_id: str
-    name: str
-    attempt: int
-    slot: str | None
-    labels: dict[str, str]
-    scheduled_at: datetime | None
-    singleton: bool
-    trace_id: str | None
 
 
 class Stopped(NamedTuple):
@@ -66,3 +43,96 @@ class Stopped(NamedTuple):
     seen: bool
     cancel_raised: bool
     places: list[Place]  # Where it was when it was told.
+
+
+# On `calls`, to the child.
+
+
+class Load(NamedTuple):
+    """Import what the value names: a function and its `around`."""
+
+    number: int
+    name: str
+    folder: str | None
+    setup: Setup
+    modules: frozenset[str]  # They hold the job's context variables.
+
+
+class Run(NamedTuple):
+    """Make an attempt. The value is the function, its arguments and its `around`."""
+
+    number: int
+    folder: str | None
+    facts: AttemptFacts
+    variables: list[SentVariable]
+    captured: dict[str, Any]  # By each bridge.
+
+
+class Answer(NamedTuple):
+    """To a `Question`. Without an error, the value is what the method returned."""
+
+    error: list[SentException] | None
+
+
+# On `calls`, from the child.
+
+
+class Started(NamedTuple):
+    """Its program runs."""
+
+    main_thread: int
+
+
+class Done(NamedTuple):
+    """The end of a `Load` or a `Run`. Without an error, the value is the result."""
+
+    error: list[SentException] | None
+    stopped: Stopped | None = None
+    thread_runs_on: bool = False  # Then the process must end, or attempts could overlap.
+
+
+class Question(NamedTuple):
+    """Call this method of the parent's `current()`, and answer. The value is its arguments."""
+
+    method: str
+
+
+class Report(NamedTuple):
+    """The same, with plain data and no answer."""
+
+    method: str
+    args: tuple[object, ...]
+    keywords: dict[str, Any]
+
+
+class Output(NamedTuple):
+    """A log line or the like, for a bridge."""
+
+    bridge: str
+    payload: Any
+    of_attempt: bool  # And not of some other thread of the child.
+    span: Any
+
+
+# On `control`.
+
+
+class Stop(NamedTuple):
+    """Set the flag, and perhaps raise a cancel in a coroutine."""
+
+    number: int
+    cancel: bool
+    urgent: bool
+
+
+class StackRequest(NamedTuple):
+    """It is answered with a `Stack`."""
+
+    number: int
+
+
+class Stack(NamedTuple):
+    """Where that call is."""
+
+    number: int
+    places: list[Place]

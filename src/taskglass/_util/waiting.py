@@ -6,9 +6,8 @@ import time
 from asyncio import _get_running_loop
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import ContextVar
 from queue import Empty, SimpleQueue
-from typing import Any, Final, TypeAlias
+from typing import Any, TypeAlias
 
 from taskglass._util.lock import Lock
 
@@ -33,9 +32,6 @@ class Wakeup:
 
 Waiters: TypeAlias = dict[Any, None]  # Futures and `Wakeup`s. One that gives up leaves in O(1).
 
-# Set by a thread that wakes futures in batches. It returns whether it has taken this one.
-WAKER: Final[ContextVar[Callable[[Any], bool] | None]] = ContextVar("taskglass_waker", default=None)
-
 
 def _resolve(future: "asyncio.Future[None]") -> None:
     if not future.done():
@@ -48,7 +44,7 @@ def wake(waiter: Any) -> None:
         waiter.set()
     elif (loop := waiter.get_loop()) is _get_running_loop():
         _resolve(waiter)
-    elif (waker := WAKER.get()) is None or not waker(waiter):
+    else:
         with suppress(RuntimeError):  # Its loop has closed, so nobody is left to tell.
             loop.call_soon_threadsafe(_resolve, waiter)
 

@@ -55,7 +55,8 @@ class StandIn:
         stopping: bool = False,
         needs: Mapping[TaskSpec[Any], object] | None = None,
     ) -> None:
-        self.name, self.task_id = checks.label("name", name), task_id
+        self.name = checks.label("name", name)
+        self.task_id = task_id
         self.attempt = checks.whole("attempt", attempt, least=1)
         self.slot = None if slot is None else checks.slot_label(slot)
         self.labels = checks.labels("labels", labels) or checks.NO_LABELS
@@ -126,7 +127,8 @@ class StandIn:
 
     def cancel(self) -> bool:
         """Set `canceled` and `stopping`. True the first time."""
-        first, self.canceled = not self.canceled, True
+        first = not self.canceled
+        self.canceled = True
         self.stop()
         return first
 

@@ -1,4 +1,4 @@
-"""Runs functions in child processes, which can be killed. `taskglass._processes` has the means."""
+"""Runs functions in child processes, which can be killed. `taskglass._processes` does the work."""
 
 from collections.abc import Callable
 from contextvars import Context
@@ -15,29 +15,33 @@ from taskglass._model.report.stacks import render_position
 from taskglass._util.waiting import wake_all
 
 if TYPE_CHECKING:
-    from taskglass._processes import Call, Calls, Pool, Runner, Shortcut
+    from taskglass._processes.parent import Call, Calls, Pool, Runner
 
 # A killed attempt ends at once, unless its thread here is stuck, as in a handler of its logs.
 _GIVE_UP_AFTER_TIMEOUT: Final = 10.0
 _GIVE_UP_AFTER_GRACE: Final = 0.9
-# While the loop is blocked, a call that it made is not heard until `recover` takes it away.
-_HEARD_IN_TIME: Final = 5.0
+_SHARE_OF_DRAIN: Final = 0.9  # For children to exit in. The rest is for killing those that do not.
 
 
 class _Job:
+    """An attempt, from its launch until its runner has finished with it."""
+
     def __init__(self, attempt: Attempt, call: "Call") -> None:
-        self.attempt, self.call = attempt, call
-        self.context: Any = attempt.context  # An attempt that is abandoned lets go of it.
-        self.begun: bool | None = None  # What the host said.
+        self.attempt = attempt
+        self.call = call
+        self.context: Context = attempt.context  # An attempt that is abandoned lets go of it.
+        self.begun = False
         self.timer: Timer | None = None
-        self.forced = self.released = False
+        self.forced = False
+        self.released = False
 
 
-class _Means:
-    """Made for the first attempt, since most programs never need it."""
+class _ProcessResources:
+    """Made for the first attempt, since most programs never need them."""
 
-    def __init__(self, calls: "Calls", pool: "Pool", shortcut: "Shortcut") -> None:
-        self.calls, self.pool, self.shortcut = calls, pool, shortcut
+    def __init__(self, calls: "Calls", pool: "Pool") -> None:
+        self.calls = calls
+        self.pool = pool
 
 
 class ProcessExecutor(Executor):
@@ -47,87 +51,77 @@ class ProcessExecutor(Executor):
     """
 
     def __init__(
-        self, runtime: Runtime, host: AttemptHost, stopper: Stopper,
-        context_of: Callable[[Attempt], Any], carried: Callable[[Context], dict[Any, Any]],
-    ) -> None:  # fmt: skip
+        self,
+        runtime: Runtime,
+        host: AttemptHost,
+        stopper: Stopper,
+        context_of: Callable[[Attempt], Any],
+        carried: Callable[[Context], dict[Any, Any]],
+    ) -> None:
         self.can_kill = True
-        self._runtime, self._host, self._stopper = runtime, host, stopper
-        self._context_of, self._carried = context_of, carried
+        self._runtime = runtime
+        self._host = host
+        self._stopper = stopper
+        self._context_of = context_of
+        self._carried = carried
         self._jobs: dict[Attempt, _Job] = {}
-        self._means: _Means | None = None
+        self._resources: _ProcessResources | None = None
 
     def start(self, attempt: Attempt) -> None:
-        task, policy, means = attempt.task, attempt.policy, self._need_means()
-        call = means.calls.new(policy, task.fn, task.args)
-        self._jobs[attempt] = job = _Job(attempt, call)
-        means.pool.submit(job, beyond_limit=policy.worker)
+        resources = self._ensure_resources()
+        call = resources.calls.new(attempt.policy, attempt.task.fn, attempt.task.args)
+        job = _Job(attempt, call)
+        self._jobs[attempt] = job
+        resources.pool.submit(job, beyond_limit=attempt.policy.worker)
 
-    def _need_means(self) -> _Means:
-        if self._means is None:
+    def _ensure_resources(self) -> _ProcessResources:
+        if self._resources is None:
             # The check of the spec has imported it, without the lock.
-            from taskglass._processes import Calls, Pool, Shortcut, Wakeups
+            from taskglass._processes.parent import Calls, Options, Pool, Runner
 
-            runtime, settings = self._runtime, self._runtime.settings
-            virtual, limit = isinstance(runtime.clock, VirtualClock), settings.max_processes
-            # In virtual time their timer would wait for the children, and then move the clock.
-            wakeups = None if virtual else Wakeups(runtime.loop.raw)
-            self._means = _Means(
-                Calls(
-                    runtime.masker,
-                    settings.grace,
-                    integrations=settings.integrations,
-                    virtual_time=virtual,
-                ),
-                Pool(runtime.lock, limit, self._serve, self._assign, self._wake_shutdown, wakeups),
-                Shortcut(runtime.loop.raw, self._send_from_loop, self._end),
+            runtime = self._runtime
+            settings = runtime.settings
+            options = Options(
+                masker=runtime.masker,
+                integrations=settings.integrations,
+                virtual_time=isinstance(runtime.clock, VirtualClock),
+                grace=settings.grace,
             )
-        return self._means
-
-    def _assign(self, job: _Job, runner: "Runner") -> None:
-        shortcut, on_loop = self._need_means().shortcut, self._runtime.loop.is_current()
-        silence = job.attempt.policy.heartbeat_timeout
-        allowed = (silence is None or silence >= _HEARD_IN_TIME) and not self._runtime.closing
-        if allowed and shortcut.suits(runner, on_loop=on_loop):
-            shortcut.offer(job, runner, on_loop=on_loop)
-        else:
-            runner.inbox.put(job)
-
-    def _send_from_loop(self, job: _Job, runner: "Runner") -> bool:
-        if not (job.call.take_if_warm(runner) and self._begin(job)):
-            return False
-        # Pickling may run the user's code, which belongs inside the integrations' wrappers.
-        return bool(job.context.run(job.call.send_if_small, bool(job.attempt.integrations)))
-
-    def _begin(self, job: _Job) -> bool:
-        attempt = job.attempt
-        job.begun = begun = bool(job.context.run(self._host.begin, attempt))
-        if begun:
-            trace_id = attempt.trace.trace_id if attempt.trace else None
-            job.call.describe(self._context_of(attempt), trace_id, self._carried(job.context))
-        return begun
+            pool = Pool(
+                lock=runtime.lock,
+                limit=settings.max_processes,
+                new_runner=partial(
+                    Runner, grace=settings.grace, max_attempts=settings.max_attempts_per_process
+                ),
+                serve=self._serve,
+                on_exit=self._wake_shutdown,
+            )
+            self._resources = _ProcessResources(Calls(options), pool)
+        return self._resources
 
     def _serve(self, job: _Job, runner: "Runner") -> None:
-        """On the runner's thread, without the lock. The loop may have begun the job."""
-        attempt, call = job.attempt, job.call
+        """On the runner's thread, without the lock."""
+        attempt = job.attempt
         try:
-            if job.begun is None:
-                if not attempt.ended:
-                    call.prepare(runner)
-                self._begin(job)
-            value = None
-            if job.begun:
-                value = self._run(job, runner)
+            if not attempt.ended:
+                job.call.prepare(runner, self._carried(job.context))
+            job.begun = job.context.run(self._host.begin, attempt)
+            value = self._run(job, runner) if job.begun else None
         except BaseException as error:
             self._note_stop(job)
             self._end(job, runner, None, self._host.read_error(attempt, error))
         else:
             self._note_stop(job)
-            self._end(job, runner, value)
+            self._end(job, runner, value, None)
 
     def _run(self, job: _Job, runner: "Runner") -> Any:
-        if not (integrations := job.attempt.integrations):
-            return job.context.run(run_in_process, job.call.run, runner)
-        wrappers = integrations_of(integrations, on_loop=False)
+        attempt = job.attempt
+        job.call.describe(
+            self._context_of(attempt),
+            trace_id=attempt.trace.trace_id if attempt.trace else None,
+            variables=self._carried(job.context),  # A hook may have set more.
+        )
+        wrappers = integrations_of(attempt.integrations, on_loop=False)
         return job.context.run(call_wrapped, wrappers, run_in_process, (job.call.run, runner))
 
     def _note_stop(self, job: _Job) -> None:
@@ -136,7 +130,7 @@ class ProcessExecutor(Executor):
             note = self._stopper.note_remote_stop
             self._runtime.lock.run(note, job.attempt, stopped.seen, stopped.cancel_raised, stack)
 
-    def _end(self, job: _Job, runner: "Runner", value: Any, failure: Any = None) -> None:
+    def _end(self, job: _Job, runner: "Runner", value: Any, failure: Any) -> None:
         job.call.finish(runner)
         self._runtime.lock.run(self._release, job, runner)
         try:
@@ -151,7 +145,7 @@ class ProcessExecutor(Executor):
         """The runner is free before the attempt ends, so that it takes the next one."""
         self._runtime.timers.cancel(job.timer)
         job.released = True
-        self._need_means().pool.release(runner, beyond_limit=job.attempt.policy.worker)
+        self._ensure_resources().pool.release(runner, beyond_limit=job.attempt.policy.worker)
 
     def _wake_shutdown(self) -> None:
         self._runtime.lock.run(wake_all, self._runtime.changes)
@@ -161,7 +155,8 @@ class ProcessExecutor(Executor):
         self._runtime.lock.after_release(partial(self._runtime.lock.run, self._escalate, attempt))
 
     def _escalate(self, attempt: Attempt) -> None:
-        job, stop = self._jobs.get(attempt), attempt.stop
+        job = self._jobs.get(attempt)
+        stop = attempt.stop
         if job is None or stop is None or job.forced or job.released:
             return
         job.call.stop(cancel=stop.cancel_pending, urgent=stop.urgent)
@@ -197,30 +192,25 @@ class ProcessExecutor(Executor):
             lock.after_release(partial(job.call.request_stack, partial(lock.run, receiver)))
 
     def recover(self) -> None:
-        if self._means is not None:
-            self._means.shortcut.hand_over()
-            self._means.pool.grow()
+        if self._resources is not None:
+            self._resources.pool.grow()
 
     def trouble(self) -> str | None:
-        means = self._means
-        return None if means is None else means.pool.trouble() or means.calls.starts.trouble()
+        if self._resources is None:
+            return None
+        return self._resources.pool.trouble() or self._resources.calls.starts.trouble()
 
     def is_busy(self) -> bool:
-        if self._means is None:
+        if self._resources is None:
             return False
-        return self._means.pool.is_closing() or any(
+        return self._resources.pool.is_closing() or any(
             job.released or not (attempt.begun and (attempt.ended or attempt.stop_waiters))
             for attempt, job in self._jobs.copy().items()
         )
 
     def close(self) -> None:
-        if (means := self._means) is None:
+        if self._resources is None:
             return
-        means.pool.close()
-        means.shortcut.hand_over()
+        self._resources.pool.close(within=_SHARE_OF_DRAIN * self._runtime.settings.drain_timeout)
         for job in self._jobs.copy().values():
             job.call.kill()
-        if self._runtime.loop.raw.is_closed():
-            means.shortcut.close()
-        else:
-            self._runtime.loop.call_unlocked(means.shortcut.close)

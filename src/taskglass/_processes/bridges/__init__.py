@@ -12,7 +12,6 @@ from importlib import import_module
 from typing import Any
 
 from taskglass._processes.bridges.bridge import Bridge
-from taskglass._processes.bridges.log_records import levels_version
 
 # Our module, which has a `BRIDGE`, and the library's module that shows that it is in use.
 _LIBRARIES = {
@@ -20,11 +19,11 @@ _LIBRARIES = {
     "log_records": "logging",
     "structlog_lines": "structlog",
     "spans": "opentelemetry.trace",
-    "django_setup": "django.db",
+    "django_setup": "django.conf",
     "sentry_events": "sentry_sdk",
 }
-_INTEGRATIONS = ("django_setup", "sentry_events")
-_WITH_CONTEXT = [(name, _LIBRARIES[name]) for name in ("structlog_lines", "spans")]
+
+_logger = logging.getLogger("taskglass")
 
 
 @cache
@@ -37,26 +36,30 @@ def bridge(name: str) -> Bridge:
     return found
 
 
-def version() -> object:
-    """Changes when `settings` may have. It is quick enough to ask for each attempt."""
-    return len(sys.modules), levels_version()
+def _in_use() -> dict[str, Bridge]:
+    return {name: bridge(name) for name, library in _LIBRARIES.items() if library in sys.modules}
 
 
 def settings(*, integrations: bool) -> dict[str, Any]:
     """For each bridge that the child needs."""
-    names = [name for name, library in _LIBRARIES.items() if library in sys.modules]
-    wanted = [name for name in names if integrations or name not in _INTEGRATIONS]
-    found = {name: bridge(name).settings() for name in wanted}
+    found = {name: each.settings(integrations=integrations) for name, each in _in_use().items()}
     return {name: value for name, value in found.items() if value is not None}
 
 
-def capture() -> list[tuple[str, Any]]:
+def version() -> object:
+    """Changes when `settings` may have, so that the child must be told them again."""
+    return len(sys.modules), [each.version() for each in _in_use().values()]
+
+
+def fixed_settings() -> object:
+    """Changes when the child must be replaced."""
+    found = (each.fixed_settings() for each in _in_use().values())
+    return [value for value in found if value is not None]
+
+
+def capture() -> dict[str, Any]:
     """What the bridges take along from the attempt's context."""
-    return [
-        (name, captured)
-        for name, library in _WITH_CONTEXT
-        if library in sys.modules and (captured := bridge(name).capture())
-    ]
+    return {name: captured for name, each in _in_use().items() if (captured := each.capture())}
 
 
 def current_span() -> Any:
@@ -64,12 +67,21 @@ def current_span() -> Any:
     return bridge("spans").capture() if _LIBRARIES["spans"] in sys.modules else None
 
 
-def deliver(name: str, payload: Any, own: bool, span: Any) -> None:
+def deliver(name: str, payload: Any, *, child: object, of_attempt: bool, span: Any) -> None:
     """Never raises: the child's code has moved on, and must not fail for a handler's fault."""
     try:
-        context = copy_context() if own else Context()
+        context = copy_context() if of_attempt else Context()
         if span is not None:
             context.run(bridge("spans").restore, span)
-        context.run(bridge(name).deliver, payload)
+        context.run(bridge(name).deliver, payload, child)
     except (Exception, SystemExit):
-        logging.getLogger("taskglass").exception("A child process's output was lost (%s).", name)
+        _logger.exception("A child process's output was lost (%s).", name)
+
+
+def note_exit(child: object) -> None:
+    """Never raises either."""
+    for name, each in _in_use().items():
+        try:
+            each.note_exit(child)
+        except (Exception, SystemExit):
+            _logger.exception("A child process's output was lost (%s).", name)

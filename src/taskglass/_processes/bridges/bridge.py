@@ -3,12 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from taskglass._processes.exceptions import (
-    pack_exception,
-    try_pickle,
-    try_unpickle,
-    unpack_exception,
-)
+from taskglass._processes.exceptions import pack_exception, unpack_exception
+from taskglass._processes.pickling import try_pickle, try_unpickle
 
 Send: TypeAlias = Callable[[Any], bool]  # False in a fork, and once the parent has let go.
 
@@ -18,8 +14,14 @@ _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 class Bridge:
     """Both halves of one library's bridge. What passes between them must be plain data."""
 
-    def settings(self) -> Any:
+    def settings(self, *, integrations: bool) -> Any:
         """In the parent: what the child must know, or `None` if it has nothing to do."""
+
+    def version(self) -> object:
+        """In the parent, before each attempt. If it has changed, the child gets `settings` anew."""
+
+    def fixed_settings(self) -> object:
+        """In the parent, before each attempt. If they have changed, the child is replaced."""
 
     def before_import(self, settings: Any, send: Send) -> None:
         """In the child, before it imports a function."""
@@ -36,8 +38,11 @@ class Bridge:
     def restore(self, captured: Any) -> None:
         """In the child, in the attempt's context."""
 
-    def deliver(self, payload: Any) -> None:
+    def deliver(self, payload: Any, child: object) -> None:
         """In the parent, in the attempt's context: deal with what the child gave to `send`."""
+
+    def note_exit(self, child: object) -> None:
+        """In the parent: that child will send nothing more."""
 
 
 class _Object(NamedTuple):
@@ -54,8 +59,6 @@ class _Text(str):
 
 def pack_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Any values. One that cannot be pickled or unpickled arrives as its `repr`."""
-    if _PLAIN.issuperset(map(type, fields.values())):
-        return dict(fields)
     return {key: value if type(value) in _PLAIN else _pack(value) for key, value in fields.items()}
 
 
@@ -71,8 +74,6 @@ def _pack(value: object) -> object:
 
 def unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
     """The reverse of `pack_fields`."""
-    if _PLAIN.issuperset(map(type, packed.values())):
-        return packed
     return {
         key: value if type(value) in _PLAIN else _unpack(value) for key, value in packed.items()
     }

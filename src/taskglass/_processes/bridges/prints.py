@@ -20,15 +20,16 @@ class _Forwarder(io.TextIOWrapper):
     """Its `buffer` and `fileno()` are the real ones, for bytes and for other programs."""
 
     def __init__(self, name: str, stream: io.TextIOWrapper, send: Send) -> None:
-        encoding, errors = stream.encoding, stream.errors
-        super().__init__(stream.buffer, encoding, errors, line_buffering=True)
+        super().__init__(stream.buffer, stream.encoding, stream.errors, line_buffering=True)
         vars(self)["mode"] = "w"  # As `open` sets it.
-        self._name, self._send = name, send
+        self._name = name
+        self._send = send
         self._original = stream  # Its finalizer would close the buffer.
         self.forget()
 
     def forget(self) -> None:
-        self._lock, self._held = threading.RLock(), ""
+        self._lock = threading.RLock()
+        self._held = ""
 
     def write(self, text: str) -> int:
         if not isinstance(text, str):
@@ -46,7 +47,8 @@ class _Forwarder(io.TextIOWrapper):
         super().flush()
 
     def _forward(self, length: int) -> None:
-        text, self._held = self._held[:length], self._held[length:]
+        text = self._held[:length]
+        self._held = self._held[length:]
         if text and not self._send((self._name, text)):  # In a fork, or as the child exits.
             super().write(text)
 
@@ -55,7 +57,7 @@ class _Prints(Bridge):
     def __init__(self) -> None:
         self._forwarders: list[_Forwarder] | None = None
 
-    def settings(self) -> Any:
+    def settings(self, *, integrations: bool) -> Any:
         return True
 
     def before_import(self, settings: Any, send: Send) -> None:
@@ -70,7 +72,7 @@ class _Prints(Bridge):
         for each in self._forwarders or ():
             each.forget()
 
-    def deliver(self, payload: Any) -> None:
+    def deliver(self, payload: Any, child: object) -> None:
         name, text = payload
         if name == "stdout" and _logger.level and _logger.isEnabledFor(logging.INFO):
             if line := text.rstrip("\n"):

@@ -35,7 +35,7 @@ def _forward(send: Send, logger: Any, method: str, line: Any) -> Any:
 
 
 class _StructlogLines(Bridge):
-    def settings(self) -> Any:
+    def settings(self, *, integrations: bool) -> Any:
         wrapper = structlog.get_config()["wrapper_class"]
         standard = isinstance(wrapper, type) and issubclass(wrapper, structlog.stdlib.BoundLogger)
         # The filtering classes are made by a function, and tell their level from version 25.1.
@@ -68,9 +68,10 @@ class _StructlogLines(Bridge):
         _INHERITED.set(bindings := unpack_fields(captured))
         bind_contextvars(**bindings)
 
-    def deliver(self, payload: Any) -> None:
-        method, names, line = payload[0], unpack_fields(payload[1])["names"], payload[2]
-        fields, logger = unpack_fields(line), structlog.get_logger(*names)
+    def deliver(self, payload: Any, child: object) -> None:
+        method, logger_names, line = payload
+        logger = structlog.get_logger(*unpack_fields(logger_names)["names"])
+        fields = unpack_fields(line)
         getattr(logger, method)(fields.pop("event", None), **fields)
 
 

@@ -12,7 +12,8 @@ import select
 import signal
 import sys
 
-_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
 _PARENT_CHECK_MS = 500  # A fork that native code made of the parent may hold the lifeline open.
 
 

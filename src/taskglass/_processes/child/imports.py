@@ -5,15 +5,14 @@ import pickle
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any
 
 from taskglass._calling.child_imports import refusing_supervisors
 from taskglass._model.errors import FatalError
+from taskglass._processes.addresses import MAIN_MODULES
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
-from taskglass._processes.large_loads import Unpickler
 from taskglass._processes.messages import Setup
-from taskglass._processes.pickling import SMALL
 
 
 class Imports:
@@ -24,10 +23,8 @@ class Imports:
         self._has_main = False
         self._main_failure: list[SentException] | None = None
 
-    def unpickle(self, data: bytes) -> Any:
+    def unpickle(self, data: bytes | memoryview) -> Any:
         """Raises whatever an import raises."""
-        if len(data) <= SMALL and (self._has_main or b"_main__" not in data):
-            return pickle.loads(data)
         return _Unpickler(data, self).load()
 
     def import_main(self) -> None:
@@ -54,16 +51,16 @@ class Imports:
         self._has_main = True
 
 
-def _call_script(code: Any, module: ModuleType) -> None:
+def _call_script(code: CodeType, module: ModuleType) -> None:
     exec(code, vars(module))
 
 
-class _Unpickler(Unpickler):
-    def __init__(self, data: bytes, imports: Imports) -> None:
-        super().__init__(io.BytesIO(data), imports.unpickle)
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes | memoryview, imports: Imports) -> None:
+        super().__init__(io.BytesIO(data))
         self._imports = imports
 
     def find_class(self, module: str, name: str) -> Any:
-        if module in ("__main__", "__mp_main__"):  # The second, if the parent is a child too.
+        if module in MAIN_MODULES:
             self._imports.import_main()
         return super().find_class(module, name)

@@ -19,17 +19,23 @@ class Stopping:
     """`request` comes on the control thread. A cancel is sent and held on the loop's."""
 
     def __init__(self) -> None:
-        self.requested = self.seen = self.cancel_raised = False
+        self.requested = False
+        self.seen = False
+        self.cancel_raised = False
+        self.call_runs_on = False  # A call of its executor has outlasted the function.
         self.places: list[Place] = []
         self.task: asyncio.Task[Any] | None = None
-        self.calls: ExecutorCalls | None = None
-        self._cancel = self._urgent = self._held = False
+        self._calls: ExecutorCalls | None = None
+        self._cancel = False
+        self._urgent = False
+        self._held = False
         self._protected = 0
         self._waiters: Waiters = {}
 
     def request(self, *, cancel: bool = False, urgent: bool = False) -> None:
         """Set the flag, and perhaps raise one cancel in a coroutine."""
-        self._cancel, self._urgent = self._cancel or cancel, self._urgent or urgent
+        self._cancel |= cancel
+        self._urgent |= urgent
         self.requested = True
         if self._cancel:
             self._post_cancel()
@@ -51,9 +57,10 @@ class Stopping:
         """Return once the flag is set."""
         await until(_lock, self._waiters, self.is_stopping)
 
-    def watch(self, task: asyncio.Task[Any] | None) -> None:
-        """The attempt goes on in this asyncio task."""
+    def watch(self, task: asyncio.Task[Any] | None, calls: ExecutorCalls) -> None:
+        """The attempt goes on in this asyncio task, which makes those calls."""
         self.task = task
+        self._calls = calls
         self._post_cancel()
 
     def _post_cancel(self) -> None:
@@ -68,23 +75,25 @@ class Stopping:
             self._held = True
             return
         self.cancel_raised = self.seen = True
-        if self.calls is not None:
-            self.calls.own()
+        if self._calls is not None:
+            self._calls.own()
         task.cancel()
 
-    async def wait_for_calls(self, limit: float) -> bool:
-        """The function has ended. Wait for its executor's calls; false if one still runs.
+    async def wait_for_calls(self, limit: float) -> None:
+        """The function has ended. Wait for its executor's calls.
 
         After our cancel, the parent's kill bounds that. Otherwise there is a result to deliver
         before any kill, so it lasts until `limit` or a timeout.
         """
-        deadline, task, self.task = time.monotonic() + limit, self.task, None
+        deadline = time.monotonic() + limit
+        task = self.task
+        self.task = None  # No cancel is sent meanwhile.
         try:
-            while self.calls is not None and self.calls.own():
+            while self._calls is not None and self._calls.own():
                 if not self.cancel_raised and (self._urgent or time.monotonic() > deadline):
-                    return False
+                    self.call_runs_on = True
+                    return
                 await asyncio.sleep(_CALLS_POLL)
-            return True
         finally:
             self.task = task
 

@@ -59,12 +59,17 @@ class FailedStarts:
 
     def note_failure(self, name: str, error: BaseException) -> BaseException:
         """A child could not be started, or was lost before it had imported the function."""
-        now, before = time.monotonic(), self._recent(name)
-        first, failures = (before.first, before.failures) if before else (now, 0)
+        now = time.monotonic()
+        before = self._recent(name)
         if len(self._streaks) >= _MAX_NAMES:
             self._streaks.clear()
-        own_fault = isinstance(error, ProcessDied) and error.exit_code != -signal.SIGKILL
-        self._streaks[name] = _Streak(first, now, failures + 1, own_fault, pack_exception(error))
+        self._streaks[name] = _Streak(
+            first=before.first if before else now,
+            last=now,
+            failures=before.failures + 1 if before else 1,
+            own_fault=isinstance(error, ProcessDied) and error.exit_code != -signal.SIGKILL,
+            error=pack_exception(error),
+        )
         return error
 
     def note_success(self, name: str) -> None:
