@@ -81,7 +81,7 @@ async def test_virtual_time_waits_for_a_thread_that_computes_and_not_for_one_tha
 
 
 def test_taking_stacks_of_busy_tasks_does_not_crash():
-    """It did within a second on a free-threaded build."""
+    """Only a free-threaded build can crash here."""
     source = """
         import asyncio, contextlib, time
         from taskglass import Supervisor, current

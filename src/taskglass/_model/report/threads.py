@@ -21,6 +21,7 @@ _T = TypeVar("_T")
 # faulthandler's format. It gives up to 100 frames of the newest 100 threads.
 _DUMPED_THREAD = r"(?m)^(?:Current t|T)hread 0x0*{:x}\b.*\n((?:  .*\n)*)"
 _DUMPED_FRAME = r'(?m)^  File "(.*)", line (\d+) in (.*)$'
+_MAX_DUMPS = 5
 _DUMPED_ESCAPE = r"\\(?:x[\da-f]{2}|u[\da-f]{4}|U000[\da-f]{5})"
 
 
@@ -46,12 +47,9 @@ def frames_of(thread_id: int) -> list[FrameType]:
     """A thread's frames, innermost first. Unless `can_inspect`, they are copies with no locals."""
     if can_inspect(thread_id):
         return outwards_from(innermost_frames().get(thread_id))
-    dumped = re.search(_DUMPED_THREAD.format(thread_id), _dump_threads())
-    if dumped is None:
-        return []
     return [
         _frame_at(_unescape(file), int(line), _unescape(function))
-        for file, line, function in re.findall(_DUMPED_FRAME, dumped[1])
+        for file, line, function in re.findall(_DUMPED_FRAME, _dump_thread(thread_id))
     ]
 
 
@@ -69,6 +67,16 @@ def value_in(context: Context, variable: ContextVar[_T]) -> _T | None:
     # A context refers to an immutable mapping, which each change replaces.
     values = context if has_gil() else gc.get_referents(context)[-1]
     return values.get(variable)
+
+
+def _dump_thread(thread_id: int) -> str:
+    """Python 3.14 ends a dump at the call of a constructor, which the thread may soon have left."""
+    for _ in range(_MAX_DUMPS):
+        found = re.search(_DUMPED_THREAD.format(thread_id), _dump_threads())
+        dump = found[1] if found else ""
+        if "<invalid frame>" not in dump:
+            break
+    return dump
 
 
 def _dump_threads() -> str:
