@@ -1,6 +1,6 @@
 import pytest
 
-from leaders.nightly import Service, warm_leader
+from leaders.nightly import Service, quick_leader
 from support.journal import Journal
 from support.postgres import running_cluster
 
@@ -23,5 +23,5 @@ def app(request, tmp_path, monkeypatch):
     monkeypatch.setattr("taskglass._engine.dispatch.timing._WALL_CHECK_EVERY", 3_600.0)
     service = Service(tmp_path)
     if getattr(request, "param", None) == "postgres":  # No test could wait out this lease.
-        service.leader = warm_leader(request.getfixturevalue("postgres").dsn, tmp_path.name, 600)
+        service.leader = quick_leader(request.getfixturevalue("postgres").dsn, tmp_path.name, 600)
     return service

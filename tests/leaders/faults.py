@@ -30,7 +30,8 @@ class LongJournal(Journal):
 
     def __init__(self, path):
         super().__init__(path)
-        self._read, self._entries = 0, defaultdict(list)
+        self._read = 0
+        self._entries = defaultdict(list)
 
     def entries(self, kind, after=0):
         with self.path.open() as file:
@@ -46,11 +47,14 @@ class LongJournal(Journal):
 class Fleet(ExitStack):
     def __init__(self, journal, postgres, seed, lease=LEASE, slow=10):
         super().__init__()
-        self.journal, self.postgres, self.random = journal, postgres, random.Random(seed)
+        self.journal = journal
+        self.postgres = postgres
+        self.random = random.Random(seed)
         self.env = {"JOURNAL": journal.path, "LOCK": journal.path.with_name("lock"), "SLOW": slow}
         if postgres:
             self.env |= {"DSN": postgres.dsn, "LOCK": "faults", "LEASE": lease}
-        self.processes, self.freezes = [], []
+        self.processes = []
+        self.freezes = []
 
     def fill(self):
         while len(self.processes) < 4:
@@ -58,7 +62,8 @@ class Fleet(ExitStack):
 
     def victim(self):
         """Mostly the last process that took the lead."""
-        spare, aimed = self.random.choice(self.processes), self.random.random() < 0.85
+        spare = self.random.choice(self.processes)
+        aimed = self.random.random() < 0.85
         last = self.journal.entries("leader")[-1].pid
         return next((each for each in self.processes if aimed and each.pid == last), spare)
 
@@ -78,7 +83,8 @@ class Fleet(ExitStack):
         self.end([self.victim()], signal.SIGKILL)
 
     def sigstop(self):
-        victim, began = self.victim(), time.time()
+        victim = self.victim()
+        began = time.time()
         victim.send_signal(signal.SIGSTOP)
         time.sleep(self.random.choice([0.3, 1, 3, 6]))
         victim.send_signal(signal.SIGCONT)
@@ -133,7 +139,8 @@ def time_handovers(journal, postgres, count, seed):
         first = journal.await_entry("end").time
         for _ in range(count):
             time.sleep(fleet.random.uniform(2, 3))
-            pid, began = journal.entries("leader")[-1].pid, time.time()
+            pid = journal.entries("leader")[-1].pid
+            began = time.time()
             fleet.end([each for each in fleet.processes if each.pid == pid], signal.SIGTERM)
             took.append(journal.await_entry("leader", after=began).time - began)
     missed = sum(row[-1] for row in rows(journal, "missed") if row[1] > first)
@@ -173,14 +180,18 @@ def every_tick_is_accounted_for(name, period, mine, last):
     assert not ticks - succeeded - failed - set(missed), (name, "lost")
     assert not started & set(missed), (name, "ran, and was counted as missed")
     return Counter(
-        ticks=len(ticks), succeeded=len(ticks & succeeded), missed=len(ticks & set(missed)),
-        failed=len(ticks & failed - succeeded), counted_missed_twice=len(missed) - len(set(missed)),
+        ticks=len(ticks),
+        succeeded=len(ticks & succeeded),
+        missed=len(ticks & set(missed)),
+        failed=len(ticks & failed - succeeded),
+        counted_missed_twice=len(missed) - len(set(missed)),
         succeeded_on_a_retry=len(ticks & failed & succeeded),
-    )  # fmt: skip
+    )
 
 
 def none_starts_too_often(name, mine):
-    starts, repeats = defaultdict(list), 0
+    starts = defaultdict(list)
+    repeats = 0
     for _, at, tick, _ in mine["start"]:
         starts[tick].append(at)
     assert max(map(len, starts.values())) <= MAX_RETRIES[name] + 1, name

@@ -9,10 +9,11 @@ from pathlib import Path
 import pytest
 
 from taskglass import FileLeader, PostgresLeader, Supervisor, TaskSpec, current
-from taskglass._singletons.leaders.records import Records
 from taskglass.testing import Recorder, wall_clock
 
-MINUTE, HOUR, DAY = 60, 3_600, 86_400
+MINUTE = 60
+HOUR = 3_600
+DAY = 86_400
 
 both_leaders = pytest.mark.parametrize(
     "app", ["file", pytest.param("postgres", marks=pytest.mark.service)], indirect=True
@@ -29,12 +30,10 @@ async def sleep_until(moment):
     await asyncio.sleep((moment - wall_clock()).total_seconds())
 
 
-def warm_leader(dsn, name, lease):
-    """One whose first holder has no lease to wait out."""
+def quick_leader(dsn, name, lease):
+    """One that tries for its lock often."""
     leader = PostgresLeader(dsn, name, lease=lease)
     leader.poll_interval = 0.05
-    Records(store := leader._new_store(durable=True)).announce_handover()
-    store.close()
     return leader
 
 
@@ -42,8 +41,11 @@ class Service:
     def __init__(self, folder):
         self.leader = FileLeader(folder / "lock")
         self.folder = Path(f"{folder / 'lock'}.records")
-        self.starts, self.successes, self.events = [], [], []
-        self.takes, self.error = 0, None
+        self.starts = []
+        self.successes = []
+        self.events = []
+        self.takes = 0
+        self.error = None
 
     async def report(self, *_args):
         self.starts.append(tick := current().scheduled_at)

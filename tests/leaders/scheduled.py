@@ -62,8 +62,8 @@ def on_event(event):
 
 
 def noting_writes(swap):
-    def noting(store, key, old, new):
-        if (done := swap(store, key, old, new)) and key.startswith("task-"):
+    def noting(store, key, old, new, **options):
+        if (done := swap(store, key, old, new, **options)) and key.startswith("task-"):
             write("saved", *map(json.loads(new).get, ["name", "run_at"]))
         return done
 
@@ -79,8 +79,10 @@ async def main():
     else:
         leader = FileLeader(os.environ["LOCK"])
     options = {"singleton": True, "backoff": Backoff.constant(0.3)}
-    once, period = options | {"max_retries": 0}, int(os.environ["SLOW"])
-    cron, takes = f"*/{period} * * * * *", 0.4 * period
+    once = options | {"max_retries": 0}
+    period = int(os.environ["SLOW"])
+    cron = f"*/{period} * * * * *"
+    takes = 0.4 * period
     specs = [
         TaskSpec.periodic(partial(on_loop, 0.3), every=1, name="second", **options),
         TaskSpec.periodic(partial(on_thread, 0.3), every=1, name="second_once", **once),

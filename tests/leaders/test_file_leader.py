@@ -27,7 +27,8 @@ async def test_a_singleton_runs_in_virtual_time(tmp_path):
 async def test_supervisors_that_share_one_leader_object_take_turns(tmp_path):
     leader = FileLeader(str(tmp_path / "lock"))
     spec = TaskSpec.worker(asyncio.Event().wait, singleton=True)
-    (one, heard_one), (two, heard_two) = candidate(leader, spec), candidate(leader, spec)
+    (one, heard_one) = candidate(leader, spec)
+    (two, heard_two) = candidate(leader, spec)
     async with one:
         await heard_one.wait_for("attempt_started")
         async with two:
@@ -40,7 +41,9 @@ async def test_supervisors_that_share_one_leader_object_take_turns(tmp_path):
 @pytest.mark.real_time
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])
 async def test_a_lock_file_that_goes_away_gives_no_two_owners(tmp_path, fate):
-    path, running, most = tmp_path / "lock", 0, 0
+    path = tmp_path / "lock"
+    running = 0
+    most = 0
     started = asyncio.Semaphore(0)
 
     async def work():
@@ -83,7 +86,8 @@ def test_whoever_locks_a_new_file_gives_the_old_ones_holder_time_to_notice(tmp_p
 
 @pytest.mark.real_time
 async def test_with_no_records_a_replacement_does_not_repeat_the_start_up_run(tmp_path):
-    leader, runs = FileLeader(tmp_path / "lock"), []
+    leader = FileLeader(tmp_path / "lock")
+    runs = []
     leader._new_store = lambda durable: None
     leader.poll_interval = 0.5
     spec = TaskSpec.periodic(lambda: runs.append(1), every=1e9, singleton=True)

@@ -7,13 +7,21 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from leaders.nightly import warm_leader
+from leaders.nightly import quick_leader
 from support import eventually, eventually_async
 from support.postgres import PASSWORD, Proxy
-from taskglass import Backoff, FatalError, FileLeader, PostgresLeader, Supervisor, TaskSpec, current
+from taskglass import (
+    Backoff,
+    FatalError,
+    FileLeader,
+    Leader,
+    PostgresLeader,
+    Supervisor,
+    TaskSpec,
+    current,
+)
 from taskglass._engine.observe import health
 from taskglass._singletons import record_keeper
-from taskglass._singletons.leaders.succession import Wanted
 from taskglass.testing import Recorder
 
 pytestmark = pytest.mark.real_time
@@ -23,12 +31,13 @@ pytestmark = pytest.mark.real_time
 def quick(monkeypatch):
     monkeypatch.setattr(record_keeper, "READ_EVERY", 0.05)
     monkeypatch.setattr("taskglass._singletons.leaders.file._NEW_FILE_WAIT", 0)
+    monkeypatch.setattr(Leader, "_standby_wait", 0.3)
 
 
 @pytest.fixture(params=["file", pytest.param("postgres", marks=pytest.mark.service)])
 def leader(request, tmp_path):
     if request.param == "postgres":  # No test could wait out this lease.
-        return warm_leader(request.getfixturevalue("postgres").dsn, tmp_path.name, 600)
+        return quick_leader(request.getfixturevalue("postgres").dsn, tmp_path.name, 600)
     leader = FileLeader(tmp_path / "lock")
     leader.poll_interval = 0.05
     return leader
@@ -50,7 +59,10 @@ class Work:
     """A plain function that never looks at `stopping`."""
 
     def __init__(self):
-        self.may_end, self.ticks, self.inside, self.most = threading.Event(), [], 0, 0
+        self.may_end = threading.Event()
+        self.ticks = []
+        self.inside = 0
+        self.most = 0
 
     def __call__(self):
         self.ticks.append(current().scheduled_at)
@@ -86,23 +98,6 @@ async def test_the_lead_moves_as_a_shutdown_begins_and_a_claim_stays_behind(lead
         work.may_end.set()
         await eventually_async(lambda: state(new, "slow") == "scheduled")
     assert (len(work.ticks), heard.find("attempt_failed")) == (1, [])
-
-
-async def test_a_renamed_worker_waits_for_the_old_one(leader):
-    work = Work()
-    async with Processes() as processes:
-        old, _ = await processes.start(
-            leader, often(), TaskSpec.worker(work, name="old", singleton=True)
-        )
-        _, heard = await processes.start(
-            leader, often(), TaskSpec.worker(work, name="new", singleton=True)
-        )
-        await eventually_async(lambda: work.inside)
-        old.request_shutdown()
-        await heard.wait_for("attempt_succeeded", task="often", times=5)
-        work.may_end.set()
-        await heard.wait_for("attempt_started", task="new")
-    assert work.most == 1
 
 
 async def test_the_next_leader_answers_for_a_run_that_hangs_elsewhere(leader, monkeypatch):
@@ -144,7 +139,7 @@ async def test_a_pause_or_a_resume_in_any_process_reaches_all(leader):
         await eventually_async(lambda: state(two, "often") == "standby")
 
 
-async def test_a_leader_that_is_down_steps_down_once_a_standby_is_well(leader):
+async def test_a_leader_that_is_down_leaves_its_singletons_to_a_standby_that_is_well(leader):
     async def crash():
         raise OSError
 
@@ -155,11 +150,11 @@ async def test_a_leader_that_is_down_steps_down_once_a_standby_is_well(leader):
         await eventually_async(lambda: old.health().status == "down")
         runs = len(heard_old.find("attempt_succeeded"))
         await heard_old.wait_for("attempt_succeeded", times=runs + 10)
-        assert len(heard_old.find("leadership_changed")) == 1  # Alone, it leads on.
+        assert not heard_old.find("attempt_canceled")  # Alone, it keeps them.
         _, heard = await processes.start(leader, *specs)
         await heard.wait_for("attempt_started", task="worker")
-        assert heard_old.find("leadership_changed")[1].error.type == "SteppedDown"
-        assert state(old, "worker") == state(old, "often") == "standby"
+        assert state(old, "worker") == "standby"
+        await eventually_async(lambda: state(old, "often") == "standby")
 
 
 def fatal(name):
@@ -176,36 +171,20 @@ async def test_a_leader_whose_singleton_has_failed_leaves_it_to_a_standby(leader
         assert old.stats().leader
         _, heard = await processes.start(leader, often())
         await heard.wait_for("attempt_succeeded")
-        error = (await heard_old.wait_for("leadership_changed", detail="standby")).error
-        assert (error.type, error.message[:27]) == ("SteppedDown", "A singleton has failed here")
 
 
-@pytest.mark.parametrize(
-    ("case", "leads"), [("fails everywhere", 2), ("the standby lacks it", 1), ("canceled", 1)]
-)
-async def test_the_lead_stays_unless_a_standby_would_run_more(leader, case, leads):
-    first = [often(), often("x") if case == "canceled" else fatal("x")]
+async def test_one_that_fails_everywhere_is_tried_once_in_each_process_and_moves_no_other(leader):
     async with Processes() as processes:
-        one, heard_one = await processes.start(leader, *first)
-        if case == "canceled":
-            one.tasks(name="x")[0].cancel()
-        await heard_one.wait_for("task_finished")
-        _, heard_two = await processes.start(leader, *first[: 1 if "lacks" in case else 2])
-        heard = heard_two if leads == 2 else heard_one
-        await heard.wait_for("task_finished")
-        runs = len(heard.find("attempt_succeeded"))
-        await heard.wait_for("attempt_succeeded", times=runs + 10)
-        both = [each.find("leadership_changed", detail="leader") for each in (heard_one, heard_two)]
-    assert sum(map(len, both)) == leads
+        _, heard_one = await processes.start(leader, often(), fatal("x"))
+        _, heard_two = await processes.start(leader, often(), fatal("x"))
+        await heard_two.wait_for("task_finished")
+        runs = len(heard_one.find("attempt_succeeded"))
+        await heard_one.wait_for("attempt_succeeded", times=runs + 10)
+        assert len(heard_one.find("attempt_started", task="x")) == 1
+        assert [event.task for event in heard_two.find("attempt_started")] == ["x"]
 
 
-def test_a_standby_that_has_lost_another_singleton_is_no_better():
-    wanted, keys = Wanted(False, frozenset("xy")), ("", "x", "xy", "z", "xz")
-    better = [each for each in keys if wanted.gains_from(set("xyz") - set(each), frozenset(each))]
-    assert better == ["", "x"]
-
-
-async def test_a_leader_whose_loop_is_stuck_steps_down(leader, monkeypatch):
+async def test_a_leader_whose_loop_is_stuck_leaves_its_singletons(leader, monkeypatch):
     monkeypatch.setattr(health, "LOOP_STUCK_AFTER", 1)
     heard = Recorder()
     standby = Supervisor(specs=often(), leader=leader, subscribers=heard)
@@ -219,7 +198,8 @@ async def test_a_leader_whose_loop_is_stuck_steps_down(leader, monkeypatch):
 
 @pytest.mark.service
 async def test_a_claim_outlasts_the_session_and_the_other_singletons_go_on(postgres):
-    leader, work = warm_leader(postgres.dsn, "outlasts", 1), Work()
+    leader = quick_leader(postgres.dsn, "outlasts", 1)
+    work = Work()
     specs = often(), TaskSpec.periodic(work, every=3_600, name="slow", singleton=True)
     async with Processes() as processes:
         both = [await processes.start(leader, *specs) for _ in range(2)]
@@ -243,7 +223,7 @@ async def test_a_run_whose_claim_cannot_be_renewed_after_a_handover_is_stopped(p
     spec = TaskSpec.worker(asyncio.Event().wait, singleton=True, on_shutdown="finish")
     with Proxy(postgres.port) as proxy:
         async with Processes() as processes:
-            leader = warm_leader(proxy.dsn, "unrenewed", 1)
+            leader = quick_leader(proxy.dsn, "unrenewed", 1)
             old, heard_old = await processes.start(leader, spec, grace=60, drain_timeout=0.1)
             await heard_old.wait_for("attempt_started")
             old.request_shutdown()
@@ -256,25 +236,6 @@ async def test_a_run_whose_claim_cannot_be_renewed_after_a_handover_is_stopped(p
 
 
 @pytest.mark.service
-async def test_a_role_that_may_not_create_tables_runs_and_is_told_what_to_do(postgres, monkeypatch):
-    monkeypatch.setattr(record_keeper, "_RETRY_LASTING_AFTER", 0.05)
-    postgres.query("REVOKE CREATE ON SCHEMA public FROM PUBLIC")
-    postgres.query(f"CREATE ROLE guest LOGIN PASSWORD '{PASSWORD}'")
-    leader = PostgresLeader(postgres.dsn.replace("app:", "guest:"), "guest", lease=1)
-    async with Processes() as processes:
-        sup, heard = await processes.start(leader, often())
-        await heard.wait_for("attempt_succeeded", times=3)
-        [reason] = sup.health().reasons
-        assert "permission denied for schema public. Let this role create tables" in reason
-        postgres.query(reason.partition("run: ")[2].replace("<this role>", "guest"))
-        await eventually_async(lambda: sup.health().status == "ok")
-    [(table,)] = postgres.query("SELECT tablename FROM pg_tables WHERE tablename ~ 'guest'")
-    assert postgres.query(f"SELECT record::json->>'name' FROM {table} WHERE key ~ '^task'") == [
-        ("often",)
-    ]
-
-
-@pytest.mark.service
 async def test_two_services_with_roles_of_their_own_share_a_database(postgres):
     async with Processes() as processes:
         services = []
@@ -282,7 +243,7 @@ async def test_two_services_with_roles_of_their_own_share_a_database(postgres):
             role = f"role{len(services)}"
             postgres.query(f"CREATE ROLE {role} LOGIN PASSWORD '{PASSWORD}'")
             postgres.query(f"GRANT CREATE ON SCHEMA public TO {role}")
-            leader = warm_leader(postgres.dsn.replace("app:", f"{role}:"), name, 600)
+            leader = quick_leader(postgres.dsn.replace("app:", f"{role}:"), name, 600)
             services.append(await processes.start(leader, often("o'clock; -- \N{SNOWMAN}")))
         services[0][0].tasks()[0].pause()
         await services[1][1].wait_for("attempt_succeeded", times=10)

@@ -36,6 +36,8 @@ def pair(postgres, journal, tmp_path):
 
 def await_next_leader(journal, after):
     leader = journal.await_entry("leader", after=after)
+    for kind in ("thread", "coroutine"):
+        journal.await_entry(kind, after=leader.time, pid=leader.pid)
     journal.await_entry("tick", after=leader.time, times=3)
     return leader
 

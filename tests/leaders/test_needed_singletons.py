@@ -22,8 +22,10 @@ class Tokens:
     """A needed schedule that numbers its runs, and a dependent that notes what it gets."""
 
     def __init__(self, kind, **options):
-        self.issued, self.seen = [], []
-        build, schedule = getattr(TaskSpec, kind), {"cron": "0 3 * * *", "periodic": DAY}[kind]
+        self.issued = []
+        self.seen = []
+        build = getattr(TaskSpec, kind)
+        schedule = {"cron": "0 3 * * *", "periodic": DAY}[kind]
         self.provider = build(self.issue, schedule, name="issue", singleton=True, **options)
         self.user = TaskSpec.cron(self.use, "30 * * * *", singleton=True, needs=[self.provider])
 
@@ -66,7 +68,9 @@ async def test_a_cron_one_is_ready_from_its_record_and_runs_only_at_its_ticks(ap
     [("periodic", 0, 1), ("periodic", HOUR, 3), ("cron", HOUR, 1), ("cron", DAY, "elsewhere")],
 )
 async def test_a_leader_that_returns_keeps_only_the_latest_value(app, tmp_path, kind, away, gets):
-    tokens, leader, barred = Tokens(kind), app.leader, []
+    tokens = Tokens(kind)
+    leader = app.leader
+    barred = []
     campaign = leader.campaign
 
     def bar_the_first():
@@ -95,7 +99,8 @@ async def test_a_leader_that_returns_keeps_only_the_latest_value(app, tmp_path, 
     ("kind", "away", "gets"), [("periodic", 0, 2), ("cron", HOUR, 1), ("cron", DAY, "elsewhere")]
 )
 async def test_without_records_a_value_that_may_be_old_is_dropped(kind, away, gets):
-    tokens, lock = Tokens(kind), Switch()
+    tokens = Tokens(kind)
+    lock = Switch()
     async with Supervisor(specs=tokens.user, leader=lock, log_failures=False) as sup:
         await sleep_until(at(1, "04:00"))
         lock.turn(sup, False)
@@ -115,9 +120,15 @@ async def test_a_pause_leaves_a_standby_ready(app):
         assert (leader.stats().ready, leader.stats().needs["issue"].standby) == (True, False)
 
 
+def moves(recorder):
+    return [event for event in recorder.find("record_notice") if "moves to" in event.detail]
+
+
 @pytest.mark.real_time
-async def test_a_leader_that_steps_down_stops_a_worker_after_the_run_that_needs_it(app):
-    may_end, old, new = asyncio.Event(), Recorder(), Recorder()
+async def test_a_worker_that_moves_stops_after_the_run_that_needs_it(app):
+    may_end = asyncio.Event()
+    old = Recorder()
+    new = Recorder()
 
     async def hold():
         current().ready()
@@ -129,12 +140,13 @@ async def test_a_leader_that_steps_down_stops_a_worker_after_the_run_that_needs_
     pool = TaskSpec.worker(hold, name="pool", singleton=True)
     db = TaskSpec.worker(hold, name="db", singleton=True, needs=[pool])
     run = TaskSpec.periodic(may_end.wait, DAY, name="run", singleton=True, needs=[db])
+    app.leader._standby_wait = 0.1
     crashing = TaskSpec.worker(crash, critical=True, backoff=Backoff.constant(0.01))
     options = {"leader": app.leader, "log_failures": False}
     async with Supervisor(specs=[run, crashing], subscribers=old, **options):
         await old.wait_for("attempt_started", task="run")
         async with Supervisor(specs=run, subscribers=new, **options):
-            await new.wait_for("leadership_changed", detail="leader")
+            await eventually_async(lambda: len(moves(old)) == 3)
             may_end.set()
             await new.wait_for("attempt_started", task="db")
     ends = [e for e in old.events if e.kind in ("attempt_succeeded", "attempt_canceled")]

@@ -83,7 +83,8 @@ async def test_an_unreachable_database_stops_no_other_task_and_leaks_no_password
     caplog.set_level(logging.DEBUG)
     caplog.set_level(logging.DEBUG, "psycopg")
     port = free_port() if trouble == "no server" else postgres.port
-    leader, recorder = PostgresLeader(dsn_at(port, "s3cr3t"), "app", lease=1), Recorder()
+    leader = PostgresLeader(dsn_at(port, "s3cr3t"), "app", lease=1)
+    recorder = Recorder()
     async with Supervisor(subscribers=recorder, leader=leader) as sup:
         singleton = sup.add(TaskSpec.worker(asyncio.Event().wait, singleton=True))
         event = await recorder.wait_for("leadership_changed")
@@ -132,7 +133,7 @@ def test_a_replica_elects_nobody():
         replica.stop()
         (replica.folder / "data" / "standby.signal").touch()
         replica.start()
-        with pytest.raises(psycopg.OperationalError, match="hot standby"):
+        with pytest.raises(psycopg.OperationalError, match="read-only"):
             next(PostgresLeader(replica.dsn, "app").campaign())
 
 
@@ -150,7 +151,8 @@ async def test_a_transaction_pooler_is_refused_and_nothing_is_left(postgres, siz
         with ExitStack() as stack:  # Fill the pool.
             for _ in range(size):
                 stack.enter_context(psycopg.connect(dsn)).execute("SELECT 1")
-        recorder, spec = Recorder(), TaskSpec.worker(asyncio.Event().wait, singleton=True)
+        recorder = Recorder()
+        spec = TaskSpec.worker(asyncio.Event().wait, singleton=True)
         leader = PostgresLeader(dsn, "pooled")
         async with Supervisor(specs=spec, leader=leader, subscribers=recorder) as sup:
             refusal = await recorder.wait_for("leadership_changed")

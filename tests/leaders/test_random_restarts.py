@@ -24,7 +24,10 @@ def first_tick(missed):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SINGLETON_PLANS", 8))))
 async def test_every_tick_runs_or_is_counted_exactly_once(app, seed, caplog):
-    rng, starts, succeeded, pauses = random.Random(seed), [], [], []
+    rng = random.Random(seed)
+    starts = []
+    succeeded = []
+    pauses = []
 
     async def report():
         tick = current().scheduled_at.timestamp()
@@ -44,7 +47,8 @@ async def test_every_tick_runs_or_is_counted_exactly_once(app, seed, caplog):
         "jitter": rng.choice([0, 0, 10 * MINUTE]),
         "on_shutdown": rng.choice(["finish", "interrupt"]),
     }
-    cron, periodic = TaskSpec.cron(report, "@hourly", **options), TaskSpec.periodic
+    cron = TaskSpec.cron(report, "@hourly", **options)
+    periodic = TaskSpec.periodic
     spec = rng.choice([cron, periodic(report, HOUR, delay=at(1, "01:00"), **options)])
     for life in range(8):
         async with app.process(spec) as sup:

@@ -6,6 +6,7 @@ import json
 import os
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from leaders.nightly import DAY, HOUR, MINUTE, at, both_leaders, sleep_until
 from support import eventually_async
 from taskglass import PostgresLeader, Supervisor, TaskSpec
 from taskglass._singletons import record_keeper
-from taskglass._singletons.leaders import records
+from taskglass._singletons.leaders import claims
 from taskglass._singletons.leaders.record import decode, encode
 from taskglass.testing import Recorder, step_wall_clock
 
@@ -31,10 +32,24 @@ async def test_a_record_of_format_1_is_found_and_understood(app):
     assert (app.notices, len(app.files)) == ([], 1)
 
 
+@pytest.mark.service
+@pytest.mark.parametrize("app", ["postgres"], indirect=True)
+async def test_a_table_of_format_1_is_found_and_understood(app, postgres):
+    table = "taskglass_my_shop_04a5c116"
+    postgres.query(
+        f"CREATE TABLE {table} (key text PRIMARY KEY, record text, alive_until timestamptz)"
+    )
+    postgres.query(f"INSERT INTO {table} VALUES ('task-report-0744de510a9834b4', %s)", FORMAT_1)
+    postgres.query(f"INSERT INTO {table} VALUES ('handover', NULL, now())")
+    app.leader = PostgresLeader(postgres.dsn, "My shop", lease=600)
+    await app.run_until(at(1, "01:00"), app.nightly())
+    assert (app.successes, app.notices) == ([at(-1, "02:30"), at(0, "02:30")], [])
+
+
 def test_this_release_writes_format_1():
     assert encode(decode(FORMAT_1)) == FORMAT_1.strip()
     store = PostgresLeader("host=127.0.0.1", "My shop")._new_store(durable=True)
-    assert store._table == "taskglass_my_shop_04a5c116"
+    assert "taskglass_my_shop_04a5c116 " in store.place_of("key")
 
 
 @pytest.mark.parametrize("field", json.loads(FORMAT_1))
@@ -55,16 +70,35 @@ def test_a_field_that_is_missing_or_wrong_is_damage(field):
     ids=["empty", "binary", "cut off", "deep", "postgres"],
     indirect=["app"],
 )
-async def test_a_damaged_record_is_replaced_and_nothing_is_made_up(app, damage):
+async def test_a_damaged_record_holds_its_task_alone_until_it_is_restored(app, damage):
     await app.run_until(at(1, "02:00"), app.nightly())
+    [(key, whole)] = app.records().items()
     (app.replace_record if isinstance(damage, str) else app.files[0].write_bytes)(damage)
-    await sleep_until(at(1, "03:00"))
-    health, _ = await app.run_until(at(1, "03:01"), app.nightly())
-    assert health.reasons == (app.notices[-1],)
-    assert "The record of report was damaged" in health.reasons[0]
-    await sleep_until(at(2, "03:00"))
-    health, _ = await app.run_until(at(3), app.nightly())
-    assert (app.starts, health.status) == ([at(2, "02:30")], "ok")
+    health, _ = await app.run_until(at(2), app.nightly(), app.nightly("0 5 * * *", name="other"))
+    [reason] = health.reasons
+    assert reason.startswith("Task report waits, because its record is damaged")
+    assert key in reason
+    assert reason in app.notices
+    with closing(app.leader._new_store(durable=False)) as store:
+        assert store.swap(key, app.records()[key], whole)
+    health, _ = await app.run_until(at(2, "01:00"), app.nightly())
+    assert (app.starts, health.status) == ([at(1, "05:00"), at(1, "02:30")], "ok")
+
+
+async def test_a_task_begins_afresh_once_its_damaged_record_is_deleted(app):
+    async with app.process(app.nightly()) as sup:
+        app.files[0].write_text("{")
+        await sleep_until(at(1, "03:00"))
+        assert not app.starts
+        app.files[0].unlink()
+        await eventually_async(lambda: app.starts and sup.health().status == "ok")
+    assert app.starts == [at(1, "02:30")]
+
+
+@pytest.mark.parametrize("field", ["assignee", "rank", "edits"])
+def test_an_optional_field_that_is_wrong_is_damage(field):
+    for wrong in ([], 7, {"every": 1}, [True, "1", True]):
+        assert decode(json.dumps(json.loads(FORMAT_1) | {field: wrong})) is None
 
 
 async def test_records_that_are_deleted_under_the_leader_are_written_again(app):
@@ -77,22 +111,15 @@ async def test_records_that_are_deleted_under_the_leader_are_written_again(app):
 
 
 @both_leaders
-async def test_a_newer_record_is_left_alone_and_the_task_runs_without_it(app):
+async def test_a_newer_record_is_left_alone_and_the_task_waits(app):
     await app.run_until(at(1, "02:00"), app.nightly())
     app.edit_record(version=2, next_tick={"in": "another form"})
     newer = app.records()
     await sleep_until(at(1, "03:00"))
     health, _ = await app.run_until(at(4), app.nightly())
-    assert (app.starts, app.records()) == ([at(2, "02:30"), at(3, "02:30")], newer)
+    assert (app.starts, app.records()) == ([], newer)
     assert health.reasons == (app.notices[-1],)
     assert "has format 2, and this release knows 1" in health.reasons[0]
-
-
-async def test_the_pause_in_a_newer_record_holds(app):
-    await app.run_until(at(1, "02:00"), app.nightly())
-    app.edit_record(version=2, paused=True)
-    await app.run_until(at(3), app.nightly())
-    assert not app.starts
 
 
 @pytest.mark.parametrize(
@@ -128,7 +155,7 @@ async def test_a_renamed_task_begins_afresh_and_its_old_record_goes_after_a_week
     await app.run_until(at(12), app.nightly(name="summary"))
     assert [notice[:42] for notice in app.notices[1:]] == [
         "Task summary has no record yet, so no earl",
-        "No task here uses the record of report, wh",
+        "No task uses the record of report, which w",
         "The unused record of report was deleted.",
     ]
     assert [key[:12] for key in app.records()] == ["task-summary"]
@@ -172,7 +199,8 @@ async def test_a_folder_that_cannot_be_made_stops_no_task(app):
 
 def failing_writes(monkeypatch, code):
     """Until the list that it returns is cleared."""
-    broken, replace = [True], os.replace
+    broken = [True]
+    replace = os.replace
 
     def failing(source, target):
         if broken:
@@ -181,35 +209,30 @@ def failing_writes(monkeypatch, code):
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", failing)
-    monkeypatch.setattr(record_keeper, "_RETRY_LASTING_AFTER", 0.01)
+    monkeypatch.setattr(record_keeper, "READ_EVERY", 0.01)
     return broken
 
 
-async def test_a_full_disk_stops_no_task_and_repeats_no_tick(app, monkeypatch):
-    await app.run_until(at(1, "02:00"), app.nightly())
-    broken = failing_writes(monkeypatch, errno.ENOSPC)
-    for hour in ("03:00", "04:00"):
-        health, _ = await app.run_until(at(1, hour), app.nightly())
-        assert "No space left" in health.reasons[0]
-    async with app.process(app.nightly()) as sup:
-        await sleep_until(at(2, "03:00"))
-        broken.clear()
-        await eventually_async(lambda: sup.health().status == "ok")
-    await app.run_until(at(3), app.nightly())
-    assert app.starts == [at(1, "02:30"), at(2, "02:30")]
-    assert app.notices[-1] == "Records are kept again."
+async def test_a_link_to_records_that_are_out_of_reach_holds_the_task(app, tmp_path):
+    (tmp_path / "unmounted").touch()
+    app.folder.symlink_to(tmp_path / "unmounted" / "records")
+    health, _ = await app.run_until(at(3), app.nightly())
+    assert not app.starts
+    assert "records cannot be kept, so they wait" in health.reasons[0]
 
 
+@pytest.mark.parametrize("max_retries", [0, 3])
 @pytest.mark.parametrize("full_from", ["the start", "later"])
 @pytest.mark.parametrize("room_for", ["this process", "the next"])
-async def test_a_tick_that_may_run_only_once_waits_for_room(app, monkeypatch, full_from, room_for):
-    spec = app.nightly(max_retries=0)
+async def test_a_tick_waits_for_room(app, monkeypatch, full_from, room_for, max_retries):
+    spec = app.nightly(max_retries=max_retries)
     await app.run_until(at(1, "01:00"), spec)
     broken = full_from == "the start" and failing_writes(monkeypatch, errno.ENOSPC)
     async with app.process(spec) as sup:
         broken = broken or failing_writes(monkeypatch, errno.ENOSPC)
         await sleep_until(at(1, "03:00"))
-        assert "it waits until its record can be kept" in sup.health().reasons[-1]
+        assert "so they wait: No space left" in sup.health().reasons[0]
+        assert not app.starts
         if room_for == "this process":
             broken.clear()
             await eventually_async(lambda: app.starts and sup.health().status == "ok")
@@ -218,19 +241,7 @@ async def test_a_tick_that_may_run_only_once_waits_for_room(app, monkeypatch, fu
     assert (app.starts, app.missed) == ([at(1, "02:30")], [])
 
 
-async def test_a_tick_is_still_made_up_when_the_records_come_back_before_any_run(app, monkeypatch):
-    await app.run_until(at(1, "02:00"), app.nightly())
-    await sleep_until(at(1, "03:00"))
-    broken = failing_writes(monkeypatch, errno.ENOSPC)
-    async with app.process(app.nightly()) as sup:
-        assert sup.tasks()[0].state == "scheduled"
-        broken.clear()
-        await eventually_async(lambda: app.starts)
-    assert app.starts == [at(1, "02:30")]
-
-
-@pytest.mark.parametrize("passes", [True, False])
-async def test_a_claim_waits_for_trouble_that_may_pass_but_not_for_ever(app, monkeypatch, passes):
+async def test_a_claim_waits_for_trouble_that_may_pass(app, monkeypatch):
     app.leader.poll_interval = 0.01
     async with app.process(app.nightly()) as sup:
         broken = failing_writes(monkeypatch, errno.EMFILE)
@@ -238,10 +249,7 @@ async def test_a_claim_waits_for_trouble_that_may_pass_but_not_for_ever(app, mon
         await eventually_async(lambda: len(broken) > 4)
         assert (app.starts, sup.tasks()[0].info().held_by) == ([], "leader")
         assert "Too many open files" in sup.health().reasons[0]
-        if passes:
-            broken.clear()
-        else:
-            monkeypatch.setattr(record_keeper, "STORE_TIMEOUT", 0)
+        broken.clear()
         await eventually_async(lambda: app.successes)
     assert app.starts == [at(1, "02:30")]
 
@@ -300,37 +308,8 @@ async def test_a_pause_outlasts_the_loss_of_its_record(app, monkeypatch):
     assert not app.starts
 
 
-async def test_a_tick_that_ran_without_its_record_is_not_repeated_after_a_lost_lock(
-    app, monkeypatch, tmp_path
-):
-    await app.run_until(at(1, "02:00"), app.nightly())
-    app.leader.poll_interval = 0.01
-    broken = failing_writes(monkeypatch, errno.ENOSPC)
-    async with app.process(app.nightly()) as sup:
-        await sleep_until(at(1, "03:00"))
-        (tmp_path / "lock").unlink()
-        await eventually_async(lambda: (tmp_path / "lock").exists() and sup.stats().leader)
-        await eventually_async(lambda: sup.tasks()[0].state == "scheduled")
-        broken.clear()
-        await eventually_async(lambda: sup.health().status == "ok")
-        await sleep_until(at(3))
-    assert [e.detail for e in app.find("leadership_changed")][1:] == ["leader", "standby", "leader"]
-    assert app.starts == [at(1, "02:30"), at(2, "02:30")]
-
-
-async def test_a_singleton_that_the_leader_does_not_have_degrades_health(app):
-    async with app.process(app.nightly()) as leader:
-        async with app.process(app.nightly(), app.nightly(name="other")) as standby:
-            await asyncio.sleep(9 * MINUTE)
-            assert standby.health().status == "ok"
-            await asyncio.sleep(2 * MINUTE)
-            [reason] = standby.health().reasons
-        assert reason.startswith("Task other runs nowhere")
-        assert leader.health().status == "ok"
-
-
-@pytest.mark.parametrize("slow", [(os, "replace"), (records, "inherit")], ids=["disk", "count"])
-async def test_a_store_that_answers_is_not_given_up_for_a_long_round(app, monkeypatch, slow):
+@pytest.mark.parametrize("slow", [(os, "replace"), (claims, "inherit")], ids=["disk", "count"])
+async def test_a_long_round_is_not_taken_for_a_silent_store(app, monkeypatch, slow):
     specs = [TaskSpec.periodic(app.report, DAY, name=f"t{n}", singleton=True) for n in range(30)]
     await app.run_until(at(1, "01:00"), *specs)
     call = getattr(*slow)
@@ -338,6 +317,21 @@ async def test_a_store_that_answers_is_not_given_up_for_a_long_round(app, monkey
     monkeypatch.setattr(record_keeper, "STORE_TIMEOUT", 1)
     await app.run_until(at(1, "02:00"), *specs)
     assert (len(app.starts), len(app.notices)) == (30, 30)
+
+
+@pytest.mark.real_time
+async def test_a_silent_store_degrades_health(app, monkeypatch):
+    may_answer = threading.Event()
+    replace = os.replace
+    monkeypatch.setattr(os, "replace", lambda *paths: may_answer.wait() and replace(*paths))
+    monkeypatch.setattr(record_keeper, "STORE_TIMEOUT", 0.1)
+    async with Supervisor(specs=app.periodic(DAY), leader=app.leader) as sup:
+        try:
+            [reason] = await eventually_async(lambda: sup.health().reasons)
+        finally:
+            may_answer.set()
+        assert "The store has not answered" in reason
+        await eventually_async(lambda: app.successes and sup.health().status == "ok")
 
 
 async def test_an_outage_is_counted_though_the_interval_changed(app):

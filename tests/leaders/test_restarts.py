@@ -15,12 +15,15 @@ from taskglass.testing import wall_clock
 
 
 async def test_a_year_of_deploys_across_the_tick_loses_no_night(app):
-    berlin, rng = ZoneInfo("Europe/Berlin"), random.Random(1)
+    berlin = ZoneInfo("Europe/Berlin")
+    rng = random.Random(1)
     days = [datetime(2030, 1, 1, 2, 30, tzinfo=berlin) + timedelta(days=n) for n in range(365)]
     ticks = [day.astimezone(UTC) for day in days]
-    spring, autumn = 89, 299
+    spring = 89
+    autumn = 299
     ticks[spring] = datetime(2030, 3, 31, 1, tzinfo=UTC)  # 02:30 is skipped, so just after it.
-    app.takes, spec = 10 * MINUTE, app.nightly(tz=berlin)
+    app.takes = 10 * MINUTE
+    spec = app.nightly(tz=berlin)
     for night in sorted({spring, autumn, *rng.sample(range(365), 60)}):
         during_the_run = night not in (spring, autumn) and rng.random() < 0.5
         await app.run_until(ticks[night] + timedelta(minutes=3 if during_the_run else -3), spec)
@@ -117,7 +120,8 @@ async def test_a_run_that_ends_within_the_grace_is_not_repeated(app):
 
 @pytest.mark.parametrize("max_retries", [0, 2])
 async def test_a_run_that_is_cut_short_is_retried_within_its_budget(app, max_retries):
-    app.takes, spec = HOUR, app.nightly(max_retries=max_retries)
+    app.takes = HOUR
+    spec = app.nightly(max_retries=max_retries)
     for minute in range(31, 37):
         await app.run_until(at(1, f"02:{minute}"), spec)
     assert app.starts == [at(1, "02:30")] * (max_retries + 1)
@@ -133,7 +137,9 @@ async def test_a_run_that_is_cut_short_is_retried_within_its_budget(app, max_ret
 
 @pytest.mark.parametrize("takes", [0, 65], ids=["before the shutdown", "during it"])
 async def test_a_backoff_goes_on_in_the_next_process(app, takes):
-    app.takes, app.error, spec = takes, OSError(), app.nightly(backoff=Backoff.constant(HOUR))
+    app.takes = takes
+    app.error = OSError()
+    spec = app.nightly(backoff=Backoff.constant(HOUR))
     _, report = await app.run_until(at(1, "02:31"), spec)
     assert report.clean
     app.error = None
@@ -150,7 +156,8 @@ async def test_a_backoff_goes_on_in_the_next_process(app, takes):
     ("takes", "error", "unfinished"), [(0, OSError(), 1), (65, OSError(), 1), (65, None, 0)]
 )
 async def test_with_no_record_a_dropped_run_is_no_clean_shutdown(app, takes, error, unfinished):
-    app.takes, app.error = takes, error
+    app.takes = takes
+    app.error = error
     spec = app.nightly(singleton=False, backoff=Backoff.constant(HOUR))
     _, report = await app.run_until(at(1, "02:31"), spec)
     assert (report.unfinished, report.clean) == (unfinished, not unfinished)
@@ -170,7 +177,8 @@ async def test_a_run_that_was_canceled_on_purpose_is_not_retried(app, how):
 
 @both_leaders
 async def test_a_failing_schedule_is_overdue_on_time_however_often_it_restarts(app):
-    spec, deadlines = app.nightly(max_retries=0), set()
+    spec = app.nightly(max_retries=0)
+    deadlines = set()
     await app.run_until(at(1, "12:00"), spec)
     app.error = OSError()
     while wall_clock() < at(3):
@@ -189,7 +197,8 @@ async def test_a_failing_schedule_is_overdue_on_time_however_often_it_restarts(a
 
 
 async def test_a_critical_schedule_is_down_only_for_what_it_does_in_this_process(app):
-    app.error, spec = OSError(), app.nightly(critical=True)
+    app.error = OSError()
+    spec = app.nightly(critical=True)
     verdicts = [(await app.run_until(at(*when), spec))[0] for when in [(1, "03:00"), (2,), (3,)]]
     assert [each.status for each in verdicts] == ["down", "degraded", "down"]
 
@@ -274,7 +283,8 @@ async def test_a_singleton_that_was_just_added_can_be_run_now(app):
 
 
 async def test_a_replay_that_is_cut_short_is_retried_and_leaves_the_schedule_alone(app):
-    app.takes, last_year = HOUR, at(-364, "02:30")
+    app.takes = HOUR
+    last_year = at(-364, "02:30")
     async with app.process(app.nightly()) as sup:
         assert sup.tasks()[0].run_now(scheduled_at=last_year)
         await asyncio.sleep(MINUTE)
@@ -306,7 +316,8 @@ async def test_a_hung_singleton_counts_each_missed_tick_once_across_a_restart(ap
 
 
 async def test_a_task_that_is_added_again_as_its_run_stops_keeps_its_record(app):
-    app.takes, spec = 30, TaskSpec.cron(app.report, "30 2 * * *", singleton=True)
+    app.takes = 30
+    spec = TaskSpec.cron(app.report, "30 2 * * *", singleton=True)
     async with app.process(spec) as sup:
         await sleep_until(at(1, "02:30") + timedelta(seconds=5))
         sup.tasks()[0].cancel()
@@ -345,7 +356,8 @@ async def test_the_delay_of_a_resume_outlasts_a_restart(app, pause_is_saved):
 
 
 async def test_replays_that_a_lost_lock_drops_are_counted(app, tmp_path):
-    app.takes, app.leader.poll_interval = HOUR, 0.01
+    app.takes = HOUR
+    app.leader.poll_interval = 0.01
     async with app.process(app.nightly()) as sup:
         assert all(sup.tasks()[0].run_now(scheduled_at=at(-day)) for day in range(5))
         await asyncio.sleep(1)

@@ -17,8 +17,11 @@ class Switch(Leader):
     poll_interval = 0.005
 
     def __init__(self, free=True, lease=None):
-        self.free, self.lease = free, lease
-        self.held, self.campaigns, self.polls = False, 0, 0
+        self.free = free
+        self.lease = lease
+        self.held = False
+        self.campaigns = 0
+        self.polls = 0
         self.answering = threading.Event()
         self.answering.set()
         self.error = None
@@ -70,7 +73,9 @@ async def test_a_singleton_needs_a_leader():
 
 
 async def test_a_standby_is_visible_healthy_and_runs_its_other_tasks():
-    ticks, others, recorder = [], [], Recorder()
+    ticks = []
+    others = []
+    recorder = Recorder()
     async with Supervisor(leader=Switch(free=False), subscribers=recorder) as sup:
         handle = sup.add(TaskSpec.periodic(noting(ticks), every=60, singleton=True, critical=True))
         sup.add(TaskSpec.periodic(noting(others), every=60, name="other"))
@@ -100,7 +105,9 @@ async def sleep_until(minute, second):
 
 @each_schedule
 async def test_a_new_leader_starts_with_the_next_shared_tick(schedule):
-    ticks, lock, recorder = [], Switch(free=False), Recorder()
+    ticks = []
+    lock = Switch(free=False)
+    recorder = Recorder()
     await sleep_until(0, 17)
     async with Supervisor(specs=schedule(noting(ticks)), leader=lock, subscribers=recorder) as sup:
         await sleep_until(3, 0.5)
@@ -124,7 +131,8 @@ async def test_a_periodic_task_runs_at_the_start_and_then_joins_the_shared_ticks
 
 @pytest.mark.parametrize("added", ["at the start", "while leading"])
 async def test_a_restart_just_after_a_cron_tick_does_not_run_it_again(added):
-    ticks, lock = [], Switch()
+    ticks = []
+    lock = Switch()
     spec = SCHEDULES["cron"](noting(ticks))
     await sleep_until(0, 30)
     for minute in (1, 2, 3):
@@ -138,7 +146,8 @@ async def test_a_restart_just_after_a_cron_tick_does_not_run_it_again(added):
 
 @each_schedule
 async def test_a_jittered_tick_that_has_passed_is_left_to_the_old_leader(schedule):
-    ticks, lock = [], Switch(free=False)
+    ticks = []
+    lock = Switch(free=False)
     await sleep_until(0, 30)
     async with Supervisor(specs=schedule(noting(ticks), jitter=50), leader=lock) as sup:
         await sleep_until(1, 0.001)
@@ -149,7 +158,8 @@ async def test_a_jittered_tick_that_has_passed_is_left_to_the_old_leader(schedul
 
 @each_schedule
 async def test_a_pause_outlasts_changes_of_leader(schedule):
-    ticks, lock = [], Switch(free=False)
+    ticks = []
+    lock = Switch(free=False)
     async with Supervisor(leader=lock) as sup:
         handle = sup.add(schedule(noting(ticks)))
         handle.pause()
@@ -166,7 +176,8 @@ async def test_a_pause_outlasts_changes_of_leader(schedule):
 
 @pytest.mark.parametrize("paused", [False, True])
 async def test_a_retry_is_not_carried_into_the_next_lead(paused):
-    ticks, lock = [], Switch()
+    ticks = []
+    lock = Switch()
 
     async def fail():
         await noting(ticks)()
@@ -190,7 +201,9 @@ async def test_a_retry_is_not_carried_into_the_next_lead(paused):
 @each_schedule
 @pytest.mark.parametrize("how", ["loss", "shutdown"])
 async def test_a_held_tick_that_no_record_keeps_is_counted(schedule, how):
-    ticks, lock, recorder = [], Switch(), Recorder()
+    ticks = []
+    lock = Switch()
+    recorder = Recorder()
     async with Supervisor(leader=lock, subscribers=recorder, max_concurrent=1) as sup:
         sup.add(asyncio.sleep, 70)
         sup.add(schedule(noting(ticks), delay=30))
@@ -200,7 +213,8 @@ async def test_a_held_tick_that_no_record_keeps_is_counted(schedule, how):
 
 
 async def test_a_loss_interrupts_at_once_whatever_protects_and_is_no_failure():
-    lock, recorder = Switch(), Recorder()
+    lock = Switch()
+    recorder = Recorder()
 
     async def guarded():
         with current().protect():
@@ -219,8 +233,10 @@ async def test_a_loss_interrupts_at_once_whatever_protects_and_is_no_failure():
 
 @pytest.mark.real_time
 async def test_a_shutdown_holds_the_lock_until_the_singletons_have_ended_and_no_longer():
-    lock, recorder = Switch(), Recorder()
-    singleton_may_end, job_may_end = asyncio.Event(), asyncio.Event()
+    lock = Switch()
+    recorder = Recorder()
+    singleton_may_end = asyncio.Event()
+    job_may_end = asyncio.Event()
     async with Supervisor(leader=lock, subscribers=recorder) as sup:
         sup.add(TaskSpec.worker(singleton_may_end.wait, singleton=True, on_shutdown="finish"))
         sup.add(job_may_end.wait)
@@ -237,7 +253,9 @@ async def test_a_shutdown_holds_the_lock_until_the_singletons_have_ended_and_no_
 
 @pytest.mark.real_time
 async def test_abandoned_code_keeps_the_lock_past_the_shutdown():
-    lock, recorder, may_end = Switch(), Recorder(), threading.Event()
+    lock = Switch()
+    recorder = Recorder()
+    may_end = threading.Event()
     spec = TaskSpec.worker(may_end.wait, singleton=True)
     async with Supervisor(
         specs=spec, leader=lock, subscribers=recorder, grace=0, log_failures=False
@@ -251,7 +269,9 @@ async def test_abandoned_code_keeps_the_lock_past_the_shutdown():
 
 @pytest.mark.real_time
 async def test_after_a_loss_there_is_no_campaign_while_abandoned_code_runs():
-    lock, recorder, may_end = Switch(), Recorder(), threading.Event()
+    lock = Switch()
+    recorder = Recorder()
+    may_end = threading.Event()
     async with Supervisor(leader=lock, subscribers=recorder, log_failures=False) as sup:
         handle = sup.add(TaskSpec.worker(may_end.wait, singleton=True))
         await recorder.wait_for("attempt_started")
@@ -265,7 +285,9 @@ async def test_after_a_loss_there_is_no_campaign_while_abandoned_code_runs():
 
 @pytest.mark.real_time
 async def test_the_lease_ends_the_lead_while_both_the_lock_and_the_loop_are_stuck():
-    lock, recorder, stopped = Switch(lease=0.5), Recorder(), threading.Event()
+    lock = Switch(lease=0.5)
+    recorder = Recorder()
+    stopped = threading.Event()
 
     def on_thread():
         current().wait()
@@ -294,7 +316,9 @@ async def test_the_lease_ends_the_lead_while_both_the_lock_and_the_loop_are_stuc
 async def test_an_expired_lease_counts_before_its_thread_has_woken(monkeypatch, first_to_wake):
     monkeypatch.setattr(election.Election, "_guard", lambda self: None)
     monkeypatch.setattr(election, "STOP_MARGIN", 0)
-    lock, recorder, woken = Switch(lease=0.3), Recorder(), asyncio.Event()
+    lock = Switch(lease=0.3)
+    recorder = Recorder()
+    woken = asyncio.Event()
 
     async def ask_before_writing():
         await woken.wait()
@@ -320,7 +344,8 @@ async def test_an_expired_lease_counts_before_its_thread_has_woken(monkeypatch, 
 @pytest.mark.real_time
 async def test_a_blocked_loop_keeps_the_lead(monkeypatch):
     monkeypatch.setattr(election, "STOP_MARGIN", 0)
-    lock, recorder = Switch(lease=1), Recorder()
+    lock = Switch(lease=1)
+    recorder = Recorder()
     async with Supervisor(leader=lock, subscribers=recorder, log_failures=False):
         await recorder.wait_for("leadership_changed")
         time.sleep(1.2)
@@ -329,7 +354,8 @@ async def test_a_blocked_loop_keeps_the_lead(monkeypatch):
 
 @pytest.mark.real_time
 async def test_a_lock_out_of_reach_is_reported_once_and_so_is_its_return(caplog):
-    lock, recorder = Switch(free=False), Recorder()
+    lock = Switch(free=False)
+    recorder = Recorder()
     lock.error = OSError("no route")
     async with Supervisor(leader=lock, subscribers=recorder) as sup:
         await eventually_async(lambda: lock.campaigns >= 5)
@@ -357,7 +383,8 @@ async def test_a_campaign_that_ends_or_takes_back_its_answer_is_a_loss(answers):
 
 
 async def test_a_standby_announces_no_run_until_it_leads():
-    switch, events = Switch(free=False), Recorder()
+    switch = Switch(free=False)
+    events = Recorder()
     async with Supervisor(leader=switch, subscribers=[events]) as sup:
         handle = sup.add(TaskSpec.cron(forever, "@hourly", singleton=True))
         assert all([handle.pause(), handle.resume(), handle.update(expression="@daily")])

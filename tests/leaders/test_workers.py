@@ -34,8 +34,10 @@ def test_no_tick_runs_twice_and_another_worker_takes_over_after_kill_9(
 
         killed_at = time.time()
         os.kill(first, signal.SIGKILL)
-        took = journal.await_entry("tick", not_pid=first).time - killed_at
-        print(f"The first tick after the kill came in {took:.2f} s.")
+        kinds = ("tick", "thread", "coroutine")
+        back = [journal.await_entry(kind, not_pid=first) for kind in kinds]
+        took = max(entry.time for entry in back) - killed_at
+        print(f"All ran again {took:.2f} s after the kill.")
         assert took < limit
         journal.await_entry("tick", not_pid=first, times=3)
         program.stop()

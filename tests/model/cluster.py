@@ -1,4 +1,4 @@
-"""Several supervisors, each standing for a process, share one singleton through one leader."""
+"""Several supervisors, each standing for a process, share one singleton through one lock."""
 
 import asyncio
 import json
@@ -6,11 +6,21 @@ from collections import Counter, defaultdict
 from datetime import datetime
 from typing import NamedTuple
 
-from model.leaders import RIVAL, Database, MemoryLeader, in_real_time, is_any_thread_at_work
+from model.leaders import (
+    RIVAL,
+    Database,
+    MemoryLeader,
+    in_real_time,
+    is_any_thread_at_work,
+    let_records_settle,
+)
 from taskglass import Backoff, Supervisor, TaskSpec, current, testing
 
 EVERY = 10
 GRACE = 4
+STANDBY_WAIT = 0.25
+UNWELL_FOR = 60
+PLACEMENT_TRIES = 20
 MOST_PROCESSES = 3
 DURATIONS = 0, 0, 1.03, 3.07, 26.11  # None ends on a tick, or as an operation comes.
 
@@ -34,7 +44,10 @@ def draw_cluster_plan(rng):
     attempts = [(pick(DURATIONS), rng.random() < 0.3, rng.random() < 0.2) for _ in range(11)]
     kinds = {
         lambda: ("advance", pick([0.5, 2, 7, 11, 34])): 8,
-        lambda: ("start",): 4,
+        lambda: ("start", rng.random() < 0.7): 4,
+        lambda: ("cancel", pick([0, 0, 1, 2])): 0.5,
+        lambda: ("add", rng.randrange(3)): 1,
+        lambda: ("fill_disk", pick([2, 11, 34])): 0.7,
         lambda: ("stop", pick([0, 0, 1, 2])): 2,
         lambda: ("crash", pick([0, 0, 1, 2])): 2,
         lambda: ("take_lock",): 1,
@@ -58,14 +71,21 @@ class Start(NamedTuple):
 
 
 class Process:
-    def __init__(self, cluster):
-        self.leader, self.recorder = MemoryLeader(cluster.database), testing.Recorder()
+    def __init__(self, cluster, has_task):
+        self.leader = MemoryLeader(cluster.database)
+        self.leader._standby_wait = STANDBY_WAIT
+        self.has_task = has_task
+        self.recorder = testing.Recorder()
         self.sup = Supervisor(
-            specs=[cluster.spec_for(self)], leader=self.leader, subscribers=self.recorder,
-            grace=GRACE, log_failures=False, loop_block_threshold=None,
-        )  # fmt: skip
+            specs=[cluster.spec_for(self)] if has_task else [],
+            leader=self.leader,
+            subscribers=self.recorder,
+            grace=GRACE,
+            log_failures=False,
+            loop_block_threshold=None,
+        )
         self.last_events = None  # Of one that has crashed.
-        self.was_ill = False
+        self.ill_until = 0
 
     @property
     def events(self):
@@ -73,17 +93,27 @@ class Process:
 
     @property
     def handle(self):
-        return self.sup.tasks(name="report")[0]
+        return self.sup.tasks(name="report")[-1]
+
+    @property
+    def rank(self):
+        return wall() >= self.ill_until, self.leader.holds
 
 
 class Cluster:
     def __init__(self, plan):
-        self.plan, self.database = plan, Database()
-        self.all, self.up = [], []
+        self.plan = plan
+        self.database = Database()
+        self.all = []
+        self.up = []
         self.running = None  # The process whose call is under way.
         self.starts = defaultdict(list)  # By tick.
-        self.calls, self.succeeded, self.faults = 0, set(), []
-        self.pauses, self.paused, self.replays = [], False, 0
+        self.calls = 0
+        self.succeeded = set()
+        self.faults = []
+        self.pauses = []
+        self.paused = False
+        self.replays = 0
         self.calm = False
         self.origin = wall()
 
@@ -94,7 +124,8 @@ class Cluster:
             tick = round(current().scheduled_at.timestamp() - self.origin, 2)
             self._begin_call(process, tick)
             seconds, fails, stubborn = self.plan.attempts[self.calls % len(self.plan.attempts)]
-            end, interrupted = wall() + seconds * (not self.calm), False
+            end = wall() + seconds * (not self.calm)
+            interrupted = False
             try:
                 while wall() < end - 0.001 and not process.last_events:
                     try:
@@ -117,29 +148,38 @@ class Cluster:
         return TaskSpec.periodic(report, EVERY, **options)
 
     def _begin_call(self, process, tick):
-        [record] = (json.loads(text) for key, text in self._texts() if key.startswith("task-"))
         wrong = {
             "beside another call": self.running is not None,
-            "with no claim": not record["running"],
+            "with no claim": not self._record()["running"],
             "during a pause": self.paused,
             "after its success": tick in self.succeeded,
             "too often": len(self.starts[tick]) > self.plan.options["max_retries"],
         }
         self.faults += [f"tick {tick} started {how}" for how, found in wrong.items() if found]
-        self.running, self.calls = process, self.calls + 1
+        self.running = process
+        self.calls = self.calls + 1
         self.starts[tick].append(Start(wall() - self.origin, process))
 
-    def _texts(self):
+    def _record(self):
         with self.database.mutex:
-            return list(self.database.texts.items())
+            [text] = self.database.texts.values() or ["{}"]
+        return json.loads(text)
+
+    def _candidates(self):
+        return [process for process in self.up if process.has_task]
+
+    def _runners(self):
+        """Those in which the singleton is planned. A pause hides that."""
+        planned = ("scheduled", "backoff", "ready")
+        return [each for each in self._candidates() if each.handle.state in planned]
 
     async def play(self):
         try:
-            for name, *arguments in [("start",), *self.plan.operations]:
+            for name, *arguments in [("start", True), *self.plan.operations]:
                 await getattr(self, name)(*arguments)
                 await self._settle()
             self.calm = True
-            for step in self.start(), self.free_lock(), self.steer("resume", 0):
+            for step in self.start(True), self.add(0), self.free_lock(), self.steer("resume", 0):
                 await step
                 await self._settle()
             end = wall() - self.origin
@@ -159,15 +199,32 @@ class Cluster:
         await in_real_time(self._check_somebody_leads)
         await asyncio.sleep(0.0013)  # For the records, and so that no two things come at once.
         await in_real_time(self._check_somebody_leads)
+        await self._await_placement()
         assert not self.faults
+
+    async def _await_placement(self):
+        """A standby sees a vacancy in real time, and waits for the leader in virtual time."""
+        for _ in range(PLACEMENT_TRIES):
+            if self._is_placed():
+                return
+            await let_records_settle([each.leader for each in self._candidates()])
+            if not self._is_placed():
+                await asyncio.sleep(STANDBY_WAIT + 0.0013)
+        raise AssertionError(f"The singleton is not where it belongs: {self._record()}")
+
+    def _is_placed(self):
+        """It is with exactly one process, the best that has it, unless old code still runs."""
+        candidates = self._candidates()
+        if not candidates or self.paused or self.running is not None:
+            return True
+        runners = self._runners()
+        return len(runners) == 1 and runners[0].rank == max(each.rank for each in candidates)
 
     def _check_somebody_leads(self):
         """At once: a leader that shuts down hands over before its code has ended."""
         leading = [process for process in self.up if process.sup.stats().leader]
         assert leading == [process for process in self.up if process.leader.holds]
         assert len(leading) == bool(self.up and self.database.holder != RIVAL)
-        for process in leading:
-            assert process.handle.state != "standby" or self.running is not None
 
     def _pick(self, index):
         """0 is the leader, if there is one."""
@@ -176,9 +233,32 @@ class Cluster:
     async def advance(self, seconds):
         await asyncio.sleep(seconds)
 
-    async def start(self):
+    async def fill_disk(self, seconds):
+        """Between runs, since a result that cannot be saved may rightly be lost."""
+        if self.running is None and self._record():
+            calls = self.calls
+            self.database.is_full = True
+            await asyncio.sleep(seconds)
+            assert self.calls == calls
+            self.database.is_full = False
+
+    async def add(self, index):
+        if self.up and not (process := self._pick(index)).has_task:
+            process.has_task = True
+            process.sup.add(self.spec_for(process))
+
+    async def cancel(self, index):
+        """Between runs, since a canceled one is not retried."""
+        if not self.up or self.running is not None:
+            return
+        process = self._pick(index)
+        if process.has_task and process.handle.state in ("scheduled", "standby"):
+            process.has_task = False
+            process.handle.cancel()
+
+    async def start(self, has_task):
         if len(self.up) < MOST_PROCESSES:
-            self.all.append(process := Process(self))
+            self.all.append(process := Process(self, has_task))
             self.up.append(process)
             await process.sup.start()
 
@@ -197,7 +277,8 @@ class Cluster:
 
         def crash_if_at_rest():
             with self.database.mutex:
-                assert not is_any_thread_at_work() and process.handle.state != "ready"
+                assert not is_any_thread_at_work()
+                assert not process.has_task or process.handle.state != "ready"
                 process.last_events = process.events
                 process.leader.crash()
 
@@ -215,16 +296,17 @@ class Cluster:
             self.database.holder = None
 
     async def steer(self, method, index):
-        if not self.up or self.paused == (method == "pause"):
+        candidates = self._candidates()
+        if not candidates or self.paused == (method == "pause"):
             return
 
         def check_all_know():
-            for process in self.up:
+            for process in candidates:
                 assert (process.handle.info().requested == "pause") == self.paused
 
         await in_real_time(check_all_know)
         self.paused = False
-        assert getattr(self._pick(index).handle, method)()
+        assert getattr(candidates[index % len(candidates)].handle, method)()
         if method == "pause":
             self.paused = True
             self.pauses.append([wall() - self.origin, None])
@@ -234,31 +316,29 @@ class Cluster:
 
     async def replay(self):
         """A replayed tick is a run like any other, once it has begun."""
-        if self.up and self._pick(0).handle.state == "scheduled":
+        runners = self._runners()
+        if runners and runners[0].handle.state == "scheduled":
             self.replays += 1
             tick = -self.replays * EVERY
             moment = datetime.fromtimestamp(self.origin + tick).astimezone()
-            assert self._pick(0).handle.run_now(scheduled_at=moment)
+            assert runners[0].handle.run_now(scheduled_at=moment)
             await asyncio.sleep(0.0013)
             assert tick in self.starts
 
     async def fall_ill(self):
-        """A leader whose health is down steps down for a standby that has never been so."""
-        if len(self.up) < 2 or any(p.was_ill for p in self.up) or self.database.holder == RIVAL:
+        """A process whose health is down leaves the singleton to one that is well."""
+        if not (runners := self._runners()):
             return
 
         async def fail():
             raise OSError
 
-        def check():
-            assert not process.leader.holds
-
-        process = self._pick(0)
-        process.was_ill = True
+        process = runners[0]
         spec = TaskSpec.worker(fail, critical=True, backoff=Backoff.constant(0.01))
         handle = process.sup.add(spec)
         await asyncio.sleep(0.05)
-        await in_real_time(check)
+        await let_records_settle([process.leader])
+        process.ill_until = wall() + UNWELL_FOR
         handle.cancel()
 
     def _missed_by(self, process):
@@ -293,13 +373,9 @@ class Cluster:
             too_old = counted_at - tick > min(EVERY, bound) - 0.001
             by_pause = any(a - 0.001 < counted_at < b + 0.001 for a, b in self.pauses)
             assert too_old or by_pause, f"tick {tick} could have run"
-        leads = [
-            event.time_ns / 1e9 - self.origin
-            for event in process.events
-            if (event.kind, event.detail) == ("leadership_changed", "leader")
-        ]
+        takes = [at - self.origin for at in process.leader.took_at]
         for tick, [first, *_] in self.starts.items():
             if first.process is process and tick >= 0:
-                led_since = max(at for at in leads if at <= first.at + 0.0001)
+                came_at = max(at for at in takes if at <= first.at + 0.0001)
                 assert tick <= first.at + 0.001, f"tick {tick} ran early"
-                assert led_since - tick <= bound + 0.001, f"tick {tick} was made up too late"
+                assert came_at - tick <= bound + 0.001, f"tick {tick} was made up too late"

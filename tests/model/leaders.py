@@ -1,11 +1,12 @@
 """A leader whose lock and records are in memory, and which a plan can take the lock from."""
 
 import asyncio
+import json
 import threading
 import time
 
 from taskglass import Leader
-from taskglass._singletons.leaders.store import Store
+from taskglass._singletons.leaders.store import RecordError, Store
 
 RIVAL = "a process outside the model"
 ELECTION_WAIT = 10  # Real seconds.
@@ -17,17 +18,24 @@ class Database:
     def __init__(self):
         self.mutex = threading.RLock()
         self.holder = None
-        self.texts, self.alive = {}, set()
+        self.is_full = False
+        self.texts = {}
+        self.alive = set()
 
 
 class MemoryLeader(Leader, Store):
     """One process's connection to the database."""
 
     poll_interval = 0.002
+    _standby_wait = 1e6  # The rival stands for a leader that has every singleton.
 
     def __init__(self, database):
-        self._database, self._mutex = database, database.mutex
+        self._database = database
+        self._mutex = database.mutex
         self._names = set()
+        self._clock = asyncio.get_running_loop().clock
+        self.reads = 0
+        self.took_at = []  # When it became the owner of a record.
 
     def campaign(self):
         while not self._acquire():
@@ -58,8 +66,10 @@ class MemoryLeader(Leader, Store):
         with self._mutex:
             self.give_lock_to(None)
             self._database.alive -= self._names
-            texts, self._database = self._database.texts, Database()
-            self._database.texts, self._database.holder = dict(texts), RIVAL
+            texts = self._database.texts
+            self._database = Database()
+            self._database.texts = dict(texts)
+            self._database.holder = RIVAL
 
     def _new_store(self, *, durable):
         return self
@@ -70,13 +80,21 @@ class MemoryLeader(Leader, Store):
 
     def read(self, keys):
         with self._mutex:
+            self.reads += bool(keys)
             return {key: self._database.texts[key] for key in keys if key in self._database.texts}
 
-    def swap(self, key, old, new):
+    def place_of(self, key):
+        return key
+
+    def swap(self, key, old, new, *, reserve=False):
         with self._mutex:
             texts = self._database.texts
             if texts.get(key) != old:
                 return False
+            if self._database.is_full:
+                raise RecordError("The disk is full.")
+            if _owner_in(new) not in (None, _owner_in(old)):
+                self.took_at.append(self._clock.wall_ns() / 1e9)
             if new is None:
                 texts.pop(key, None)
             else:
@@ -96,6 +114,21 @@ class MemoryLeader(Leader, Store):
 
     def forget_dead(self):
         pass  # Nothing is kept of them.
+
+
+def _owner_in(text):
+    return json.loads(text or "{}").get("owner")
+
+
+async def let_records_settle(leaders):
+    """Return once each has read its records twice more, and has acted on them."""
+    before = {leader: leader.reads for leader in leaders}
+
+    def check():
+        assert all(leader.reads >= reads + 2 for leader, reads in before.items())
+        assert not is_any_thread_at_work()
+
+    await in_real_time(check)
 
 
 def is_any_thread_at_work():

@@ -113,7 +113,8 @@ class Proxy:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.dsn = dsn_at(self._listener.getsockname()[1])
         self._flowing = threading.Event()
-        self.freeze, self.thaw = self._flowing.clear, self._flowing.set
+        self.freeze = self._flowing.clear
+        self.thaw = self._flowing.set
         self._closed = False
         self._thread = threading.Thread(target=self._forward, daemon=True)
 
@@ -139,7 +140,8 @@ class Proxy:
 
     def _step(self, selector, source, peer):
         if source is self._listener:
-            client, server = source.accept()[0], socket.create_connection(self._target)
+            client = source.accept()[0]
+            server = socket.create_connection(self._target)
             selector.register(client, selectors.EVENT_READ, server)
             selector.register(server, selectors.EVENT_READ, client)
             return

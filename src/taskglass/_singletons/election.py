@@ -15,37 +15,41 @@ from taskglass._engine.engine import Engine
 from taskglass._model.report.events import ErrorInfo
 from taskglass._model.report.failures import describe
 from taskglass._singletons.leaders.base import STOP_MARGIN, Leader
+from taskglass._singletons.lock_only import LockOnly
 from taskglass._singletons.record_keeper import RecordKeeper
-from taskglass._singletons.starting import LockOnly
 from taskglass._util.waiting import block_until, wake_all
 
 REPORT_EVERY = 60.0  # While the lock stays out of reach.
 LONGEST_RETRY_WAIT = 4.0
 _SAVE_WAIT = 0.25  # A claim that is still unsaved after this only delays its own task.
-_POLLS_FOR_A_SUCCESSOR = 5
 
 
 class Election:
     """Campaigns from the supervisor's start until its singletons no longer need the lock."""
 
     def __init__(self, leader: Leader, engine: Engine, is_down: Callable[[], bool]) -> None:
-        self._runtime, self._lock = engine.runtime, engine.lock
-        self._leader, self._leadership = leader, engine.leadership
+        self._runtime = engine.runtime
+        self._lock = engine.lock
+        self._leader = leader
+        self._leadership = engine.leadership
         self._gate = engine.leadership.gate
-        self._holding = self._ended = False
+        self._holding = False
+        self._ended = False
         self._undecided = True  # It has been neither leader nor standby yet.
         self._takeover = False  # Some process, this or another, has been seen to lead.
         self._standby_unreported = True  # No event says yet that it stands by with nothing wrong.
         self._next_report = -math.inf
-        clock = engine.runtime.clock
+        self._retry_wait = leader.poll_interval
         self._keeper: RecordKeeper | None = None
-        if (store := leader._new_store(durable=not isinstance(clock, VirtualClock))) is not None:
+        store = leader._new_store(durable=not isinstance(engine.runtime.clock, VirtualClock))
+        if store is None:
+            self._leadership.use_claims(LockOnly(engine, type(leader).__name__))
+        else:
             self._keeper = RecordKeeper(engine, leader, store, is_down)
-        self._leadership.use_claims(self._keeper.claims if self._keeper else LockOnly(engine))
+            self._leadership.use_claims(self._keeper.claims)
 
     def start(self) -> None:
         """Start the threads. Hold no lock."""
-        self._retry_wait = self._leader.poll_interval
         threading.Thread(target=self._run, name="taskglass-election", daemon=True).start()
         if self._leader.lease is not None:
             threading.Thread(target=self._guard, name="taskglass-lease", daemon=True).start()
@@ -91,73 +95,70 @@ class Election:
 
     def _campaign(self) -> None:
         """Return, with the lock released, when the supervisor has no more use for it."""
-        leader, keeper, starts_at = self._leader, self._keeper, math.inf
+        leader = self._leader
+        last_lease_ends = math.inf
         with closing(leader.campaign()) as steps:
             while True:
                 asked_at = time.monotonic()  # The answer may be as old as the question.
                 if (answer := next(steps, None)) is None or (self._holding and not answer):
                     raise RuntimeError(f"The campaign of {type(leader).__name__} lost the lock.")
-                if keeper is not None:
-                    keeper.start()
+                if self._keeper is not None:
+                    self._keeper.start()
                 if answer and not self._holding:
-                    starts_at = self._end_of_last_lease()
-                self._retry_wait, lease_ends = leader.poll_interval, leader.lease or math.inf
-                self._lock.run(self._note_answer, bool(answer), starts_at, asked_at + lease_ends)
-                if self._pause(self._may_resign, leader.poll_interval) and self._lock.run(
-                    self._resign
-                ):
+                    last_lease_ends = self._end_of_last_lease()
+                self._retry_wait = leader.poll_interval
+                lease_ends = asked_at + (leader.lease or math.inf)
+                self._lock.run(self._note_answer, bool(answer), last_lease_ends, lease_ends)
+                self._pause(self._may_resign, leader.poll_interval)
+                if self._lock.run(self._leadership.resign_if_done):
                     break
-            if keeper is not None and time.monotonic() >= starts_at:
-                self._pause(keeper.claims.all_saved, _SAVE_WAIT)
-                if leader.lease is not None:
-                    keeper.announce_handover()
+            if self._keeper is not None and self._holding:
+                self._pause(self._keeper.claims.all_saved, _SAVE_WAIT)
 
     def _end_of_last_lease(self) -> float:
         """The lock may have been taken from a leader that still trusts its lease."""
-        now, lease = time.monotonic(), self._leader.lease
-        if lease is None or (self._keeper is not None and self._keeper.take_handover()):
-            return now
-        return now + lease + STOP_MARGIN
+        lease = self._leader.lease
+        return time.monotonic() + (0.0 if lease is None else lease + STOP_MARGIN)
 
     def _may_resign(self) -> bool:
-        wanted = self._keeper and self._keeper.step_down_for and self._gate.leading
-        return bool(self._runtime.closing or wanted) and not self._leadership.needs_lock()
+        return self._runtime.closing and not self._leadership.needs_lock()
 
-    def _resign(self) -> bool:
-        if not self._may_resign():
-            return False
-        keeper = self._keeper
-        if not self._leadership.resign_if_done() and keeper is not None:
-            if (why := keeper.step_down_for) is None:  # Its thread has just withdrawn the wish.
-                return False
-            keeper.step_down(why)
-            self._retry_wait = _POLLS_FOR_A_SUCCESSOR * self._leader.poll_interval
-        return True
-
-    def _note_answer(self, held: bool, starts_at: float, lease_ends: float) -> None:
-        leadership, gate, now = self._leadership, self._gate, time.monotonic()
-        leadership.confirm(lease_ends if held else None)
+    def _note_answer(self, held: bool, last_lease_ends: float, lease_ends: float) -> None:
+        self._leadership.confirm(lease_ends if held else None)
         self._holding = held
         self._takeover |= not held
         if self._keeper is not None:
             self._keeper.check_timeout()
-        if gate.leading or self._runtime.closing:
+        if self._gate.leading or self._runtime.closing:
             return
-        if starts_at <= now < gate.lease_ends and not leadership.needs_lock():
-            leadership.gain(takeover=self._takeover)
-            if self._keeper is not None:
-                self._keeper.note_lead()
-            self._standby_unreported, self._undecided, self._takeover = False, False, True
-            wake_all(self._runtime.changes)
+        if held and self._may_lead(last_lease_ends):
+            self._lead(last_lease_ends)
         elif not held and self._standby_unreported:
-            leadership.stand_by()
-            self._standby_unreported = self._undecided = False
+            self._leadership.stand_by()
+            self._standby_unreported = False
+            self._undecided = False
+
+    def _may_lead(self, last_lease_ends: float) -> bool:
+        now = time.monotonic()
+        # Records tell whether the last leader's code still runs, so with them there is no wait.
+        is_clear = self._keeper is not None or now >= last_lease_ends
+        return is_clear and now < self._gate.lease_ends and not self._leadership.needs_lock()
+
+    def _lead(self, last_lease_ends: float) -> None:
+        self._leadership.gain(takeover=self._takeover)
+        if self._keeper is not None:
+            self._keeper.note_lead(last_lease_ends)
+        self._standby_unreported = False
+        self._undecided = False
+        self._takeover = True
+        wake_all(self._runtime.changes)
 
     def _lose(self, error: ErrorInfo) -> None:
         self._leadership.note_trouble(error)
         if (now := time.monotonic()) >= self._next_report or self._gate.leading:
             self._leadership.stand_by(error)
-            self._next_report, self._standby_unreported = now + REPORT_EVERY, True
+            self._next_report = now + REPORT_EVERY
+            self._standby_unreported = True
         self._undecided = False
 
     def _may_go_on(self) -> bool:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import Task
@@ -15,19 +14,14 @@ from taskglass._model.report.failures import describe
 from taskglass._singletons.leaders.base import Leader
 from taskglass._singletons.leaders.claims import Request
 from taskglass._singletons.leaders.records import Records
-from taskglass._singletons.leaders.store import RecordError, Store
-from taskglass._singletons.leaders.succession import Succession, Wanted
+from taskglass._singletons.leaders.store import NoStoreError, RecordError, Store
 from taskglass._singletons.stored_claims import StoredClaims
 from taskglass._util.waiting import block_until, wake_all
 
-_R = TypeVar("_R")
-
-STORE_TIMEOUT = 10.0  # For which a leader waits on a store that fails, before it runs without.
-READ_EVERY = 1.0  # To see a pause, or a leader's wish to step down.
-_RETRY_LASTING_AFTER = 5.0
-_NO_OFFER_FOR = 60.0  # If the trouble moves with the lead, the lead must not move all the time.
-_FIRST_PRUNE, _PRUNE_EVERY = 60.0, 3_600.0  # The application may still be adding its tasks.
-_STORE_LOCK_WAIT = 0.5
+STORE_TIMEOUT = 10.0  # For which a store may be silent before health says so.
+READ_EVERY = 1.0  # To see what other processes have changed.
+_FIRST_PRUNE = 60.0  # The application may still be adding its tasks.
+_PRUNE_EVERY = 3_600.0
 
 
 class RecordKeeper:
@@ -36,19 +30,24 @@ class RecordKeeper:
     def __init__(
         self, engine: Engine, leader: Leader, store: Store, is_down: Callable[[], bool]
     ) -> None:
-        self._engine, self._runtime, self._lock = engine, engine.runtime, engine.lock
-        self._leadership, self._gate = engine.leadership, engine.leadership.gate
-        self._leader, self._is_down = leader, is_down
-        self._store, self._records, self._succession = store, Records(store), Succession(store)
-        self._store_lock = threading.Lock()  # The election uses the store too.
-        self.claims = StoredClaims(engine)
-        self.step_down_for: Wanted | None = None  # Once a standby has offered itself.
-        self.active = self._working = self._used = self._lasting = False
-        self._failing_since: float | None = None  # Or waiting for its answer.
-        self._answered_at = -math.inf  # In this round, which is long with many singletons.
-        self._failures = 0
-        self._next_read = self._next_renewal = self._stepped_down_at = -math.inf
-        self._times_down = 0
+        self._runtime = engine.runtime
+        self._lock = engine.lock
+        self._registry = engine.registry
+        self._leadership = engine.leadership
+        self._leader = leader
+        self._is_down = is_down
+        self._store = store
+        self._records = Records(store)
+        self.claims = StoredClaims(engine, leader._standby_wait)
+        self.active = False
+        self._working = False
+        self._has_seen_store = False
+        self._failures = 0  # In a row.
+        self._needs_a_person = False  # The last failure will not pass by itself.
+        self._unanswered_since: float | None = None
+        self._lock_suffices_from = math.inf
+        self._next_read = -math.inf
+        self._next_renewal = -math.inf
         self._next_prune = math.inf
 
     def start(self) -> None:
@@ -63,178 +62,145 @@ class RecordKeeper:
 
     def is_busy(self) -> bool:
         """Whether a singleton may be waiting for it."""
-        claims = self.claims
-        return self.active and not claims.given_up and bool(claims.changed or self._working)
+        return self.active and (self._working or self._has_work())
 
     def is_idle(self) -> bool:
         """Whether a shutdown has no reason left to wait for it."""
-        if not self.active or self.claims.given_up:
+        if not self.active or (self._needs_a_person and not self.is_busy()):
             return True
-        lingers = self._failures or self._engine.registry.singletons
+        lingers = self._failures or self._registry.singletons
         return bool(lingers) and self.claims.all_saved()
 
-    def note_lead(self) -> None:
-        """This process has begun to lead. Trouble from before may have passed with the lock's."""
-        self.step_down_for = None
-        self._failing_since = self._failing_since and time.monotonic()
+    def note_lead(self, last_lease_ends: float) -> None:
+        """This process has begun to lead. With no store, it must wait out the last leader."""
+        self._lock_suffices_from = last_lease_ends
         self._next_prune = self._runtime.clock.now() + _FIRST_PRUNE
-        if self._failures and self._lasting:
-            self.claims.give_up(STORE_TIMEOUT)
-        else:
-            self.claims.given_up = False
-
-    def step_down(self, why: Wanted) -> None:
-        """Leave the lead to the standby that has offered itself."""
-        self.step_down_for = None
-        if why.down:
-            self._stepped_down_at, self._times_down = time.monotonic(), self._times_down + 1
-        reason = "This process's health is down" if why.down else "A singleton has failed here"
-        self._leadership.step_down(f"{reason}, so it leaves the lead to a standby.")
 
     def check_timeout(self) -> None:
         """Called while the lock answers, since this thread may be stuck in the store."""
-        if (since := self._failing_since) is None or not self._gate.leading:
-            return
-        if time.monotonic() > max(since, self._answered_at) + STORE_TIMEOUT:
-            if self.claims.failure is None:
-                message = f"The store has not answered for {STORE_TIMEOUT:g} s."
-                self.claims.note_failure(ErrorInfo("TimeoutError", message, "", "TimeoutError"))
-            self.claims.give_up(STORE_TIMEOUT)
+        if self._is_overdue() and not self._is_failing():
+            message = f"The store has not answered for {STORE_TIMEOUT:g} s."
+            error = ErrorInfo("TimeoutError", message, "", "TimeoutError")
+            self.claims.notices.note_failure(error, without_store=False)
 
     def wake(self) -> None:
         wake_all(self.claims.waiters)
 
-    def announce_handover(self) -> None:
-        """Spare the next leader its wait, if that can be done at once. Hold no lock."""
-        self._try(self._records.announce_handover)
+    def _is_overdue(self) -> bool:
+        since = self._unanswered_since
+        return since is not None and time.monotonic() > since + STORE_TIMEOUT
 
-    def take_handover(self) -> bool:
-        """Whether the last leader has handed over. Hold no lock."""
-        return bool(self._try(self._records.take_handover))
+    def _is_failing(self) -> bool:
+        """One failure may be only a connection that has ended."""
+        return self._needs_a_person or self._failures > 1
 
-    def _try(self, call: Callable[[], _R]) -> _R | None:
-        usable = (self._used or self.claims.entries) and not self._failures
-        if usable and self._store_lock.acquire(timeout=_STORE_LOCK_WAIT):
-            try:
-                with suppress(Exception):  # It only saves time.
-                    return call()
-            finally:
-                if not self.active:
-                    self._store.close()
-                self._store_lock.release()
-        return None
+    def _has_work(self) -> bool:
+        """Whether a round should begin at once. What has just failed waits for the next."""
+        return bool(self.claims.changed or (self.claims.unanswered and not self._is_failing()))
+
+    def _is_finished(self) -> bool:
+        if not self._runtime.closing or self._registry.singletons:
+            return False
+        hopeless = self._needs_a_person or (self._is_failing() and self._is_overdue())
+        return self.claims.all_saved() or (hopeless and not self.claims.changed)
+
+    def _should_wake(self) -> bool:
+        return self._has_work() or self._is_finished()
 
     def _run(self) -> None:
         while not self._lock.run(self._is_finished):
             wait = self._work()
-            ready = self._is_finished if self._failures else self._is_needed
-            block_until(self._lock, self.claims.waiters, ready, wait)
-        with self._store_lock:
-            if self._next_renewal > -math.inf and not self._failures:
-                with suppress(Exception):  # It lapses by itself.
-                    self._store.forget(self.claims.process)
-            self._store.close()
-            self.active = False
+            block_until(self._lock, self.claims.waiters, self._should_wake, wait)
+        if self._has_seen_store and (self._needs_a_person or not self._failures):
+            with suppress(Exception):  # It lapses by itself.
+                self._store.forget(self.claims.process)
+        self._store.close()
+        self.active = False
         self._lock.run(wake_all, self._runtime.changes)
-
-    def _is_needed(self) -> bool:
-        return bool(self.claims.changed) or self._is_finished()
-
-    def _is_finished(self) -> bool:
-        if not self._runtime.closing or self._engine.registry.singletons:
-            return False
-        timed_out = self._failures and time.monotonic() > (self._failing_since or 0) + STORE_TIMEOUT
-        return self.claims.all_saved() or self.claims.given_up or bool(timed_out)
 
     def _work(self) -> float:
         """One round. Returns how long to wait for the next, unless something changes."""
         self._working = True
-        self._failing_since = self._failing_since or time.monotonic()
+        self._unanswered_since = self._unanswered_since or time.monotonic()
         try:
-            with self._store_lock:
-                self._exchange()
+            self._exchange()
         except Exception as error:
-            lasting = isinstance(error, RecordError)
-            self._lock.run(self._note_failure, describe(error, self._runtime.masker), lasting)
-            if lasting:
-                return _RETRY_LASTING_AFTER
-            return self._leader.poll_interval if self._failures > 1 else 0.0
+            info = describe(error, self._runtime.masker)
+            return self._lock.run(self._note_failure, error, info)
         else:
-            self._failures, self._failing_since = 0, None
-            return self._lock.run(self._end_round)
+            return self._lock.run(self._note_success)
         finally:
-            self._working, self._answered_at = False, -math.inf
-            if self._runtime.closing or not self._gate.leading or self.step_down_for:
+            self._working = False
+            if self._runtime.closing:
                 self._lock.run(wake_all, self._runtime.changes)
 
-    def _note_failure(self, error: ErrorInfo, lasting: bool) -> None:
-        self._failures, self._lasting = self._failures + 1, lasting
-        # One failure may be only a connection that has ended, and the lock reports its own.
-        if lasting or (self._failures > 1 and self._leadership.lock_trouble is None):
-            self.claims.note_failure(error)
-        if lasting:
-            self.claims.give_up(STORE_TIMEOUT)
+    def _note_failure(self, error: Exception, info: ErrorInfo) -> float:
+        self._failures += 1
+        self._needs_a_person = isinstance(error, RecordError)
+        if isinstance(error, NoStoreError) and not self._has_seen_store:
+            self.claims.note_no_store(may_start=time.monotonic() >= self._lock_suffices_from)
+        elif self._needs_a_person:
+            self.claims.note_store()
+        # A lock that is out of reach reports the same cause itself.
+        if self._needs_a_person or (self._failures > 1 and self._leadership.lock_trouble is None):
+            self.claims.notices.note_failure(info, without_store=self.claims.without_store)
+        if self._needs_a_person:
+            return self._renewal_interval()
+        return self._leader.poll_interval if self._failures > 1 else 0.0
 
-    def _end_round(self) -> float:
-        claims = self.claims
-        claims.note_recovery()
-        if claims.any_waiting():
-            self._next_read = min(
-                self._next_read, time.monotonic() + self._leader.poll_interval / 2
-            )
-        renewal = self._next_renewal if claims.any_claimed() else math.inf
-        return min(self._next_read, renewal) - time.monotonic()
+    def _note_success(self) -> float:
+        self._failures = 0
+        self._needs_a_person = False
+        self._unanswered_since = None
+        self.claims.notices.note_recovery()
+        now = time.monotonic()
+        if self.claims.any_waiting():
+            self._next_read = min(self._next_read, now + self._leader.poll_interval / 2)
+        renewal = self._next_renewal if self.claims.entries else math.inf
+        return min(self._next_read, renewal) - now
 
     def _exchange(self) -> None:
-        claims, clock = self.claims, self._runtime.clock
         everything = time.monotonic() >= self._next_read or bool(self._failures)
         if everything:
             self._next_read = time.monotonic() + READ_EVERY
-        pairs, known, claimed = self._lock.run(self._collect, everything)
-        if not (known or claims.failed):  # With no singletons it makes no table and no folder.
+        if self.claims.entries and self._is_down():
+            self._lock.run(self.claims.note_down)
+        pairs, known = self._lock.run(self._collect, everything)
+        if not known:  # With no singletons it makes no table and no folder.
             return
-        self._used = True
+        self._renew()
         tasks = {request.owner: task for task, request in pairs}
-        self._renew(claimed)
         requests = [request for _, request in pairs]
-        for request, answer in self._records.exchange(requests, known, clock.wall_ns() / 1e9):
-            self._answered_at = time.monotonic()
-            step = partial(claims.apply, request, answer)
+        for request, answer in self._records.exchange(requests, self._now()):
+            self._unanswered_since = time.monotonic()  # A round is long with many singletons.
+            step = partial(self.claims.apply, request, answer)
             self._lock.run(self._runtime.guarded, step, tasks[request.owner])
-            self._renew(claimed)
-        if self._runtime.closing:
-            return
-        if everything:
-            self._arrange_succession(known)
-        if self._gate.leading and clock.now() >= self._next_prune:
-            self._next_prune = clock.now() + _PRUNE_EVERY
-            for notice in self._records.prune(known, clock.wall_ns() / 1e9):
-                self._lock.run(claims.announce, notice, None)
+            self._renew()
+        self._prune(known)
 
-    def _collect(self, everything: bool) -> tuple[list[tuple[Task, Request]], set[str], bool]:
+    def _collect(self, everything: bool) -> tuple[list[tuple[Task, Request]], set[str]]:
         known = {entry.key for entry in self.claims.entries.values()}
-        return self.claims.requests(everything), known, self.claims.any_claimed()
+        return self.claims.requests(everything=everything), known
 
-    def _renew(self, claimed: bool) -> None:
-        if claimed and (asked_at := time.monotonic()) >= self._next_renewal:
-            lease = self._leader.lease
-            self._store.keep_alive(self.claims.process)
-            self._next_renewal = asked_at + (READ_EVERY if lease is None else lease / 5)
-            self._lock.run(self._leadership.confirm_claims, asked_at + (lease or math.inf))
+    def _renew(self) -> None:
+        """Say that this process lives, so that its assignments and claims hold."""
+        if (asked_at := time.monotonic()) < self._next_renewal:
+            return
+        self._store.keep_alive(self.claims.process)
+        self._has_seen_store = True
+        self._next_renewal = asked_at + self._renewal_interval()
+        self._lock.run(self._leadership.confirm_claims, asked_at + (self._leader.lease or math.inf))
+        self._lock.run(self.claims.note_store)
 
-    def _arrange_succession(self, known: set[str]) -> None:
-        """A leader that is down, or whose singleton has failed, leaves for a better standby."""
-        failed = self._lock.run(lambda: frozenset(self.claims.failed))
-        if self._gate.leading:
-            why = Wanted(self._is_down(), failed)
-            self.step_down_for = why if self._succession.seek(why) else None
-        elif (wanted := self._succession.wanted()) is not None:
-            helps = wanted.down or wanted.gains_from(known, failed)
-            if helps and self._may_offer(wanted):
-                self._succession.offer(wanted)
+    def _renewal_interval(self) -> float:
+        return min(READ_EVERY, (self._leader.lease or math.inf) / 5)
 
-    def _may_offer(self, wanted: Wanted) -> bool:
-        # A process that is down only while it leads looks well again as a standby.
-        wait = _NO_OFFER_FOR * (1 if wanted.down else 2 ** min(self._times_down, 10))
-        waited = time.monotonic() >= self._stepped_down_at + wait
-        return waited and self._leadership.lock_trouble is None and not self._is_down()
+    def _prune(self, known: set[str]) -> None:
+        now = self._runtime.clock.now()
+        if self._leadership.gate.leading and not self._runtime.closing and now >= self._next_prune:
+            self._next_prune = now + _PRUNE_EVERY
+            for notice in self._records.prune(known, self._now()):
+                self._lock.run(self.claims.notices.announce, notice, None)
+
+    def _now(self) -> float:
+        return self._runtime.clock.wall_ns() / 1e9

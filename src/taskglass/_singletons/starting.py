@@ -1,8 +1,8 @@
-"""Starts a singleton from what its record holds, and reports what the last leader could not."""
+"""Starts a singleton from what its record holds, and reports what the last process could not."""
 
 from functools import partial
 
-from taskglass._engine.dispatch.claims import Claims
+from taskglass._engine.base import Timer
 from taskglass._engine.dispatch.position import Position
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import PLANNED, Task
@@ -19,16 +19,24 @@ class Starter:
     """The task must be held: standing by, paused or queued."""
 
     def __init__(self, engine: Engine) -> None:
-        self._clock, self._timers = engine.runtime.clock, engine.runtime.timers
-        self._lifecycle, self._timing = engine.lifecycle, engine.lifecycle.timing
-        self._events, self._needs = engine.events, engine.needs
+        self._clock = engine.runtime.clock
+        self._timers = engine.runtime.timers
+        self._lifecycle = engine.lifecycle
+        self._timing = engine.lifecycle.timing
+        self._events = engine.events
+        self._needs = engine.needs
+        self._expiries: dict[Task, Timer] = {}  # When a tick that is made up is too late.
+
+    def forget(self, task: Task) -> None:
+        self._timers.cancel(self._expiries.pop(task, None))
 
     def start_unrecorded(self, task: Task, *, takeover: bool) -> None:
         """Skip the ticks that another may have run.
 
         Unless it is a `takeover`, the service is starting, and a periodic task makes its first run.
         """
-        schedule, now = task.policy.schedule, self._clock.wall_ns() / 1e9
+        schedule = task.policy.schedule
+        now = self._clock.wall_ns() / 1e9
         ran_here = schedule is not None and task.succeeded is not None
         if ran_here and (task.policy.mode == "periodic" or task.tick <= now):
             self._needs.note_run_elsewhere(task)
@@ -48,7 +56,8 @@ class Starter:
             self._needs.note_run_elsewhere(task)
 
     def inherit(self, entry: Singleton, start: StartingPoint) -> None:
-        task, position = entry.task, start.position
+        task = entry.task
+        position = start.position
         self._reset(task, position, entry.takeover)
         if task.policy.schedule is not None:
             if position.last_success is not None:
@@ -60,19 +69,18 @@ class Starter:
         if start.missed is not None:
             self._timing.report_missed(task, start.missed.first, start.missed.ticks)
         overdue = task.deadline is not None and task.deadline < self._clock.now()
-        entry.own(position, troubled=overdue or task.streak > 0)
-        self._bound_lateness(entry, position.next_tick)
+        entry.activate(position, troubled=overdue or task.streak > 0)
+        self._bound_lateness(task, position.next_tick)
         self._start(task)
 
-    def _bound_lateness(self, entry: Singleton, tick: float | None) -> None:
+    def _bound_lateness(self, task: Task, tick: float | None) -> None:
         """`catch_up` still applies while a limit, a need or a retry holds a late tick."""
-        task, offset = entry.task, self._clock.wall_offset()
-        self._timers.cancel(entry.expiry)
+        self.forget(task)
         if (catch_up := task.policy.catch_up) is None or tick is None:
             return
-        if (passed_at := tick - offset) < self._clock.now():
+        if (passed_at := tick - self._clock.wall_offset()) < self._clock.now():
             limit = passed_at + task.policy.jitter + catch_up
-            entry.expiry = self._timers.set(limit, partial(self._expire, task.tick), task)
+            self._expiries[task] = self._timers.set(limit, partial(self._expire, task.tick), task)
 
     def _expire(self, tick: float, task: Task) -> None:
         if task.tick != tick or (schedule := task.policy.schedule) is None:
@@ -86,7 +94,8 @@ class Starter:
 
     def _note_last_success(self, task: Task, then: float) -> None:
         """Only a success in this process sets `succeeded`, since only that leaves a value here."""
-        figures, then = task.name_state.figures, min(then, self._clock.now())
+        figures = task.name_state.figures
+        then = min(then, self._clock.now())
         if task.succeeded is not None:
             task.note_success(then, figures.last_duration)
         elif figures.last_success is None or figures.last_success < then:
@@ -115,28 +124,14 @@ class Starter:
             self._timing.set_due(task, start)
 
     def _report_failure(self, task: Task, tick: float) -> None:
-        emit, retried = self._events.emit, task.run_at is not None
+        retried = task.run_at is not None
         error = ErrorInfo("RunCutShort", cut_short_message(tick), "", "taskglass.RunCutShort")
         number = task.retries if retried else (task.policy.max_retries or 0) + 1
         task.note_error(error, self._clock.now(), counts=True)
-        delay, streak = 0.0 if retried else None, task.streak
-        emit(
-            EventKind.ATTEMPT_FAILED, task, attempt=number, streak=streak, error=error, delay=delay,
-            detail="inherited",
-        )  # fmt: skip
+        emit = partial(self._events.emit, task=task, streak=task.streak)
+        delay = 0.0 if retried else None
+        emit(EventKind.ATTEMPT_FAILED, attempt=number, error=error, delay=delay, detail="inherited")
         if retried:
-            emit(EventKind.RETRY_SCHEDULED, task, task.attempts + 1, streak=streak, delay=delay)
+            emit(EventKind.RETRY_SCHEDULED, attempt=task.attempts + 1, delay=delay)
         else:
-            kind = EventKind.RETRIES_EXHAUSTED
-            emit(kind, task, attempt=number, streak=streak, error=error, count=number - 1)
-
-
-class LockOnly(Claims):
-    """For a leader that keeps no records."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._starter, self._registry = Starter(engine), engine.registry
-
-    def begin_lead(self, takeover: bool) -> None:
-        start = partial(self._starter.start_unrecorded, takeover=takeover)
-        self._registry.for_each(self._registry.singletons, start)
+            emit(EventKind.RETRIES_EXHAUSTED, attempt=number, error=error, count=number - 1)

@@ -8,18 +8,22 @@ from taskglass._engine.task.decide import Result
 
 
 class Claims:
-    """As it is, it answers for singletons that have no records: the lock alone decides."""
+    """As it is, it lets no singleton run, and keeps no records."""
 
     def owns(self, task: Task) -> bool:
-        """Whether the task may go on from its own position, if this process leads."""
-        return True
+        """Whether the task may go on from its own position."""
+        return False
+
+    def is_meant_for_here(self, task: Task) -> bool:
+        """Whether it runs in this process, or will as soon as it has its record."""
+        return False
 
     def claim(self, task: Task) -> bool:
         """Claim the run that is due. If that must first be saved, its line is reopened then."""
         return True
 
     def keeps_run(self, task: Task) -> bool:
-        """Whether the next leader will take up the run that this task leaves."""
+        """Whether the next process will take up the run that this task leaves."""
         return False
 
     def has_inherited_trouble(self, task: Task) -> bool:
@@ -35,9 +39,9 @@ class Claims:
         return []
 
     def begin_lead(self, takeover: bool) -> None:
-        """Have every singleton start."""
+        """This process leads."""
 
-    def end_lead(self) -> None:
+    def resign(self) -> None:
         """From now on a singleton only saves how its attempt ends."""
 
     def note_position(self, task: Task) -> None:

@@ -14,7 +14,8 @@ class LongRuns:
     """They share one timer, since nearly every run ends before its next tick."""
 
     def __init__(self, runtime: Runtime, look: Callable[[Task], None]) -> None:
-        self._runtime, self._look = runtime, look
+        self._runtime = runtime
+        self._look = look
         self.times: dict[Task, float] = {}
         self._timer: Timer | None = None
 
@@ -32,7 +33,8 @@ class LongRuns:
             self._timer = self._runtime.timers.set(when, self._sweep, when)
 
     def _sweep(self, _when: float) -> None:
-        self._timer, now = None, self._runtime.clock.now()
+        self._timer = None
+        now = self._runtime.clock.now()
         for task in [task for task, when in self.times.items() if when <= now + EARLY]:
             del self.times[task]
             self._runtime.guarded(self._look, task)

@@ -29,8 +29,12 @@ class Timing:
     def __init__(
         self, runtime: Runtime, events: Events, leader: LeaderGate, on_due: Callable[[Task], None]
     ) -> None:
-        self._clock, self._timers, self._guarded = runtime.clock, runtime.timers, runtime.guarded
-        self._events, self._leader, self._on_due = events, leader, on_due
+        self._clock = runtime.clock
+        self._timers = runtime.timers
+        self._guarded = runtime.guarded
+        self._events = events
+        self._leader = leader
+        self._on_due = on_due
         self._wall_due: dict[Task, float] = {}  # Tasks that wait for a time on the wall clock.
         self._wall_offset: float | None = None  # At the last check, while there are checks.
         self._last_added = -math.inf
@@ -44,7 +48,8 @@ class Timing:
 
     def set_first_due(self, task: Task, delay: float | UnixTime | None) -> None:
         """Set when a new task first runs."""
-        schedule, now = task.policy.schedule, task.due
+        schedule = task.policy.schedule
+        now = task.due
         if task.policy.long_lived:
             # `info` shows it to the millisecond, so to save memory a burst shares one float.
             if now - self._last_added >= 0.001:
@@ -60,7 +65,8 @@ class Timing:
         if schedule is not None:
             if task.policy.singleton and task.due > now:
                 self._delayed_until[task] = task.due
-            cron, start = isinstance(schedule, Cron), task.due + self._offset(schedule)
+            cron = isinstance(schedule, Cron)
+            start = task.due + self._offset(schedule)
             task.tick = schedule.after(start) if cron else task.due
             if cron or delay is None:
                 self.aim_at_tick(task, schedule, jitter=delay is None)
@@ -81,7 +87,7 @@ class Timing:
         """Have a schedule make an extra run for `tick`, or for now, after those before it."""
         if task.policy.schedule is None or task.state == "queued":
             return False
-        if task.policy.singleton and not self._leader.is_open():
+        if task.policy.singleton and not self._leader.claims.is_meant_for_here(task):
             return False
         queued = self._queued_runs.setdefault(task, deque())
         if room := len(queued) < MAX_QUEUED_RUNS:
@@ -193,7 +199,8 @@ class Timing:
 
     def _count_missed(self, task: Task) -> None:
         """A run that hangs must not hide what it costs. A tick is missed once the next is due."""
-        policy, now = task.policy, self._clock.now()
+        policy = task.policy
+        now = self._clock.now()
         # Whoever has a singleton's record next counts these.
         leaving = policy.singleton and (task.request == "cancel" or not self._leader.admits(task))
         if (schedule := policy.schedule) is None or task.request == "pause" or leaving:
@@ -237,7 +244,7 @@ class Timing:
             self._skip_to(task, schedule, schedule.after(last if schedule.fixed_rate else now))
 
     def drop_pending_runs(self, task: Task) -> None:
-        """The task ends, or its process leads no more. Count what no other leader will run."""
+        """The task ends, or is to run here no more. Count what no other process will run."""
         if (queued := self._queued_runs.pop(task, None)) and task.request != "cancel":
             detail = f"{len(queued)} requested run(s) did not start, from {iso(queued[0])} on."
             self._events.emit(EventKind.RUNS_MISSED, task, count=len(queued), detail=detail)
@@ -248,7 +255,8 @@ class Timing:
         """Put a schedule that is held where `position` says."""
         if (schedule := task.policy.schedule) is None:
             return
-        now, offset = self._clock.now(), self._clock.wall_offset()
+        now = self._clock.now()
+        offset = self._clock.wall_offset()
         if position.next_tick is not None:
             task.tick = position.next_tick - (0.0 if schedule.on_wall_clock else offset)
             self.forget_wall_time(task)
@@ -378,7 +386,8 @@ class Timing:
 
     def _follow_step(self, task: Task, step: float) -> None:
         self.cancel_sleep(task)
-        schedule, now = task.policy.schedule, self._clock.wall_ns() / 1e9
+        schedule = task.policy.schedule
+        now = self._clock.wall_ns() / 1e9
         # After a correction cron goes by the new time, unless a delay put it further off.
         corrected = step < -CLOCK_CORRECTION
         if corrected and isinstance(schedule, Cron) and task.tick <= schedule.after(now - step):

@@ -1,8 +1,7 @@
-"""Starts and stops the singleton tasks as this process gains and loses the lead."""
+"""Starts and stops the singleton tasks as this process gains and loses the right to run them."""
 
 import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
 from taskglass._engine.attempt import Attempt, running_attempt
@@ -24,14 +23,25 @@ class Leadership(Watcher):
     """Opens and closes the leader's gate, as the election says."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, registry: Registry, gate: LeaderGate,
-        lifecycle: Lifecycle, stopper: Stopper, needs: Needs,
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._registry, self.gate = runtime, events, registry, gate
-        self._lifecycle, self._stopper, self._needs = lifecycle, stopper, needs
+        self,
+        runtime: Runtime,
+        events: Events,
+        registry: Registry,
+        gate: LeaderGate,
+        lifecycle: Lifecycle,
+        stopper: Stopper,
+        needs: Needs,
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._registry = registry
+        self._lifecycle = lifecycle
+        self._stopper = stopper
+        self._needs = needs
+        self.gate = gate
+        self.stands_by = False  # An event has said so.
         self.lock_trouble: str | None = None
-        self._claims_end = -math.inf  # On time.monotonic, like the lease. This value means none.
-        self._stop_after: dict[Attempt, list[Attempt]] = {}  # Needed workers, after a step-down.
+        self._stop_after: dict[Attempt, list[Attempt]] = {}  # Needed workers that are moving away.
 
     def use_claims(self, claims: Claims) -> None:
         """As the election begins: tell `claims` of the singletons so far, and of all to come."""
@@ -42,38 +52,40 @@ class Leadership(Watcher):
     def gain(self, *, takeover: bool) -> None:
         """Start the singletons. In a `takeover`, another process may have led before."""
         self.gate.leading = True
+        self.stands_by = False
         self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="leader")
         self.gate.claims.begin_lead(takeover)
 
     def stand_by(self, error: ErrorInfo | None = None) -> None:
-        """Interrupt the singletons at once, whatever protects them, and make them stand by."""
-        self._end_lead(self._stop, error)
-
-    def step_down(self, why: str) -> None:
-        """Stand by, but let scheduled runs end under their claims, and stop workers in order."""
-        self._end_lead(self._wind_down, ErrorInfo("SteppedDown", why, "", "taskglass.SteppedDown"))
-
-    def _end_lead(self, stop: Callable[[Task], None], error: ErrorInfo | None) -> None:
-        self._close_gate()
+        """Say that this process does not lead. If it did, interrupt its singletons."""
+        was_leading = self.gate.leading
+        self.gate.leading = False
+        self.stands_by = True
         if not self._runtime.ended:
             self._events.emit(EventKind.LEADERSHIP_CHANGED, detail="standby", error=error)
-            self._registry.for_each(self._registry.singletons, stop)
+        if was_leading:
+            self.interrupt_all()
 
-    def _close_gate(self) -> None:
-        self.gate.leading = False
-        self.gate.claims.end_lead()
+    def interrupt_all(self) -> None:
+        """Give up every singleton, since another process may be about to run it."""
+        self.gate.claims.resign()
+        self._registry.for_each(self._registry.singletons, self.interrupt)
 
-    def _stop(self, task: Task) -> None:
+    def interrupt(self, task: Task) -> None:
+        """Stop a singleton that the gate no longer admits at once, whatever protects it."""
+        if self._runtime.ended:
+            return
         self._lifecycle.timing.drop_pending_runs(task)
         if (attempt := running_attempt(task)) is not None:
             self._stopper.cancel(attempt, _NO_GRACE, urgent=True)
         elif task.state in PLANNED:
             self._lifecycle.replan(task)
 
-    def _wind_down(self, task: Task) -> None:
+    def wind_down(self, task: Task) -> None:
+        """Let a scheduled run end under its claim, and stop a worker after those that need it."""
         self._lifecycle.timing.drop_pending_runs(task)
         if (attempt := running_attempt(task)) is None:
-            self._stop(task)
+            self.interrupt(task)
         elif task.policy.worker:
             self._stop_after[attempt] = users = self._needs.attempts_using(task)
             for user in users:
@@ -98,7 +110,8 @@ class Leadership(Watcher):
     def resign_if_done(self) -> bool:
         """In a shutdown, stop leading once no singleton needs the lock."""
         if (done := self._runtime.closing and not self.needs_lock()) and self.gate.leading:
-            self._close_gate()
+            self.gate.leading = False
+            self.gate.claims.resign()
         return done
 
     def confirm(self, lease_ends: float | None) -> None:
@@ -110,25 +123,23 @@ class Leadership(Watcher):
     def confirm_claims(self, claims_end: float) -> None:
         """The store has answered: our claims hold until then."""
         self.check_lease()
-        self._claims_end = claims_end
+        self.gate.claims_end = claims_end
 
     def next_expiry(self) -> float:
         """When `check_lease` next has something to do, as things stand."""
-        if self.gate.leading:
-            return self.gate.lease_ends
-        return self._claims_end if self._claims_end > -math.inf else math.inf
+        lease_ends = self.gate.lease_ends if self.gate.leading else math.inf
+        return min(lease_ends, self.gate.claims_end or math.inf)
 
     def check_lease(self) -> None:
         """Stop what a lease no longer covers. After a freeze, any thread may be first to see."""
-        if not self.gate.leading and time.monotonic() >= self._claims_end > -math.inf:
-            self._claims_end = -math.inf
-            if not self._runtime.ended:
-                self._registry.for_each(self._registry.singletons, self._stop)
-        if self.gate.leading and time.monotonic() >= self.gate.lease_ends:
+        if self.gate.leading and not self.gate.is_open():
             expired = TimeoutError("The leader's lock was not confirmed within its lease.")
             error = describe(expired, self._runtime.masker)
             self.note_trouble(error)
             self.stand_by(error)
+        if self.gate.claims_end is not None and not self.gate.claims_hold():
+            self.gate.claims_end = None
+            self.interrupt_all()
 
     def note_trouble(self, error: ErrorInfo) -> None:
         """Degrade health: if every process is in this trouble, singletons run nowhere."""
@@ -143,6 +154,6 @@ class Leadership(Watcher):
 
     def needs_lock(self) -> bool:
         """Whether only the lock keeps others from overlapping some code, abandoned code too."""
-        if time.monotonic() < self._claims_end and self.gate.claims.cover_running_code():
+        if self.gate.claims.cover_running_code():
             return False
         return any(task.attempt is not None for task in self._registry.singletons)

@@ -28,7 +28,9 @@ class Need:
     """One needed spec, for as long as its task or any of its dependents is active."""
 
     def __init__(self, policy: Policy, gate: NeedGate, now: float) -> None:
-        self.identity, self.name, self.gate = policy.identity, policy.name, gate
+        self.identity = policy.identity
+        self.name = policy.name
+        self.gate = gate
         self.value: Any = _NO_VALUE  # The last that it provided.
         self.unready_since = now
         self.dependents: dict[Task, None] = {}
@@ -41,11 +43,20 @@ class Needs(Watcher):
     """Watches every task that needs another, and every task that is needed."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, registry: Registry, dispatcher: Dispatcher,
-        lifecycle: Lifecycle, stopper: Stopper,
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._registry = runtime, events, registry
-        self._dispatcher, self._lifecycle, self._stopper = dispatcher, lifecycle, stopper
+        self,
+        runtime: Runtime,
+        events: Events,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        lifecycle: Lifecycle,
+        stopper: Stopper,
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._lifecycle = lifecycle
+        self._stopper = stopper
         self.all: dict[object, Need] = {}
         self.failed: dict[str, Need] = {}  # Ended by failure, and not added again.
         self._interruptions: dict[Task, int] = {}  # Of a job, or of a schedule's present run.
@@ -114,7 +125,7 @@ class Needs(Watcher):
             raise DependencyError(
                 f"The singleton {policy.name} last ran in another process, and what it returned is"
                 " not stored. Have it save that where this task can read it, or make it periodic,"
-                " so that each new leader runs it."
+                " so that it runs again wherever it moves."
             )
         return need.value
 
@@ -127,6 +138,11 @@ class Needs(Watcher):
     def is_awaited(self, task: Task) -> bool:
         """Whether it is needed, and is not ready."""
         return (need := self._provided_by(task)) is not None and not need.gate.ready
+
+    def dependents_of(self, task: Task) -> list[Task]:
+        """The active tasks that need it."""
+        need = self._provided_by(task)
+        return [] if need is None else list(need.dependents)
 
     def attempts_using(self, task: Task) -> list[Attempt]:
         """The running attempts of the tasks that need it."""
@@ -215,7 +231,8 @@ class Needs(Watcher):
     def _provider_ended(self, need: Need, task: Task, ending: Ending) -> None:
         closing = self._runtime.closing
         self._runtime.lock.drop_later((need.ending, self.failed.get(need.name)))
-        need.ending, need.when_unused = ending, None
+        need.ending = ending
+        need.when_unused = None
         if task.policy.worker or not closing:  # A schedule's last value serves a shutdown.
             self._set_ready(need, False)
         self._bind(need, None if closing else self._search(need.name, need.identity))
@@ -281,7 +298,8 @@ class Needs(Watcher):
 
     def is_standby(self, need: Need) -> bool:
         """Whether it is a singleton that this process may not run, paused or not."""
-        task, leader = need.gate.task, self._dispatcher.gates.leader
+        task = need.gate.task
+        leader = self._dispatcher.gates.leader
         return task is not None and task.policy.singleton and not leader.admits(task)
 
 

@@ -22,8 +22,11 @@ class Leader(ABC):
     """For a lock that can be lost unnoticed: the seconds for which one `True` is trusted.
 
     A leader with no newer `True` stops its singletons, and the next waits this long, plus a
-    second, before it starts its own.
+    second, before it starts any that has no record.
     """
+
+    # With records: how long a standby leaves a singleton to the leader, or to the next one.
+    _standby_wait: float = 3.0
 
     @abstractmethod
     def campaign(self) -> Generator[bool, None, None]:

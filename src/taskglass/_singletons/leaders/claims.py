@@ -1,11 +1,12 @@
-"""Who may write a record, and what a leader inherits from it. Pure: no clock, no I/O."""
+"""Who may write a record, and what its next owner inherits from it. Pure: no clock, no I/O."""
 
 from typing import NamedTuple
 
 from taskglass._engine.dispatch.position import Position
 from taskglass._model.declare.policy import Policy
 from taskglass._model.declare.schedules import CLOCK_CORRECTION, Cron, Interval, Schedule, iso
-from taskglass._singletons.leaders.record import Record
+from taskglass._singletons.leaders.assignment import Bid
+from taskglass._singletons.leaders.record import Edits, Options, Record
 
 MAX_COUNTED_TICKS = 50_000  # Of cron, which must list them: a month of minutes.
 _CLOCK_TOLERANCE = 5.0
@@ -18,17 +19,18 @@ class Request(NamedTuple):
     key: str
     owner: str
     policy: Policy
-    leading: bool = False
-    take: bool = False
-    """Become the owner, and inherit."""
-    position: Position | None = None
+    spec_options: Options
+    edits: Edits
+    bid: Bid | None
+    """`None` gives up the assignment."""
+    take: bool
+    """If it is assigned, become the owner, and inherit."""
+    position: Position | None
     """Save this, and `running`, if it is still the owner."""
-    running: bool = False
-    force: bool = False
-    """It has run without its record, so its position is the newer one whoever the owner is."""
-    pause: bool | None = None
-    skip_to: float | None = None
-    not_before: float = 0.0
+    running: bool
+    pause: bool | None
+    skip_to: float | None
+    not_before: float
 
 
 class Missed(NamedTuple):
@@ -48,28 +50,49 @@ class StartingPoint(NamedTuple):
     notice: str | None = None
 
 
-def revise(record: Record, request: Request, now: float, *, claimed: bool) -> Record:
-    """The record after the request. `claimed` says that another task's code runs under it."""
+def steer(record: Record, request: Request) -> Record:
+    """The record after the part of the request that any process may make."""
     if request.pause is not None:
         position = record.position._replace(deadline=None)  # A pause is not to blame on the task.
         record = record._replace(paused=request.pause, position=position)
     if request.skip_to is not None:
         record = record._replace(skip_to=request.skip_to)
-    if claimed:
-        return record
-    if request.position is not None:
-        may_seize = request.leading and (request.force or record.owner is None)
-        if record.owner == request.owner or may_seize:
-            return record._replace(
-                owner=request.owner, position=request.position, running=request.running,
-                saved_at=now, unused_since=None,
-            )  # fmt: skip
-    elif request.take:
-        return _taken(record, request, now)
+    edits = {**record.edits, **request.edits}
+    return record._replace(edits={key: pair for key, pair in edits.items() if pair[0] != pair[1]})
+
+
+def is_available(record: Record, request: Request, *, vacant: bool) -> bool:
+    """Whether the task that asks comes before the one that is assigned, if any is."""
+    if request.bid is None or record.assignee == request.owner:
+        return False
+    return vacant or record.rank is None or request.bid.rank.beats(record.rank)
+
+
+def assign(record: Record, request: Request, *, vacant: bool) -> Record:
+    """The record after the request's bid. It is `vacant` if no live process is assigned."""
+    bid = request.bid
+    ours = record.assignee == request.owner
+    if bid is None or not bid.has_needs:
+        return record._replace(assignee=None, rank=None) if ours else record
+    if ours or (bid.has_waited and is_available(record, request, vacant=vacant)):
+        return record._replace(assignee=request.owner, rank=bid.rank, unused_since=None)
     return record
 
 
-def _taken(record: Record, request: Request, now: float) -> Record:
+def save_position(record: Record, request: Request, position: Position, now: float) -> Record:
+    """The record with this position, if the task that asks owns it or may begin it."""
+    begins = record.owner is None and record.assignee == request.owner
+    if record.owner != request.owner and not begins:
+        return record
+    return record._replace(
+        owner=request.owner,
+        position=position,
+        running=request.running,
+        saved_at=now,
+    )
+
+
+def take(record: Record, request: Request, now: float) -> Record:
     """Nothing is counted here, so that a taker who dies at once leaves it all to the next."""
     position = record.position
     if _is_from_a_wrong_clock(record, request.policy, now):
@@ -77,7 +100,13 @@ def _taken(record: Record, request: Request, now: float) -> Record:
             last_tick=None, next_tick=None, retry_at=None, last_success=None, deadline=None
         )
         record = record._replace(skip_to=None, saved_at=now)
-    return record._replace(owner=request.owner, running=False, position=position, unused_since=None)
+    # A deploy that changes an option ends its edit for good.
+    edits = {
+        keyword: pair
+        for keyword, pair in record.edits.items()
+        if pair[0] == request.spec_options.get(keyword)
+    }
+    return record._replace(owner=request.owner, running=False, position=position, edits=edits)
 
 
 def _is_from_a_wrong_clock(record: Record, policy: Policy, now: float) -> bool:
@@ -99,7 +128,8 @@ def clock_warning(record: Record, policy: Policy, now: float) -> str | None:
 
 def inherit(record: Record, request: Request, now: float) -> StartingPoint:
     """What follows from a record that has just been taken."""
-    policy, position = request.policy, record.position
+    policy = request.policy
+    position = record.position
     if (schedule := policy.schedule) is None:
         return StartingPoint(Position())
     position, failed_run = _settle_run(position, policy.max_retries)
@@ -115,7 +145,8 @@ def inherit(record: Record, request: Request, now: float) -> StartingPoint:
     if position.next_tick is not None and not record.paused:
         tick = schedule.first_from(position.next_tick, record.skip_to or 0.0)
         tick, late = _catch_up(tick, schedule, policy, max(now, request.not_before))
-        position, missed = position._replace(next_tick=tick), late or missed
+        position = position._replace(next_tick=tick)
+        missed = late or missed
     return StartingPoint(position, None if record.paused else missed, failed_run, notice)
 
 
@@ -132,13 +163,15 @@ def _settle_run(position: Position, max_retries: int | None) -> tuple[Position, 
 def _change_schedule(
     position: Position, schedule: Schedule, now: float
 ) -> tuple[Position, Missed | None]:
-    tick, last = position.next_tick, position.last_tick
+    tick = position.next_tick
+    last = position.last_tick
     due = None if tick is None or tick > now else tick
     if isinstance(schedule, Interval):
         tick = max(0.0 if last is None else last + schedule.every, now if due is None else due)
         due = due if tick > now else None
     elif due is not None and schedule.first_from(0.0, due) == due:
-        tick, due = due, None
+        tick = due
+        due = None
     else:
         tick = schedule.after(max(now, last or 0.0))
     deadline = position.deadline if position.streak else None  # A change does not hide failures.
@@ -151,7 +184,8 @@ def _drop_old_delay(position: Position, schedule: Schedule, start: float) -> Pos
     if isinstance(schedule, Cron):
         first = furthest = schedule.after(start)
     else:  # Moving to the shared grid can take a second interval.
-        first, furthest = start, start + 2 * schedule.every
+        first = start
+        furthest = start + 2 * schedule.every
     if position.next_tick is None or position.next_tick <= furthest:
         return position
     return position._replace(next_tick=first, deadline=None)
@@ -164,13 +198,15 @@ def _catch_up(
     latest, skipped = schedule.catch_up(tick, now - policy.jitter - tick, MAX_COUNTED_TICKS)
     if policy.catch_up is not None and now - policy.jitter - latest > policy.catch_up:
         # With no fixed rate, the interval counts from the run that was given up.
-        latest, skipped = schedule.after(latest if schedule.fixed_rate else now), skipped + 1
+        latest = schedule.after(latest if schedule.fixed_rate else now)
+        skipped += 1
     return latest, Missed(tick, skipped) if skipped else None
 
 
 def missed_meanwhile(record: Record, policy: Policy, now: float) -> tuple[Missed, float] | None:
     """The ticks that another process's long run has cost since the last count, and `skip_to`."""
-    schedule, position = policy.schedule, record.position
+    schedule = policy.schedule
+    position = record.position
     if schedule is None or position.next_tick is None or record.paused:
         return None
     if position.schedule != schedule.identity():

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
-from taskglass._singletons.leaders.store import MAX_TEXT, RecordError, Store
+from taskglass._singletons.leaders.store import MAX_TEXT, NoStoreError, RecordError, Store
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
-_RECORD, _ALIVE = ".json", ".alive"
+_RECORD = ".json"
+_ALIVE = ".alive"
+_RESERVE = ".reserve"
 _LOCK_WAIT = 1.0
 _PASSING = frozenset({errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOLCK})
 
@@ -26,7 +29,8 @@ class FileStore(Store):
     """
 
     def __init__(self, folder: str, *, durable: bool) -> None:
-        self._folder, self._durable = folder, durable
+        self._folder = folder
+        self._durable = durable
         self._write_lock = self._lock("write.lock")
         self._held: dict[str, BaseFileLock] = {}
 
@@ -38,15 +42,19 @@ class FileStore(Store):
         with self._explaining_errors():
             return {key: text for key in keys if (text := self._read(key)) is not None}
 
-    def swap(self, key: str, old: str | None, new: str | None) -> bool:
+    def swap(self, key: str, old: str | None, new: str | None, *, reserve: bool = False) -> bool:
         with self._explaining_errors(), self._write_lock.acquire(_LOCK_WAIT, poll_interval=0.002):
             if self._read(key) != old:
                 return False
             if new is not None:
-                self._write(key, new)
+                self._write(key, new.encode(), reserve=reserve)
             elif old is not None:
                 os.unlink(self._path(key + _RECORD))
+                self._remove(key + _RESERVE)
             return True
+
+    def place_of(self, key: str) -> str:
+        return self._path(key + _RECORD)
 
     def keep_alive(self, name: str) -> None:
         with self._explaining_errors():
@@ -102,9 +110,18 @@ class FileStore(Store):
         except FileNotFoundError:
             return None
 
-    def _write(self, key: str, text: str) -> None:
-        with open(draft := self._path("write.tmp"), "wb") as file:
-            file.write(text.encode())
+    def _write(self, key: str, data: bytes, *, reserve: bool) -> None:
+        """Writing over a file that was set aside takes no new room on most file systems."""
+        draft = self._path("write.tmp")
+        spare = self._path(key + _RESERVE)
+        if reserve:
+            with _opened_in_place(spare) as file:
+                file.write(data)
+        elif os.path.exists(spare):
+            draft = spare
+        with _opened_in_place(draft) as file:
+            file.write(data)
+            file.truncate()
             file.flush()
             if self._durable:
                 os.fsync(file.fileno())
@@ -117,7 +134,7 @@ class FileStore(Store):
                 os.close(folder)
 
     def _remove(self, file: str) -> None:
-        with suppress(OSError):  # Unlocked, it reads as dead anyway.
+        with suppress(OSError):  # What is left over does no harm.
             os.unlink(self._path(file))
 
     @contextmanager
@@ -127,7 +144,20 @@ class FileStore(Store):
         except OSError as error:
             if isinstance(error, TimeoutError) or error.errno in _PASSING:
                 raise
-            raise RecordError(
+            kind = NoStoreError if self._is_surely_missing() else RecordError
+            raise kind(
                 f"{error.strerror or error}. Make {self._folder} a folder that this user can"
                 " write to, on a disk with room."
             ) from error
+
+    def _is_surely_missing(self) -> bool:
+        try:
+            # A link that leads nowhere may be to a volume that is not mounted.
+            return stat.S_ISREG(os.lstat(self._folder).st_mode)
+        except OSError as error:
+            return isinstance(error, FileNotFoundError)
+
+
+def _opened_in_place(path: str) -> BinaryIO:
+    """Opened for writing, and made if need be, but not emptied, which would free its room."""
+    return open(path, "r+b" if os.path.exists(path) else "wb")

@@ -15,7 +15,9 @@ def identity_of(fn: Any, args: tuple[Any, ...], slot: str | None) -> str:
     """Its slot and the plain ones among its arguments, whether `add` or `partial` gave them."""
     keywords: dict[str, Any] = {}
     while issubclass(type(fn), partial):
-        fn, args, keywords = fn.func, (*fn.args, *args), fn.keywords | keywords
+        args = (*fn.args, *args)
+        keywords = fn.keywords | keywords
+        fn = fn.func
     named = [(key, text) for key in sorted(keywords) if (text := _text(keywords[key])) is not None]
     return repr([slot, *map(_text, args), *named])
 

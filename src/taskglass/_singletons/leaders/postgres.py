@@ -12,7 +12,8 @@ from taskglass._model.errors import ConfigError
 from taskglass._singletons.leaders.base import STOP_MARGIN, Leader
 from taskglass._singletons.leaders.store import Store
 
-_SHORTEST_LEASE, _LONGEST_LEASE = 1, 3_600
+_SHORTEST_LEASE = 1
+_LONGEST_LEASE = 3_600
 _CONNECT_TIMEOUT = 5
 
 
@@ -46,7 +47,8 @@ class PostgresLeader(Leader):
             "connect_timeout": _CONNECT_TIMEOUT,
             "fallback_application_name": f"taskglass:{self._name}",
             **options,
-            "target_session_attrs": "primary",  # Every replica would grant a lock of its own.
+            # A replica, or a primary that was made read-only, would grant a lock of its own.
+            "target_session_attrs": "read-write",
         }
 
     def campaign(self) -> Generator[bool, None, None]:
@@ -58,15 +60,16 @@ class PostgresLeader(Leader):
         # If a pooler that passed the check swaps sessions after all, the new one lacks our mark.
         mark = os.urandom(8).hex()
         take = (
-            f"SELECT CASE WHEN pg_try_advisory_lock({self._key})"
+            f"CASE WHEN pg_try_advisory_lock({self._key})"
             f" THEN set_config('taskglass.leader', '{mark}', false) END"
         )
+        check = "current_setting('taskglass.leader', true)"
         with closing(Session(self._options, patience)) as session:
             if not session.shares_its_backend():
                 session.value(f"SET idle_session_timeout = {round(patience * 1000)}")
-                while session.value(take) != mark:
+                while session.value_if_writable(take) != mark:
                     yield False
-                while session.value("SELECT current_setting('taskglass.leader', true)") == mark:
+                while session.value_if_writable(check) == mark:
                     yield True
         raise ConfigError(
             "PostgresLeader's connection does not stay with one session. Transaction pooling"

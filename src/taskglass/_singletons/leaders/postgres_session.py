@@ -25,7 +25,8 @@ class Session:
     def __init__(self, options: dict[str, Any], timeout: float) -> None:
         import psycopg
 
-        self._options, self._timeout = options, timeout
+        self._options = options
+        self._timeout = timeout
         self._connection = psycopg.connect(**options)
         self._raw = self._connection.pgconn
         _open.add(self._raw)
@@ -39,9 +40,19 @@ class Session:
         rows = self.rows(query, *values)
         return rows[0][0] if rows else None
 
+    def value_if_writable(self, expression: str) -> str | None:
+        """The expression's value. A switchover may make the server read-only under a session."""
+        [(read_only, value)] = self.rows(
+            f"SELECT current_setting('transaction_read_only'), {expression}"
+        )
+        if read_only == "on":
+            raise ConnectionError("The database has become read-only.")
+        return value
+
     def rows(self, query: str, *values: str | None) -> list[list[str | None]]:
         """The query's rows. Not `execute`, which waits forever on a frozen connection."""
-        raw, deadline, rows = self._raw, time.monotonic() + self._timeout, []
+        raw = self._raw
+        deadline = time.monotonic() + self._timeout
         raw.send_query_params(query.encode(), [v if v is None else v.encode() for v in values])
         # Unlike epoll, poll needs no descriptor, so running out of them does not cost the lock.
         with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
@@ -56,9 +67,7 @@ class Session:
                 if (result := raw.get_result()) is None:
                     break
                 results.append(result)
-        for result in results:
-            rows += _rows_of(result)
-        return rows
+        return [row for result in results for row in _rows_of(result)]
 
     def _wait(self, selector: selectors.BaseSelector, deadline: float) -> None:
         if not selector.select(deadline - time.monotonic()):

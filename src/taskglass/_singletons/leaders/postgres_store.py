@@ -5,13 +5,21 @@ from collections.abc import Collection
 from typing import Any
 
 from taskglass._singletons.leaders.postgres_session import Session
-from taskglass._singletons.leaders.store import MAX_TEXT, RecordError, Store
+from taskglass._singletons.leaders.store import MAX_TEXT, NoStoreError, RecordError, Store
 
 _COLUMNS = "key text PRIMARY KEY, record text, alive_until timestamptz"
 _TEXT = f"left(record, {MAX_TEXT})"
 _IDLE_LIMIT = 60.0  # It is used every second, so the server may drop one that a lost host left.
 
+# The catalog shows a table even to a role that may not use it, or that searches other schemas.
+_FIND_TABLE = (
+    "SELECT relnamespace::regnamespace FROM pg_class"
+    " WHERE relname = $1 AND relkind IN ('r', 'p') AND relpersistence <> 't' ORDER BY oid"
+)
+
 _NO_TABLE = "42P01"
+_NO_RIGHT = "42501"
+_CANNOT_CREATE = (_NO_RIGHT, "3F000", "53100")  # Or no schema, or a full disk.
 _CREATED_MEANWHILE = ("23505", "42P07", "42710")
 # A read-only database, no schema, no right or a wrong table, a full disk, and damaged data.
 _LASTING = ("25", "3F", "42", "53100", "XX")
@@ -24,7 +32,11 @@ class PostgresStore(Store):
     """
 
     def __init__(self, options: dict[str, Any], table: str, patience: float) -> None:
-        self._options, self._table, self._patience = options, table, patience
+        self._options = options
+        self._name = table
+        self._patience = patience
+        self._schema = ""  # Like the role, it is quoted, and is known once there is a session.
+        self._role = ""
         self._session: Session | None = None
 
     def keys(self) -> list[str]:
@@ -35,7 +47,7 @@ class PostgresStore(Store):
         rows = self._ask(query, json.dumps(list(keys)))
         return {str(key): text for key, text in rows if text is not None}
 
-    def swap(self, key: str, old: str | None, new: str | None) -> bool:
+    def swap(self, key: str, old: str | None, new: str | None, *, reserve: bool = False) -> bool:
         if old is None:
             query = (
                 "INSERT INTO {} AS t (key, record) VALUES ($1, $2) ON CONFLICT (key)"
@@ -46,6 +58,9 @@ class PostgresStore(Store):
         if new is None:
             return bool(self._ask("DELETE FROM {} " + unchanged, key, old))
         return bool(self._ask("UPDATE {} SET record = $3 " + unchanged, key, old, new))
+
+    def place_of(self, key: str) -> str:
+        return f"the row of {self._table} whose key is '{key}'"
 
     def keep_alive(self, name: str) -> None:
         self._ask(
@@ -66,35 +81,57 @@ class PostgresStore(Store):
         self._ask("DELETE FROM {} WHERE alive_until < clock_timestamp()")
 
     def close(self) -> None:
-        session, self._session = self._session, None
+        session = self._session
+        self._session = None
         if session is not None:
             session.close()
 
+    @property
+    def _table(self) -> str:
+        return f"{self._schema}.{self._name}"
+
     def _ask(self, query: str, *values: str | None) -> list[list[str | None]]:
         try:
-            return self._ask_with_table(query.format(self._table), values)
+            session = self._session or self._connect()
+            return session.rows(query.format(self._table), *values)
         except Exception as error:
             self.close()
-            if not _state_of(error).startswith(_LASTING):
-                raise
-            raise RecordError(
-                f"{error}. Let this role create tables, or have another run: CREATE TABLE"
-                f" {self._table} ({_COLUMNS}); GRANT ALL ON {self._table} TO <this role>;"
-            ) from error
+            state = _state_of(error)
+            if state == _NO_TABLE or not state.startswith(_LASTING):
+                raise  # The next connection makes a table that was dropped.
+            raise RecordError(f"{error}. {self._advice(state)}") from error
 
-    def _ask_with_table(self, query: str, values: tuple[str | None, ...]) -> list[list[str | None]]:
-        session = self._session or self._connect()
+    def _advice(self, state: str) -> str:
+        if state != _NO_RIGHT:
+            return f"The records are in the table {self._name}."
+        return (
+            f"Have the table's owner run: GRANT USAGE ON SCHEMA {self._schema} TO {self._role};"
+            f" GRANT SELECT, INSERT, UPDATE, DELETE ON {self._table} TO {self._role};"
+        )
+
+    def _find_table(self, session: Session) -> bool:
+        schemas = [str(schema) for (schema,) in session.rows(_FIND_TABLE, self._name)]
+        if len(schemas) > 1:  # Processes that used one each would all run the singletons.
+            raise RecordError(
+                f"The schemas {' and '.join(schemas)} each have a table {self._name}. Drop all"
+                " but the one in use, or give each service a leader name of its own."
+            )
+        if schemas:
+            self._schema = schemas[0]
+        return bool(schemas)
+
+    def _create_table(self, session: Session) -> None:
+        create = f"CREATE TABLE {self._name} ({_COLUMNS})"
         try:
-            return session.rows(query, *values)
+            session.rows(create)
         except Exception as error:
-            if _state_of(error) != _NO_TABLE:
-                raise
-        try:  # Only now, since even IF NOT EXISTS needs the right to create.
-            session.rows(f"CREATE TABLE {self._table} ({_COLUMNS})")
-        except Exception as error:
+            if _state_of(error) in _CANNOT_CREATE:
+                raise NoStoreError(
+                    f"{error}. Let this role create tables, or have another run: {create};"
+                    f" GRANT SELECT, INSERT, UPDATE, DELETE ON {self._name} TO {self._role};"
+                ) from error
             if _state_of(error) not in _CREATED_MEANWHILE:
                 raise
-        return session.rows(query, *values)
 
     def _connect(self) -> Session:
         options = self._options | {"client_encoding": "UTF8"}
@@ -106,6 +143,10 @@ class PostgresStore(Store):
         }
         calls = (f"set_config('{name}', '{value}', false)" for name, value in settings.items())
         session.rows(f"SELECT {', '.join(calls)}")
+        self._role = str(session.value("SELECT quote_ident(current_user)"))
+        if not self._find_table(session):
+            self._create_table(session)
+            self._find_table(session)
         return session
 
 

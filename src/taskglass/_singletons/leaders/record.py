@@ -2,9 +2,12 @@
 
 import json
 import re
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
 
 from taskglass._engine.dispatch.position import Position
+from taskglass._singletons.leaders.assignment import Rank
 
 VERSION = 1
 
@@ -12,9 +15,12 @@ _EARLIEST_TIME = -86_400  # A replayed tick may be at the start of 1970, in any 
 _LATEST_TIME = 250e9  # Near the year 9999, past which there is no datetime.
 _LARGEST_COUNT = 2**53
 
+Options: TypeAlias = dict[str, Any]  # The keywords of `update()`, with values as in JSON.
+Edits: TypeAlias = Mapping[str, list[Any]]  # For each keyword, the spec's value and the new one.
+
 
 class Record(NamedTuple):
-    """Only its `owner` writes the position. Any process may pause it, or move `skip_to`."""
+    """Only its `owner` writes the position. Any process may steer it, or bid for it."""
 
     name: str
     position: Position = Position()
@@ -26,6 +32,10 @@ class Record(NamedTuple):
     """Earlier ticks are neither run nor counted: they fell in a pause, or are counted already."""
     saved_at: float | None = None
     unused_since: float | None = None
+    assignee: str | None = None
+    """The task that is to run, while its process lives. It becomes the owner after any claim."""
+    rank: Rank | None = None
+    edits: Edits = MappingProxyType({})
     version: int = VERSION
 
 
@@ -49,24 +59,41 @@ def _is_owner(value: Any) -> bool:
     return value is None or (type(value) is str and bool(re.fullmatch(r"[!-.0-~]+/\d+", value)))
 
 
-# These keep their meaning in every version, so that a release that is rolled back still sees them.
-_IN_ALL_VERSIONS = {"name": _is_text, "owner": _is_owner, "running": _is_flag, "paused": _is_flag}
-_CHECKS = (
-    _IN_ALL_VERSIONS
-    | {"schedule": _is_text, "cut_short": _is_flag}
-    | dict.fromkeys(("version", "retries", "streak"), _is_count)
-)
+def _is_rank(value: Any) -> bool:
+    return type(value) is list and [type(each) for each in value] == [bool, int, bool]
+
+
+def _is_edits(value: Any) -> bool:
+    return type(value) is dict and all(type(v) is list and len(v) == 2 for v in value.values())
+
+
+_CHECKS = {  # Any other field is a time.
+    "version": _is_count,
+    "name": _is_text,
+    "owner": _is_owner,
+    "running": _is_flag,
+    "paused": _is_flag,
+    "assignee": _is_owner,
+    "rank": _is_rank,
+    "edits": _is_edits,
+    "schedule": _is_text,
+    "cut_short": _is_flag,
+    "retries": _is_count,
+    "streak": _is_count,
+}
+_OPTIONAL = ("assignee", "rank", "edits")  # Left out when they are empty.
+_OWN_FIELDS = [name for name in Record._fields if name != "position"]
 
 
 def encode(record: Record) -> str:
     """The record as one line of ASCII."""
-    fields = record._asdict()
-    position = fields.pop("position")._asdict()
-    return json.dumps({"version": fields.pop("version")} | fields | position)
+    fields = {"version": record.version} | {name: getattr(record, name) for name in _OWN_FIELDS}
+    kept = {name: value for name, value in fields.items() if value or name not in _OPTIONAL}
+    return json.dumps(kept | record.position._asdict())
 
 
 def decode(text: str) -> Record | None:
-    """The record, or `None` if it is damaged. Of a newer one, only what all versions share."""
+    """The record, or `None` if it is damaged. Of a newer one, only its version."""
     try:
         fields = json.loads(text)
     except (ValueError, RecursionError):
@@ -74,16 +101,15 @@ def decode(text: str) -> Record | None:
     if not isinstance(fields, dict) or not _is_count(version := fields.get("version", "")):
         return None
     if version > VERSION:
-        shared = {
-            k: fields[k] for k, ok in _IN_ALL_VERSIONS.items() if k in fields and ok(fields[k])
-        }
-        return Record(**{"name": "", **shared}, version=version)
-    own = [name for name in Record._fields if name != "position"]
-    for name in (*own, *Position._fields):
-        if name not in fields or not _CHECKS.get(name, _is_time)(fields[name]):
+        return Record(name="", version=version)
+    for name in (*_OWN_FIELDS, *Position._fields):
+        valid = _CHECKS.get(name, _is_time)(fields[name]) if name in fields else name in _OPTIONAL
+        if not valid:
             return None
+    if "rank" in fields:
+        fields["rank"] = Rank(*fields["rank"])
     position = Position._make(fields[name] for name in Position._fields)
-    return Record(position=position, **{name: fields[name] for name in own})
+    return Record(position=position, **{key: fields[key] for key in _OWN_FIELDS if key in fields})
 
 
 def process_of(owner: str) -> str:

@@ -2,17 +2,13 @@
 
 import os
 import socket
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import cache
 from hashlib import sha256
 from typing import NamedTuple
 
-from taskglass._singletons.leaders.claims import (
-    Request,
-    StartingPoint,
-    clock_warning,
-    inherit,
-    revise,
-)
+from taskglass._singletons.leaders import claims
+from taskglass._singletons.leaders.claims import Request, StartingPoint
 from taskglass._singletons.leaders.record import (
     VERSION,
     Record,
@@ -21,26 +17,31 @@ from taskglass._singletons.leaders.record import (
     process_of,
     safe_name,
 )
-from taskglass._singletons.leaders.store import Store
+from taskglass._singletons.leaders.store import RecordError, Store
 
 KEEP_UNUSED = 7 * 86_400.0
 
 _TASK = "task-"
-_HANDOVER = "handover"
 
 
 class Answer(NamedTuple):
     """A record, after a request."""
 
     record: Record
+    unreadable: str | None = None
+    """Why the stored text cannot be used. Nothing was done then, and no other field counts."""
+    was_missing: bool = False
+    vacant: bool = False
+    """No live process is assigned."""
+    available: bool = False
+    """The task that asked is not assigned, but comes before whichever is."""
     claimed_by: str | None = None
     """The process whose running code keeps this task from starting."""
+    last_owner: str | None = None
+    taken: bool = False
     start: StartingPoint | None = None
     notice: str | None = None
     warning: str | None = None
-    was_missing: bool = False
-    """Or it was damaged."""
-    last_owner: str | None = None
 
 
 def key_of(name: str, identity: str) -> str:
@@ -60,109 +61,107 @@ class Records:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def exchange(
-        self, requests: Sequence[Request], known: Collection[str], now: float
-    ) -> Iterator[tuple[Request, Answer]]:
-        """Carry out the requests. One whose record changes meanwhile gets no answer: ask again.
-
-        `known` has the keys of all our tasks.
-        """
+    def exchange(self, requests: Sequence[Request], now: float) -> Iterator[tuple[Request, Answer]]:
+        """Carry out the requests. One whose record changes meanwhile gets no answer: ask again."""
         texts = self._store.read([request.key for request in requests])
-        starting = any(each.take and each.key not in texts for each in requests)
-        stranger = self._claim_on_unknown_record(known) if starting else None
+        is_alive = cache(self._store.is_alive)
         writes = []
         for request in requests:
             text = texts.get(request.key)
-            answer, new = self._prepare(request, text, stranger, now)
-            if new is None:  # These go first, since a write may fail.
+            old = Record(request.policy.name) if text is None else decode(text)
+            if old is None or old.version > VERSION:
+                why = _why_unreadable(request, old, self._store.place_of(request.key))
+                yield request, Answer(Record(request.policy.name), unreadable=why)
+                continue
+            answer = _answer(request, old, is_alive, now)._replace(was_missing=text is None)
+            if answer.record == old:  # These go first, since a write may fail.
                 yield request, _with_start(request, answer, now)
             else:
-                writes.append((request, answer, text, new))
-        for request, answer, old, new in writes:
-            if self._store.swap(request.key, old, new):
+                writes.append((request, answer, text))
+        failure = None
+        for request, answer, text in writes:
+            record = answer.record
+            try:
+                done = self._store.swap(request.key, text, encode(record), reserve=record.running)
+            except RecordError as error:  # On a full disk, the result of a run may still fit.
+                failure = error
+                continue
+            if done:
                 yield request, _with_start(request, answer, now)
-
-    def _prepare(
-        self, request: Request, text: str | None, stranger: str | None, now: float
-    ) -> tuple[Answer, str | None]:
-        """The answer, and the text that must first be written, if any."""
-        name = request.policy.name
-        stored = None if text is None else decode(text)
-        old = stored or Record(name)
-        claimed_by = self._claim_on(old, request.owner) if _writes(request) else None
-        if text is None and request.take:  # It may be that task, under a new name.
-            claimed_by = stranger
-        if old.version > VERSION:
-            return Answer(old, claimed_by), None
-        new = revise(old, request, now, claimed=claimed_by is not None)
-        answer = Answer(new, claimed_by)
-        if request.take and claimed_by is None:
-            notice = None
-            if text is None and request.policy.schedule is not None:
-                notice = f"Task {name} has no record yet, so no earlier tick is made up."
-            answer = Answer(new, None, None, notice, clock_warning(old, request.policy, now))
-        answer = answer._replace(was_missing=stored is None, last_owner=old.owner)
-        if new == old:
-            return answer, None
-        if text is not None and stored is None:
-            warning = (
-                f"The record of {name} was damaged, and a new one began. What no live process knows"
-                " is lost: no earlier tick is made up, and a pause is forgotten."
-            )
-            answer = answer._replace(warning=warning)
-        return answer, encode(new)
-
-    def _claim_on(self, record: Record, asker: str | None = None) -> str | None:
-        if not record.running or record.owner is None or record.owner == asker:
-            return None
-        return process if self._store.is_alive(process := process_of(record.owner)) else None
-
-    def _claim_on_unknown_record(self, known: Collection[str]) -> str | None:
-        records = map(decode, self._unknown(known).values())
-        return next(filter(None, (self._claim_on(each) for each in records if each)), None)
-
-    def _unknown(self, known: Collection[str]) -> dict[str, str]:
-        keys = [key for key in self._store.keys() if key.startswith(_TASK) and key not in known]  # noqa: SIM118
-        return self._store.read(keys) if keys else {}
+        if failure is not None:
+            raise failure
 
     def prune(self, known: Collection[str], now: float) -> Iterator[str]:
-        """Mark the records that no task here uses, and delete them a week later. Yields notices."""
+        """Mark the records that no process uses, and delete them a week later. Yields notices."""
         self._store.forget_dead()
-        for key, text in self._unknown(known).items():
-            if (record := decode(text)) is None:
-                self._store.swap(key, text, None)
-            elif record.version > VERSION or self._claim_on(record):
+        is_alive = cache(self._store.is_alive)
+        stored = self._store.keys()
+        unknown = [key for key in stored if key.startswith(_TASK) and key not in known]
+        for key, text in self._store.read(unknown).items():
+            if (record := decode(text)) is None or record.version > VERSION:
                 continue
-            elif record.unused_since is None or record.unused_since > now + KEEP_UNUSED:
+            if _claim_on(record, is_alive) or not _is_vacant(record, is_alive):
+                continue
+            if record.unused_since is None or record.unused_since > now + KEEP_UNUSED:
                 if self._store.swap(key, text, encode(record._replace(unused_since=now))):
                     yield (
-                        f"No task here uses the record of {record.name}, which was removed or"
+                        f"No task uses the record of {record.name}, which was removed or"
                         " renamed. The record is deleted after a week."
                     )
             elif now >= record.unused_since + KEEP_UNUSED and self._store.swap(key, text, None):
                 yield f"The unused record of {record.name} was deleted."
 
-    def announce_handover(self) -> None:
-        """Tell the next leader that all our code is under claims, so it has no lease to wait out.
 
-        The note lasts no longer than that wait, so whoever did not take it has started nothing.
-        """
-        self._store.keep_alive(_HANDOVER)
+def _answer(request: Request, old: Record, is_alive: Callable[[str], bool], now: float) -> Answer:
+    vacant = _is_vacant(old, is_alive)
+    record = claims.assign(claims.steer(old, request), request, vacant=vacant)
+    assigned = record.assignee == request.owner
+    claimed_by = _claim_on(old, is_alive) if assigned and old.owner != request.owner else None
+    taken = assigned and request.take and claimed_by is None
+    if taken:
+        record = claims.take(record, request, now)
+    elif request.position is not None:
+        record = claims.save_position(record, request, request.position, now)
+    return Answer(
+        record=record,
+        vacant=_is_vacant(record, is_alive),
+        available=claims.is_available(record, request, vacant=vacant),
+        claimed_by=claimed_by,
+        last_owner=old.owner,
+        taken=taken,
+        warning=claims.clock_warning(old, request.policy, now) if taken else None,
+    )
 
-    def take_handover(self) -> bool:
-        """Whether the last leader has just announced one."""
-        if announced := self._store.is_alive(_HANDOVER):
-            self._store.forget(_HANDOVER)
-        return announced
+
+def _is_vacant(record: Record, is_alive: Callable[[str], bool]) -> bool:
+    return record.assignee is None or not is_alive(process_of(record.assignee))
 
 
-def _writes(request: Request) -> bool:
-    return request.take or request.position is not None
+def _claim_on(record: Record, is_alive: Callable[[str], bool]) -> str | None:
+    """The live process whose code runs under the record."""
+    if not record.running or record.owner is None:
+        return None
+    process = process_of(record.owner)
+    return process if is_alive(process) else None
+
+
+def _why_unreadable(request: Request, record: Record | None, place: str) -> str:
+    waits = f"Task {request.policy.name} waits, because its record"
+    afresh = f"delete {place}, which forgets any pause and makes up no earlier tick"
+    if record is None:
+        return f"{waits} is damaged. Restore it, or {afresh}."
+    return (
+        f"{waits} has format {record.version}, and this release knows {VERSION}."
+        f" Upgrade Taskglass, or {afresh}."
+    )
 
 
 def _with_start(request: Request, answer: Answer, now: float) -> Answer:
     """Left until each answer is due, since counting a long outage's cron ticks is slow."""
-    if not request.take or answer.claimed_by is not None or answer.record.version > VERSION:
+    if not answer.taken:
         return answer
-    start = inherit(answer.record, request, now)
-    return answer._replace(start=start, notice=answer.notice or start.notice)
+    start = claims.inherit(answer.record, request, now)
+    notice = start.notice
+    if answer.last_owner is None and request.policy.schedule is not None:
+        notice = f"Task {request.policy.name} has no record yet, so no earlier tick is made up."
+    return answer._replace(start=start, notice=notice)

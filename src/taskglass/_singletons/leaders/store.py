@@ -5,11 +5,15 @@ from collections.abc import Collection
 
 from taskglass._model.errors import TaskglassError
 
-MAX_TEXT = 65_536  # No more of a record is read. One of ours has about 400 characters.
+MAX_TEXT = 65_536  # No more of a record is read. One of ours has about 500 characters.
 
 
 class RecordError(TaskglassError):
     """The records cannot be kept until somebody acts. Any other error may pass by itself."""
+
+
+class NoStoreError(RecordError):
+    """It is certain that there is no store, so that no record exists, and none can be made."""
 
 
 class Store(ABC):
@@ -28,11 +32,16 @@ class Store(ABC):
         """The texts of those keys that have one."""
 
     @abstractmethod
-    def swap(self, key: str, old: str | None, new: str | None) -> bool:
+    def swap(self, key: str, old: str | None, new: str | None, *, reserve: bool = False) -> bool:
         """Atomically and durably replace `old` with `new`, where `None` is no text.
 
-        False if the key holds something else.
+        False if the key holds something else. With `reserve`, a store that can sets room aside
+        for the key's next text, so that a full disk does not lose the result of a run.
         """
+
+    @abstractmethod
+    def place_of(self, key: str) -> str:
+        """Where a person finds the key's text."""
 
     @abstractmethod
     def keep_alive(self, name: str) -> None:
