@@ -95,7 +95,7 @@ async def test_a_task_begins_afresh_once_its_damaged_record_is_deleted(app):
     assert app.starts == [at(1, "02:30")]
 
 
-@pytest.mark.parametrize("field", ["assignee", "rank", "edits"])
+@pytest.mark.parametrize("field", ["assignee", "rank", "leaving", "edits"])
 def test_an_optional_field_that_is_wrong_is_damage(field):
     for wrong in ([], 7, {"every": 1}, [True, "1", True]):
         assert decode(json.dumps(json.loads(FORMAT_1) | {field: wrong})) is None

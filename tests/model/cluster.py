@@ -183,8 +183,9 @@ class Cluster:
                 await step
                 await self._settle()
             end = wall() - self.origin
-            await self.advance(2 * max(DURATIONS) + 2 * EVERY)
-            await self._settle()
+            for seconds in (max(DURATIONS), max(DURATIONS), 2 * EVERY):
+                await self.advance(seconds)
+                await self._settle()
         finally:
             self.calm = True
             await asyncio.gather(*(process.sup.shutdown() for process in self.all))
@@ -375,7 +376,9 @@ class Cluster:
             assert too_old or by_pause, f"tick {tick} could have run"
         takes = [at - self.origin for at in process.leader.took_at]
         for tick, [first, *_] in self.starts.items():
-            if first.process is process and tick >= 0:
+            # One that was claimed in time, just as the singleton moved, is not made up.
+            claimed = self.origin + tick in process.leader.inherited_runs
+            if first.process is process and tick >= 0 and not claimed:
                 came_at = max(at for at in takes if at <= first.at + 0.0001)
                 assert tick <= first.at + 0.001, f"tick {tick} ran early"
                 assert came_at - tick <= bound + 0.001, f"tick {tick} was made up too late"

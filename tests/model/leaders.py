@@ -35,6 +35,7 @@ class MemoryLeader(Leader, Store):
         self._names = set()
         self._clock = asyncio.get_running_loop().clock
         self.reads = 0
+        self.inherited_runs = []  # The ticks that were claimed already in the records that it took.
         self.took_at = []  # When it became the owner of a record.
 
     def campaign(self):
@@ -95,6 +96,7 @@ class MemoryLeader(Leader, Store):
                 raise RecordError("The disk is full.")
             if _owner_in(new) not in (None, _owner_in(old)):
                 self.took_at.append(self._clock.wall_ns() / 1e9)
+                self.inherited_runs.append(json.loads(new)["run_at"])
             if new is None:
                 texts.pop(key, None)
             else:

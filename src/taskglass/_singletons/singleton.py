@@ -238,6 +238,7 @@ class Singleton:
             take=take,
             position=position,
             running=self.claimed,
+            leaving=self.claimed and not self.active,
             pause=pause,
             skip_to=skip_to,
             not_before=not_before,

@@ -66,7 +66,13 @@ class StoredClaims(Claims):
         if not entry.claimed:
             entry.claim()
             self._note_position(entry, self._timing.use_tick(task))
-        return self.without_store or entry.is_saved
+        return not self.awaits_record(task)
+
+    def awaits_record(self, task: Task) -> bool:
+        entry = self.entries.get(task)
+        if entry is None or self.without_store or task.attempt is not None:
+            return False
+        return entry.claimed and not entry.is_saved
 
     def keeps_run(self, task: Task) -> bool:
         return task in self.entries and not self.without_store
@@ -240,8 +246,9 @@ class StoredClaims(Claims):
         was_available = entry.available_since is not None
         was_resigning = entry.resigning
         entry.note_assignment(request, answer, self._runtime.clock.now())
-        if not entry.assigned:
+        if entry.active and not entry.assigned:
             entry.deactivate()
+            self._touch(entry)
         if self._runtime.closing or is_ending(task):
             return
         if entry.available_since is not None and not was_available:

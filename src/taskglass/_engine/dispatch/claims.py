@@ -22,6 +22,10 @@ class Claims:
         """Claim the run that is due. If that must first be saved, its line is reopened then."""
         return True
 
+    def awaits_record(self, task: Task) -> bool:
+        """Whether it has claimed a run, and that is not saved yet."""
+        return False
+
     def keeps_run(self, task: Task) -> bool:
         """Whether the next process will take up the run that this task leaves."""
         return False

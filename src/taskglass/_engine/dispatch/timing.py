@@ -207,7 +207,8 @@ class Timing:
             return
         late = now + self._offset(schedule) - task.tick - policy.jitter
         tick, missed = schedule.catch_up(task.tick, late + 2 * EARLY)
-        if missed:
+        # A count that cannot be saved would be made again by the next process.
+        if missed and not (policy.singleton and self._leader.claims.awaits_record(task)):
             self._report_skipped(task, schedule, missed)
             self._skip_to(task, schedule, tick)
         self._watch_for_missed(task, schedule, schedule.after(tick), now)

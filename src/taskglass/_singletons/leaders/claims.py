@@ -28,6 +28,7 @@ class Request(NamedTuple):
     position: Position | None
     """Save this, and `running`, if it is still the owner."""
     running: bool
+    leaving: bool
     pause: bool | None
     skip_to: float | None
     not_before: float
@@ -106,7 +107,9 @@ def take(record: Record, request: Request, now: float) -> Record:
         for keyword, pair in record.edits.items()
         if pair[0] == request.spec_options.get(keyword)
     }
-    return record._replace(owner=request.owner, running=False, position=position, edits=edits)
+    return record._replace(
+        owner=request.owner, running=False, leaving=False, position=position, edits=edits
+    )
 
 
 def _is_from_a_wrong_clock(record: Record, policy: Policy, now: float) -> bool:
@@ -207,7 +210,7 @@ def missed_meanwhile(record: Record, policy: Policy, now: float) -> tuple[Missed
     """The ticks that another process's long run has cost since the last count, and `skip_to`."""
     schedule = policy.schedule
     position = record.position
-    if schedule is None or position.next_tick is None or record.paused:
+    if schedule is None or position.next_tick is None or record.paused or not record.leaving:
         return None
     if position.schedule != schedule.identity():
         return None

@@ -35,6 +35,8 @@ class Record(NamedTuple):
     assignee: str | None = None
     """The task that is to run, while its process lives. It becomes the owner after any claim."""
     rank: Rank | None = None
+    leaving: bool = False
+    """The owner only finishes its run, and leaves it to the assignee to count missed ticks."""
     edits: Edits = MappingProxyType({})
     version: int = VERSION
 
@@ -75,13 +77,14 @@ _CHECKS = {  # Any other field is a time.
     "paused": _is_flag,
     "assignee": _is_owner,
     "rank": _is_rank,
+    "leaving": _is_flag,
     "edits": _is_edits,
     "schedule": _is_text,
     "cut_short": _is_flag,
     "retries": _is_count,
     "streak": _is_count,
 }
-_OPTIONAL = ("assignee", "rank", "edits")  # Left out when they are empty.
+_OPTIONAL = ("assignee", "rank", "leaving", "edits")  # Left out when they are empty.
 _OWN_FIELDS = [name for name in Record._fields if name != "position"]
 
 

@@ -122,6 +122,8 @@ def _answer(request: Request, old: Record, is_alive: Callable[[str], bool], now:
         record = claims.take(record, request, now)
     elif request.position is not None:
         record = claims.save_position(record, request, request.position, now)
+    if record.owner == request.owner:
+        record = record._replace(leaving=request.leaving)
     return Answer(
         record=record,
         vacant=_is_vacant(record, is_alive),
