@@ -114,6 +114,7 @@ class Cluster:
         self.pauses = []
         self.paused = False
         self.replays = 0
+        self.known_assignee = None  # The last that every process has heard of.
         self.calm = False
         self.origin = wall()
 
@@ -206,9 +207,11 @@ class Cluster:
     async def _await_placement(self):
         """A standby sees a vacancy in real time, and waits for the leader in virtual time."""
         for _ in range(PLACEMENT_TRIES):
-            if self._is_placed():
+            assignee = self._record().get("assignee")
+            if assignee == self.known_assignee and self._is_placed():
                 return
             await let_records_settle([each.leader for each in self._candidates()])
+            self.known_assignee = assignee
             if not self._is_placed():
                 await asyncio.sleep(STANDBY_WAIT + 0.0013)
         raise AssertionError(f"The singleton is not where it belongs: {self._record()}")
@@ -216,10 +219,16 @@ class Cluster:
     def _is_placed(self):
         """It is with exactly one process, the best that has it, unless old code still runs."""
         candidates = self._candidates()
-        if not candidates or self.paused or self.running is not None:
+        if not candidates:
             return True
-        runners = self._runners()
-        return len(runners) == 1 and runners[0].rank == max(each.rank for each in candidates)
+        well, leads = max(each.rank for each in candidates)
+        record = self._record()
+        process = record.get("assignee", "").partition("/")[0]
+        if record.get("rank") != [well, 0, leads] or process not in self.database.alive:
+            return False
+        if self.paused or self.running is not None:
+            return True
+        return [each.rank for each in self._runners()] == [(well, leads)]
 
     def _check_somebody_leads(self):
         """At once: a leader that shuts down hands over before its code has ended."""
@@ -232,7 +241,12 @@ class Cluster:
         return sorted(self.up, key=lambda each: not each.leader.holds)[index % len(self.up)]
 
     async def advance(self, seconds):
-        await asyncio.sleep(seconds)
+        """It stops where a process counts as well again, so that the others can hear of that."""
+        end = wall() + seconds
+        for moment in sorted(each.ill_until for each in self.up if wall() < each.ill_until < end):
+            await asyncio.sleep(moment - wall() + 0.0013)
+            await self._await_placement()
+        await asyncio.sleep(end - wall())
 
     async def fill_disk(self, seconds):
         """Between runs, since a result that cannot be saved may rightly be lost."""
@@ -242,6 +256,7 @@ class Cluster:
             await asyncio.sleep(seconds)
             assert self.calls == calls
             self.database.is_full = False
+            await let_records_settle([each.leader for each in self._candidates()])
 
     async def add(self, index):
         if self.up and not (process := self._pick(index)).has_task:
