@@ -12,6 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, wait
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -71,12 +72,12 @@ def serve(
     milestones = _Milestones(on_started)
     supervisor.subscribe(milestones)
 
-    def stop() -> None:
+    def stop(start_due: bool = True) -> None:
         milestones.signals += 1
-        supervisor.request_shutdown(skip_grace=milestones.signals > 1)
+        supervisor.request_shutdown(skip_grace=milestones.signals > 1, start_due=start_due)
         milestones.news.put(EventKind.SHUTDOWN_REQUESTED)
 
-    handle_stop_signals(stop)
+    handle_stop_signals(stop, ctrl_c=partial(stop, start_due=False))
     loop_thread, result = _host(supervisor)
     result.add_done_callback(lambda _: milestones.news.put(EventKind.SHUTDOWN_REQUESTED))
     if _next(milestones.news, float("inf")) is EventKind.SUPERVISOR_STARTED:

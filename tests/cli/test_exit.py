@@ -98,6 +98,28 @@ def test_a_second_signal_skips_the_grace(tmp_path):
         assert run.stop(IN_TIME) == 1
 
 
+@pytest.mark.parametrize(("number", "starts"), [(signal.SIGINT, False), (signal.SIGTERM, True)])
+def test_only_sigterm_lets_due_jobs_start(tmp_path, number, starts):
+    write_jobs(
+        tmp_path,
+        """
+        def first():
+            log.info("ready")
+            current().wait(60)
+
+        def second():
+            log.info("second ran")
+
+        specs = Supervisor(specs=[first, second], max_concurrent=1)
+        """,
+    )
+    with taskglass("run", "jobs:specs", cwd=tmp_path) as run:
+        run.await_output("ready")
+        run.send_signal(number)
+        run.wait(IN_TIME)
+        assert bool(run.records("second ran")) == starts
+
+
 def test_a_person_is_told_what_a_second_ctrl_c_does_and_what_it_cost(tmp_path):
     ours, theirs = pty.openpty()
     on_terminal = f"import os; os.dup2(os.open({os.ttyname(theirs)!r}, os.O_WRONLY), 2)"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.bodies import boom, ok, recorded
-from taskglass import ConfigError, Supervisor, TaskSpec, current
+from taskglass import ConfigError, Limit, Supervisor, TaskSpec, current
 
 NASTY = [
     "x" * 1_000_000,
@@ -170,3 +170,16 @@ async def test_a_wrong_progress_report_is_refused(args, fields):
 
     async with Supervisor() as sup:
         assert isinstance((await sup.add(job)).error, ConfigError)
+
+
+async def test_a_huge_count_means_no_limit():
+    huge = 10**400
+    counts = "max_concurrent", "max_threads", "max_processes", "max_tasks", "max_slot_queue"
+    limit = Limit("api", rate=huge, concurrent=huge, trip_after=huge)
+    spec = TaskSpec.restartable(ok, max_retries=huge, max_concurrent=huge, limits=limit)
+    async with Supervisor(**dict.fromkeys(counts, huge)) as sup:
+        handle = sup.submit(spec, slot="s")
+        sup.add(TaskSpec.once(ok, limits=Limit("breaker", trip_after=huge)))
+        assert sup.tasks(limit=huge)[0] is handle and list(sup.slots(limit=huge)) == ["s"]
+        assert [event.kind async for event in handle.events(huge)][-1] == "task_finished"
+        assert handle.outcome.ok and sup.health().status == "ok"

@@ -67,6 +67,7 @@ async def test_a_refused_task_keeps_nothing_and_shows_no_frame_of_the_engine():
         await sup.add(ok)
         gc.collect()
         assert gone[0]() is None
+        sup.request_shutdown()
     assert "_engine" not in events.find("attempt_failed")[0].error.traceback.replace("/engine", "")
 
 

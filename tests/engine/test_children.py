@@ -427,5 +427,6 @@ async def test_running_children_that_a_shutdown_cancels_with_their_worker_are_un
 
     async with Supervisor(specs=[TaskSpec.worker(batch)]) as sup:
         await asyncio.sleep(1)
+        sup.request_shutdown()
     report = await sup.shutdown()
     assert (report.clean, [job.args for job in report.undone]) == (False, [(5,)])

@@ -6,11 +6,17 @@ import gc
 import threading
 import uuid
 import weakref
+from collections import namedtuple
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextvars import Context, ContextVar
+from dataclasses import dataclass, make_dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
+from functools import cached_property
 
+import attrs
+import msgspec
+import pydantic
 import pytest
 import structlog
 from opentelemetry import baggage, context, trace
@@ -32,6 +38,38 @@ class Lazy:
         raise RuntimeError("Working outside of a request.")
 
 
+@dataclass(frozen=True)
+class Tenant:
+    name: object
+
+    @cached_property
+    def session(self):
+        return threading.Lock()
+
+
+@dataclass
+class Mutable:
+    name: str
+
+
+class Model(pydantic.BaseModel, frozen=True):
+    name: object
+
+
+class ModelWithClient(Model):
+    _client: object = pydantic.PrivateAttr(default_factory=threading.Lock)
+
+
+FROZEN = (
+    Tenant,
+    make_dataclass("Slotted", ["name"], frozen=True, slots=True),
+    namedtuple("Named", "name"),
+    lambda name: Model(name=name),
+    attrs.make_class("Attrs", ["name"], frozen=True, slots=True),
+    msgspec.defstruct("Struct", ["name"], frozen=True),
+)
+
+
 async def read():
     return value.get()
 
@@ -43,13 +81,32 @@ async def test_plain_values_come_along_and_live_objects_stay_behind(fn):
         for plain in (
             *("text", b"bytes", 7, 1.5, Decimal(1), True, None, uuid.uuid4(), Color.RED),
             *(datetime.now(), timedelta(1), ("de", 1), frozenset({"admin"})),
+            *(holder(holder(("de", uuid.uuid4()))) for holder in FROZEN),
         ):
             value.set(plain)
             assert (await sup.add(fn)).value is plain
-        for live in (object(), {}, [], threading.Lock(), Lazy(), ("de", [])):
+        with_session = Tenant("acme")
+        assert with_session.session
+        for live in (
+            *(object(), {}, [], threading.Lock(), Lazy(), ("de", []), Mutable("acme")),
+            *(holder(Tenant([])) for holder in FROZEN),
+            with_session,
+            ModelWithClient(name="acme"),
+        ):
             value.set(live)
-            assert (await sup.add(fn)).value == "the supervisor's"
-            assert (await sup.submit(fn, slot="s")).value == "the supervisor's"
+            assert (await sup.add(fn)).value == "unset"
+            assert (await sup.submit(fn, slot="s")).value == "unset"
+
+
+async def test_a_job_has_the_starts_values_where_its_submitter_set_none():
+    other = ContextVar("other")
+    value.set("the supervisor's")
+    other.set(session := object())
+    async with Supervisor() as sup:
+        assert (await sup.add(other.get)).value is session
+        assert (await Context().run(sup.add, read)).value == "the supervisor's"
+        other.set(object())
+        assert (await sup.add(read)).value == "the supervisor's"
 
 
 async def test_a_live_object_comes_along_if_it_is_listed_and_is_otherwise_not_kept():

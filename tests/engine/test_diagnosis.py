@@ -158,6 +158,7 @@ async def test_health_names_the_long_lived_task_in_trouble(make, reason, critica
         handle.cancel()
         await handle
         assert sup.health() == ("ok", ())
+        sup.request_shutdown()
     assert sup.health().status == Supervisor().health().status == "down"
 
 

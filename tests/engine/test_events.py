@@ -58,6 +58,7 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
         await asyncio.sleep(6)
         periodic.run_now(by="operator")
         periodic.pause(), periodic.resume(), periodic.update(every=2), periodic.cancel()
+        sup.request_shutdown()
     schema = taskglass.event_schema()
     validator = jsonschema.Draft202012Validator(schema | {"additionalProperties": False})
     validator.check_schema(schema)

@@ -1,18 +1,14 @@
 """The loop that Taskglass owns: what a task's child can do to it, and where it cannot run."""
 
 import asyncio
-import signal
 import subprocess
 import sys
-import textwrap
 import threading
 
 import pytest
 import uvloop
 
 from support import eventually
-from support.bodies import output_of, process
-from support.family import is_blocked
 from support.processes import python
 from taskglass import Supervisor
 
@@ -161,155 +157,3 @@ def test_gunicorns_gevent_worker_fails_to_boot_with_the_reason(tmp_path):
     with python("-m", "gunicorn", *arguments, cwd=tmp_path, HOME=tmp_path) as server:
         assert server.wait(30) != 0
         assert "use `-k gthread` in place of `-k gevent`" in server.output
-
-
-def test_a_program_that_exits_without_a_shutdown_loses_no_job_silently():
-    source = """
-        import logging, sys, time
-        from taskglass import Supervisor
-        logging.basicConfig(stream=sys.stdout)
-        sup = Supervisor(max_concurrent=2)
-        sup.start_in_thread()
-        for number in range(6):
-            sup.add(lambda: time.sleep(0.05) or print("sent"))
-        sup.add(print, delay=3600)
-    """
-    output = output_of(source)
-    assert (output.count("sent"), "1 job(s) were left undone" in output) == (6, True)
-
-
-TERMINATED = """
-import asyncio, os, signal, sys, threading, time
-from taskglass import Supervisor, current
-
-def job():
-    print("started")
-    current().wait(60)
-    time.sleep(float(sys.argv[2]))
-
-def tell(event):
-    if event.kind == "task_finished":
-        print(event.outcome)
-
-def with_block():
-    with sup:
-        sup.add(job)
-        time.sleep(60)
-
-def leaving_the_block():
-    with sup:
-        sup.add(job)
-
-def nested():
-    with Supervisor():
-        with_block()
-
-def in_thread():
-    sup.start_in_thread()
-    sup.add(job)
-    time.sleep(60)
-
-def swallowed():
-    with sup:
-        sup.add(job)
-        while True:
-            try:
-                time.sleep(60)
-            except BaseException:
-                pass
-
-async def wait(seconds=60):
-    async with sup:
-        sup.add(job)
-        await asyncio.sleep(seconds)
-
-def async_block():
-    asyncio.run(wait())
-
-def leaving_the_async_block():
-    asyncio.run(wait(0))
-
-def on_uvloop():
-    import uvloop
-    uvloop.run(wait())
-
-def around_uvicorn():
-    import uvicorn
-
-    async def app(scope, receive, send):
-        await receive()
-        sup.add(job)
-        await send({"type": "lifespan.startup.complete"})
-
-    async def main():
-        async with sup:
-            await uvicorn.Server(uvicorn.Config(app, port=0, log_level="critical")).serve()
-
-    asyncio.run(main())
-
-sup = Supervisor(subscribers=tell, log_failures=False)
-globals()[sys.argv[1]]()
-print("went on")
-"""
-
-
-@pytest.mark.service
-@pytest.mark.parametrize(
-    "host",
-    [
-        "with_block",
-        "leaving_the_block",
-        "nested",
-        "in_thread",
-        "swallowed",
-        "async_block",
-        "leaving_the_async_block",
-        "on_uvloop",
-        "around_uvicorn",
-    ],
-)
-def test_an_unhandled_sigterm_ends_the_process_after_the_shutdown(host):
-    with process(TERMINATED, host, "0.05") as child:
-        assert child.stdout.readline() == "started\n"
-        # Python puts off a signal that comes just as a blocking call begins until that returns.
-        eventually(lambda: is_blocked(child.pid))
-        child.terminate()
-        assert child.wait(20) == -signal.SIGTERM
-        assert (child.stdout.read(), child.stderr.read()) == ("canceled\n", "")
-
-
-@pytest.mark.service
-def test_a_second_sigterm_skips_the_grace():
-    with process(TERMINATED, "with_block", "600") as child:
-        assert child.stdout.readline() == "started\n"
-        eventually(lambda: child.terminate() or child.poll(), timeout=15, every=0.1)
-        assert (child.returncode, child.stdout.read()) == (-signal.SIGTERM, "force_aborted\n")
-
-
-@pytest.mark.service
-def test_sigterm_is_taken_from_nobody():
-    source = """
-        import os, signal, time
-        from taskglass import Supervisor
-
-        def mine(*args):
-            print("mine")
-            if callable(earlier):
-                earlier(*args)
-
-        with Supervisor():
-            if not (fork := os.fork()):
-                time.sleep(60)
-            os.kill(fork, signal.SIGTERM)
-            print(os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1]))
-        print(signal.getsignal(signal.SIGTERM) is signal.SIG_DFL)
-        for _ in "set inside the block", "set before it":
-            with Supervisor() as sup:
-                if signal.getsignal(signal.SIGTERM) is not mine:
-                    earlier = signal.signal(signal.SIGTERM, mine)
-                signal.raise_signal(signal.SIGTERM)
-                print(sup.add(int).wait().kind)
-        print(signal.getsignal(signal.SIGTERM) is mine)
-    """
-    source = "import warnings; warnings.simplefilter('ignore')" + textwrap.dedent(source)
-    assert output_of(source).split() == ["-15", "True", *["mine", "completed"] * 2, "True"]

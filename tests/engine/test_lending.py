@@ -80,110 +80,80 @@ async def test_waiting_parents_do_not_multiply_the_threads():
     assert busy.threads - before <= 3 * 4 + 1  # And the watchdog.
 
 
-async def test_a_parent_that_is_held_for_its_waiting_siblings_says_so():
-    async def parent():
-        await sup.add(ok, delay=5)
+@pytest.mark.parametrize("through", ["children", "handle"])
+@pytest.mark.parametrize("priority", [0, 30])
+async def test_children_start_before_further_parents(through, priority):
+    order = []
 
-    async with Supervisor(max_concurrent=1) as sup:
-        handles = [sup.add(parent) for _ in range(3)]
-        await settle()
-        assert [handle.info().held_by for handle in handles] == [None, "fan-out", "fan-out"]
-        assert (await sup.add(ok), now())[1] == 0
-        await sup.join()
-        assert now() == 8  # The others were let in after one second, and after two more.
+    async def child(number):
+        order.append(f"child {number}")
 
-
-async def test_exactly_one_more_parent_is_let_in_each_time():
-    starts = []
-
-    async def parent():
-        starts.append(now())
-        await sup.add(ok, delay=3600)
-
-    async with Supervisor(max_concurrent=8, grace=0) as sup:
-        for _ in range(100):
-            sup.add(parent)
-        await asyncio.sleep(200)
-        assert [at for at in starts if at] == [1, 3, 7, 15, 31, 63, 123, 183]
-
-
-def tenants_parent(threaded):
-    """Its child starts after the given delay."""
-
-    async def on_loop(delay):
-        async with current().children() as group:
-            group.add(ok, delay=delay)
-
-    def on_thread(delay):
-        with current().children() as group:
-            group.add(ok, delay=delay)
-
-    limit = Limit("each", rate=1_000, by="tenant")
-    return TaskSpec.once(on_thread if threaded else on_loop, limits=limit)
-
-
-@pytest.mark.parametrize("threaded", [False, True])
-@pytest.mark.parametrize("permits", [1, 8])
-@pytest.mark.parametrize("stuck_for", [0.5, 200, 3_000])
-async def test_one_tenants_waiting_parents_do_not_hold_anothers(threaded, permits, stuck_for):
-    parent = tenants_parent(threaded)
-    async with Supervisor(max_concurrent=permits, grace=0) as sup:
-        stuck = [sup.add(parent, 10_000, labels={"tenant": "a"}) for _ in range(200)]
-        await asyncio.sleep(stuck_for)
-        for handle in [sup.add(parent, 0, labels={"tenant": tenant}) for tenant in "bbbc"]:
-            (await handle).unwrap()
-        assert now() == stuck_for
-        assert stuck[-1].info().held_by == "fan-out"
-
-
-async def test_a_tenants_parents_start_as_soon_as_anothers_have_stopped_waiting():
-    parent = tenants_parent(threaded=False)
-    async with Supervisor(max_concurrent=4, grace=0) as sup:
-        for _ in range(4):
-            sup.add(parent, 0.5, labels={"tenant": "a"})
-        await settle()
-        handles = [sup.add(parent, 100, labels={"tenant": "b"}) for _ in range(3)]
-        await settle()
-        assert [handle.info().held_by for handle in handles] == [None, "fan-out", "fan-out"]
-        await asyncio.sleep(0.6)
-        assert [handle.state for handle in handles] == ["running"] * 3
-
-
-async def test_parents_without_the_label_share_one_place():
-    parent = tenants_parent(threaded=False)
-    async with Supervisor(max_concurrent=1, grace=0) as sup:
-        handles = [sup.add(parent, 100, labels=labels) for labels in ({}, {}, {"team": "x"})]
-        await settle()
-        assert [handle.info().held_by for handle in handles] == [None, None, "fan-out"]
-
-
-async def test_many_tenants_do_not_multiply_the_waiting_parents():
-    parent = tenants_parent(threaded=False)
-    async with Supervisor(max_concurrent=1) as sup:
-        handles = [sup.add(parent, 10, labels={"tenant": n // 3}) for n in range(900)]
-        await asyncio.sleep(0.5)
-        assert sup.stats().states["running"] == 1 + 32
+    async def parent(number):
+        order.append(f"parent {number}")
         await asyncio.sleep(1)
-        assert sup.stats().states["running"] == 1 + 32 + 1
-        await sup.join()
-    assert all(handle.outcome.ok for handle in handles)
+        if through == "handle":
+            await sup.add(child, number)
+        else:
+            async with current().children() as group:
+                group.add(child, number)
 
-
-async def test_a_tenants_parents_get_on_when_they_depend_on_one_that_is_held():
-    all_started, started = asyncio.Event(), []
-
-    async def parent():
-        started.append(now())
-        if len(started) == 5:
-            all_started.set()
-        await sup.add(all_started.wait, delay=100)
-
-    spec = TaskSpec.once(parent, limits=Limit("each", rate=1_000, by="tenant"))
     async with Supervisor(max_concurrent=1) as sup:
-        for _ in range(5):
-            sup.add(spec, labels={"tenant": "a"})
-        await sup.join()
-    assert started == [0, 0, 1, 3, 7]
+        for number in range(3):
+            sup.add(parent, number, priority=priority)
+    assert order == [f"{who} {number}" for number in range(3) for who in ("parent", "child")]
+
+
+async def test_a_workers_children_take_their_turn_like_any_job():
+    async def feed():
+        await asyncio.sleep(100)
+        earlier.append(sup.add(Script(1)))
+        async with current().children() as group:
+            group.add(later)
+        await forever()
+
+    earlier = []
+    later = Script(1)
+    async with Supervisor(max_concurrent=1, specs=TaskSpec.worker(feed)) as sup:
+        sup.add(Script(200))
+        await asyncio.sleep(300)
+    assert later.starts == [201]
+
+
+async def parent_on_loop(delay):
+    async with current().children() as group:
+        group.add(ok, delay=delay)
+
+
+def parent_on_thread(delay):
+    with current().children() as group:
+        group.add(ok, delay=delay)
+
+
+@pytest.mark.parametrize(("parent", "waiting"), [(parent_on_loop, 2_000), (parent_on_thread, 20)])
+async def test_waiting_parents_hold_up_no_other(parent, waiting):
+    async with Supervisor(max_concurrent=4, log_failures=False) as sup:
+        for _ in range(waiting):
+            sup.add(parent, 3_600)
+        assert (await sup.add(parent, 0)).ok
+        assert now() < 60  # Threads at work let real time pass.
+        sup.request_shutdown()
+
+
+async def test_past_256_waiting_threads_further_parents_are_held_until_one_goes_on():
+    def grandparent():
+        with current().children() as group:
+            group.add(TaskSpec.once(parent_on_thread, name="fan"), 0)
+
+    spec = TaskSpec.once(parent_on_thread, name="fan")
+    async with Supervisor(max_threads=1, log_failures=False) as sup:
+        handles = [sup.add(spec, 3_600) for _ in range(258)]
+        await asyncio.sleep(1_000)
+        assert Counter(handle.info().held_by for handle in handles) == {None: 256, "fan-out": 2}
+        assert (await sup.add(grandparent)).ok  # Another name, and that name on another level.
+        handles[0].cancel()
+        await asyncio.sleep(1_000)
+        assert [handle.state for handle in handles[-2:]] == ["running", "ready"]
+    assert all(handle.outcome.ok for handle in handles[1:])
 
 
 @pytest.mark.parametrize("wait", ["add_when_ready", "next_attempt", "slot"])

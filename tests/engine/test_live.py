@@ -201,6 +201,7 @@ async def test_each_slow_attempt_is_reported_once_with_its_stack_and_never_a_wor
         handles = [sup.add(waits, delay=delay) for delay in (0, 1, 45, 59, 61, 400)]
         handles.append(sup.add(TaskSpec.once(waits, slow_after=2), delay=10))
         await asyncio.sleep(9_999)
+        sup.request_shutdown()
     found = {event.task_id: event for event in events.find("attempt_slow")}
     assert [round(found[handle.id].duration) for handle in handles] == [300] * 6 + [2]
     assert len(events.find("attempt_slow")) == 7

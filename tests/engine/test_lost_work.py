@@ -1,11 +1,10 @@
 """Work is neither repeated nor lost under default settings."""
 
 import asyncio
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, contextmanager
 from datetime import timedelta
 from email.utils import format_datetime
 
@@ -13,8 +12,8 @@ import anyio
 import pytest
 
 from support import eventually_async
-from support.bodies import Script, boom, forever, now, ok, recorded, settle
-from taskglass import Backoff, FatalError, Limit, Supervisor, TaskError, TaskSpec, current, testing
+from support.bodies import Script, boom, forever, ok, recorded, settle
+from taskglass import Backoff, FatalError, Supervisor, TaskError, TaskSpec, current, testing
 
 
 @pytest.mark.real_time
@@ -224,58 +223,6 @@ async def test_a_name_leaves_a_bounded_number_of_threads_behind(way):
     assert len(events.find("attempt_started", task="hangs")) == 50
 
 
-def test_a_script_runs_all_the_jobs_that_its_block_added():
-    with Supervisor(grace=2, max_threads=4) as sup:
-        handles = [sup.add(time.sleep, 0.012) for _ in range(500)]
-    assert {handle.outcome.kind for handle in handles} == {"completed"}
-
-
-async def careful():
-    await asyncio.sleep(3)
-    return current().stopping
-
-
-async def test_the_block_waits_while_one_of_its_jobs_starts_in_each_half_grace():
-    async with Supervisor(max_concurrent=1) as sup:
-        handles = [sup.add(careful) for _ in range(50)]
-        handles += [sup.submit(careful, slot="s") for _ in range(50)]
-        later, paused = sup.add(ok, 1, delay=1000), sup.add(ok, 2)
-        paused.pause()
-    assert ({handle.outcome[:2] for handle in handles}, now()) == ({("completed", False)}, 300)
-    assert later.outcome.kind == paused.outcome.kind == "canceled"
-
-
-async def test_the_block_gives_up_when_none_starts():
-    async with Supervisor(max_concurrent=1, log_failures=False) as sup:
-        sup.add(forever), sup.add(ok)
-    assert now() == pytest.approx(20, abs=1e-3)  # The wait counts towards that job's grace.
-
-
-async def test_the_blocks_own_jobs_are_not_told_to_stop_and_are_retried():
-    async def parent():
-        async with current().children() as group:
-            for _ in range(500):
-                group.add(paced)
-
-    paced = TaskSpec.once(ok, limits=Limit("api", rate=10))
-    async with Supervisor(log_failures=False) as sup:
-        flaky = TaskSpec.restartable(Script(OSError(), OSError(), 0))
-        handles = [sup.add(careful), sup.add(flaky), sup.add(parent)]
-        await asyncio.sleep(0.01)
-    assert [handle.outcome[:2] for handle in handles] == [
-        ("completed", False),
-        ("completed", 3),
-        ("completed", None),
-    ]
-
-
-@pytest.mark.parametrize(("backoff", "waited"), [(0, 0), (4, 8), (30, 0)])
-async def test_a_job_that_always_fails_does_not_hold_the_block(backoff, waited):
-    async with Supervisor(log_failures=False) as sup:
-        sup.add(TaskSpec.restartable(boom, backoff=Backoff.constant(backoff)))
-    assert (now(), (await sup.shutdown()).unfinished) == (waited, 1)
-
-
 @pytest.mark.real_time
 async def test_a_restart_does_not_start_a_worker_beside_its_abandoned_thread():
     release, starts = threading.Event(), []
@@ -295,49 +242,6 @@ async def test_a_restart_does_not_start_a_worker_beside_its_abandoned_thread():
                 release.set()
                 await eventually_async(lambda: len(starts) > 1)
     assert starts[:2] == [False, True]
-
-
-@pytest.mark.parametrize("how", ["exception", "request", "another caller", "cancel"])
-async def test_every_other_ending_is_the_bounded_shutdown(how):
-    async def add():
-        await asyncio.sleep(0)  # An eager task begins inside the block's own step.
-        for _ in range(100):
-            sup.add(asyncio.sleep, 3)
-
-    async def block():
-        async with sup:
-            await (asyncio.create_task(add()) if how == "another caller" else add())
-            if how == "exception":
-                raise KeyError
-
-    sup = Supervisor(max_concurrent=1, log_failures=False)
-    task = asyncio.create_task(block())
-    await asyncio.sleep(1)
-    {"request": sup.request_shutdown, "cancel": task.cancel}.get(how, int)()
-    await asyncio.wait([task])
-    assert task.cancelled() or type(task.exception()) is (
-        KeyError if how == "exception" else type(None)
-    )
-    assert (now(), (await sup.shutdown()).unfinished) == (12, 96)
-
-
-@pytest.mark.parametrize("handles_sigterm", [False, True])
-async def test_a_servers_lifespan_gets_the_bounded_shutdown(handles_sigterm):
-    @asynccontextmanager
-    async def lifespan():
-        async with sup:
-            for _ in range(100):
-                sup.add(asyncio.sleep, 3)
-            yield
-
-    sup = Supervisor(max_concurrent=1, log_failures=False)
-    before = signal.signal(signal.SIGTERM, print if handles_sigterm else signal.SIG_DFL)
-    try:
-        async with lifespan():
-            await settle()
-    finally:
-        signal.signal(signal.SIGTERM, before)
-    assert (now(), (await sup.shutdown()).unfinished) == ((12, 96) if handles_sigterm else (300, 0))
 
 
 async def test_the_report_has_each_job_that_was_left_undone():
@@ -368,6 +272,44 @@ async def test_the_report_has_each_job_that_was_left_undone():
     assert [job.due_at for job in report.undone] == [pytest.approx(due_at, abs=0.01), *[None] * 3]
     assert report.unfinished == 3
     assert "delayed" not in repr(report)
+
+
+async def test_an_outcome_says_whether_a_shutdown_left_its_job_undone():
+    async def fails_later(error):
+        await asyncio.sleep(1)
+        raise error
+
+    async def careful():
+        await current().stopped()
+
+    async def parent():
+        async with current().children() as group:
+            undone["child"] = group.add(ok, delay=100)
+
+    async with recorded(log_failures=False) as (sup, events):
+        undone = {
+            "not due": sup.add(ok, delay=100),
+            "cut short": sup.add(careful),
+            "aborted": sup.submit(forever, slot="s"),
+            "queued": sup.submit(ok, slot="s"),
+            "denied a retry": sup.add(TaskSpec.restartable(fails_later), OSError()),
+            "parent": sup.add(parent),
+        }
+        over = {
+            "completed": sup.add(asyncio.sleep, 1),
+            "no retry left": sup.add(TaskSpec.restartable(fails_later, max_retries=0), OSError()),
+            "fatal": sup.add(TaskSpec.restartable(fails_later), FatalError()),
+            "called off": sup.add(forever),
+            "no job": sup.add(TaskSpec.worker(forever)),
+        }
+        await settle()
+        sup.request_shutdown()
+        over["called off"].cancel()
+        undone["too late"] = sup.submit(ok, slot="t")
+    handles = undone | over
+    assert {case for case, handle in handles.items() if handle.outcome.undone} == set(undone)
+    said = {event.task_id for event in events.find("task_finished", detail="undone")}
+    assert said == {handle.id for handle in undone.values()}
 
 
 async def test_bound_methods_are_named_after_their_class():
@@ -443,6 +385,7 @@ async def test_no_retry_after_makes_a_hot_loop(tiny):
     async with Supervisor(log_failures=False) as sup:
         sup.add(TaskSpec.restartable(script))
         await asyncio.sleep(10)
+        sup.request_shutdown()
     assert 5 < len(script.starts) < 110
 
 

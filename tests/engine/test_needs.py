@@ -191,6 +191,7 @@ async def test_when_a_need_ends_for_good_its_dependents_fail_with_the_cause(how)
         assert not (sup.stats().ready or sup.tasks())
         sup.add(job)
         await sup.ready()
+        sup.request_shutdown()
 
 
 async def test_a_schedule_is_ready_from_its_first_success_with_what_it_last_returned():

@@ -139,6 +139,7 @@ def test_with_sup_exits_past_a_coroutine_that_blocks_the_loop_or_survives(stuck)
         with Supervisor(grace=0.1) as sup:
             handle = sup.add(job)
             started.wait()
+            sup.request_shutdown()
         print(handle.outcome.kind)
     """)
 

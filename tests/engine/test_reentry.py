@@ -113,6 +113,7 @@ def test_a_blocking_wait_in_the_middle_of_a_call_is_refused():
         for wait in (handle.wait, sup.join_blocking, sup.shutdown_blocking):
             with pytest.raises(DeadlockError, match="signal handler or finalizer"):
                 in_the_middle(sup, wait)
+        sup.request_shutdown()
 
 
 def test_a_signal_handler_can_end_the_wait_that_it_interrupts():

@@ -286,6 +286,7 @@ async def test_huge_values_clamp(huge):
         await asyncio.sleep(10)
         assert [handle.info().attempts for handle in (periodic, *far)] == [1, 0, 0, 0]
         assert sup.health().status == "ok"
+        sup.request_shutdown()
 
 
 async def test_equal_delays_start_in_the_order_of_adding():

@@ -15,7 +15,16 @@ import httpx
 import pytest
 
 from support.bodies import Script, boom, forever, now, ok, recorded, settle
-from taskglass import COMPILED, Backoff, ConfigError, Limit, Supervisor, TaskSpec, current
+from taskglass import (
+    COMPILED,
+    Backoff,
+    ConfigError,
+    FatalError,
+    Limit,
+    Supervisor,
+    TaskSpec,
+    current,
+)
 
 AT_ONCE = Backoff.constant(0)
 
@@ -103,6 +112,7 @@ async def test_a_held_task_uses_no_permit_blocks_nobody_and_says_what_holds_it()
         held = [handles[-1].info().held_by for handles in (rated, pooled, plain)]
         assert held == ["rate:api", "limit:db", "concurrency"]
         stats = sup.stats()
+        sup.request_shutdown()
     assert stats.names["ok"].held == {"rate:api": 3}
     assert stats.names["forever"].held == {"limit:db": 2, "concurrency": 1}
     assert [(each.running, each.held) for each in stats.limits.values()] == [(0, 3), (1, 2)]
@@ -168,6 +178,7 @@ async def test_jobs_that_always_fail_cannot_keep_it_open(priority, poisons):
         probed = len(partner.calls)
         assert (await sup.add(spec, "good")).ok
         assert partner.calls[probed][1] == "good"
+        sup.request_shutdown()
 
 
 @pytest.mark.parametrize("scarce", ["permits", "rate"])
@@ -180,6 +191,7 @@ async def test_a_job_that_always_fails_does_not_probe_first_when_others_must_wai
         await asyncio.sleep(1)
         sup.add(Script(40 * (scarce == "permits")))
         await sup.add(spec, "good")
+        sup.request_shutdown()
     assert [what for _, what in partner.calls[:2]] == ["poison", "good"]
 
 
@@ -204,19 +216,98 @@ async def test_a_held_tenants_backlog_gives_no_other_tenant_a_head_start():
         began = now()
         await sup.add(ok, priority=30)
         assert now() - began <= 1
+        sup.request_shutdown()
 
 
 async def test_a_probe_that_is_canceled_or_hangs_makes_way_for_another():
     limit = Limit("partner", trip_after=1)
     async with Supervisor(log_failures=False, grace=0) as sup:
         await sup.add(TaskSpec.once(boom, limits=limit))
-        hung = [sup.add(TaskSpec.once(forever, limits=limit)) for _ in range(2)]
-        good = sup.add(TaskSpec.once(ok, limits=limit))
+        oldest, good, newest = [
+            sup.add(TaskSpec.once(fn, limits=limit)) for fn in (forever, ok, forever)
+        ]
         await asyncio.sleep(40)
-        hung[0].cancel()
+        newest.cancel()
         await settle()
-        assert hung[1].state == "running"
+        assert oldest.state == "running"
         assert ((await good).ok, now()) == (True, 70)
+        oldest.cancel()
+
+
+async def test_probes_alternate_between_the_newest_and_the_oldest_that_has_not_failed():
+    partner = Dependency(up_at=10_000, takes=0)
+    limit = Limit("partner", trip_after=1, concurrent=1)
+    async with Supervisor(log_failures=False) as sup:
+        for number in range(6):
+            sup.add(TaskSpec.restartable(partner.call, limits=limit, backoff=AT_ONCE), number)
+    assert [number for _, number in partner.calls[:12]] == [0, 5, 1, 4, 2, 3] * 2
+
+
+@pytest.mark.parametrize(("error", "waited"), [(ValueError, 30), (FatalError, 0)])
+async def test_bad_payloads_do_not_hold_a_good_job_for_long(error, waited):
+    limit = Limit("partner", concurrent=5, trip_after=5)
+    bad = TaskSpec.restartable(Script(error()), max_retries=3, limits=limit)
+    async with Supervisor(log_failures=False) as sup:
+        for _ in range(25):
+            sup.add(bad)
+        await sup.add(TaskSpec.once(ok, limits=limit))
+        assert now() == waited
+        sup.request_shutdown()
+
+
+@pytest.mark.parametrize(
+    ("trip_on", "error", "opens"),
+    [
+        (None, OSError(), True),
+        (None, FatalError(), False),
+        (None, KeyError(), False),  # The spec makes it fatal.
+        ([OSError], ConnectionResetError(), True),
+        (OSError, ExceptionGroup("", [ValueError(), OSError()]), True),
+        ([OSError], ValueError(), False),
+        ([KeyError, OSError], KeyError(), True),
+        ([TimeoutError], 5, True),
+        ([ConnectionError], 5, False),
+    ],
+)
+async def test_which_failures_count(trip_on, error, opens):
+    limit = Limit("partner", trip_after=1, trip_on=trip_on)
+    async with Supervisor(log_failures=False) as sup:
+        await sup.add(TaskSpec.once(Script(error), limits=limit, fatal_on=KeyError, timeout=1))
+        assert sup.stats().limits["partner"].open_breakers == opens
+
+
+async def test_a_probe_whose_failure_does_not_count_is_followed_by_another_at_once():
+    limit = Limit("partner", trip_after=1)
+    async with Supervisor(log_failures=False) as sup:
+        await sup.add(TaskSpec.once(boom, limits=limit))
+        for error in [FatalError()] * 5 + [0] + [FatalError()] * 5:
+            sup.add(TaskSpec.once(Script(error), limits=limit))
+    assert now() == 30
+
+
+async def test_a_chosen_probe_that_cannot_start_does_not_hold_the_others():
+    limit = Limit("partner", trip_after=1)
+    never_ready = TaskSpec.once(forever, name="busy", max_concurrent=1)
+    async with Supervisor(log_failures=False, grace=0) as sup:
+        sup.add(never_ready)
+        await sup.add(TaskSpec.once(boom, limits=limit))
+        good = sup.add(TaskSpec.once(ok, limits=limit))
+        sup.add(TaskSpec.once(ok, name="busy", max_concurrent=1, limits=limit))
+        assert ((await good).ok, now()) == (True, 30)
+        sup.request_shutdown()
+
+
+@pytest.mark.parametrize(
+    ("options", "says"),
+    [
+        ({"rate": 1, "trip_on": OSError}, "Give trip_after too"),
+        ({"trip_after": 1, "trip_on": []}, "at least one exception type"),
+        ({"trip_after": 1, "trip_on": "OSError"}, "exception types, such as"),
+    ],
+)
+def test_a_wrong_trip_on_is_refused(options, says):
+    with pytest.raises(ConfigError, match=says):
+        Limit("partner", **options)
 
 
 async def test_a_worker_that_keeps_running_closes_it():
@@ -272,6 +363,7 @@ async def test_a_tenant_with_a_backlog_delays_another_by_one_turn(bottleneck):
         for tenant in "bbbc":
             sup.add(other, labels={"tenant": tenant})
         await asyncio.sleep(8)
+        sup.request_shutdown()
     assert "".join(order) == "aa" + "abcababa"
 
 
@@ -305,6 +397,7 @@ async def test_held_tasks_cost_no_polling():
         await asyncio.sleep(100)  # Past the check for slow attempts that the first job set off.
         assert await wake_ups() == 1  # Its own sleep.
         assert sup.stats().limits["api"].held == 99_999
+        sup.request_shutdown()
 
 
 async def test_a_value_that_is_idle_costs_no_memory():

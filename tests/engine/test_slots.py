@@ -121,6 +121,7 @@ async def test_a_queued_task_with_a_delay_does_not_hide_the_backlog_behind_it():
         handles = [sup.submit(forever, slot="a", delay=delay) for delay in (None, 1000, None)]
         await asyncio.sleep(5)
         assert sup.stats().names["forever"].oldest_waiting == handles[2].info().added_at
+        sup.request_shutdown()
 
 
 async def test_replace_with_a_delay_debounces():

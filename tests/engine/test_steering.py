@@ -126,6 +126,7 @@ async def test_progress_reaches_info_and_events():
         assert handle.info().progress == (2, 3, {"file": "a.csv"})
         with pytest.raises(ConfigError, match=r"handle\.cancel"):
             handle.cancel_attempt()
+        sup.request_shutdown()
     assert [event.progress.done for event in events.find("progress")] == [0, 1, 2]
 
 

@@ -256,6 +256,7 @@ def test_an_abandoned_thread_keeps_its_slot_across_a_restart():
     with sup:
         owner = sup.submit(lambda: (entered.set(), release.wait()), slot="s")
         entered.wait()
+        sup.request_shutdown()
     with sup:
         behind = sup.submit(ok, slot="s", policy="replace")
         assert (owner.state, behind.state) == ("abandoned", "queued")

@@ -42,6 +42,15 @@ def test_another_thread_sees_the_line_that_blocks(job):
             release.set()
 
 
+def test_another_thread_gets_the_await_chain_from_the_loop():
+    with Supervisor(grace=0) as sup:
+        handle = sup.add(forever)
+        try:
+            eventually(lambda: "in wait" in (handle.stack() or ""))
+        finally:
+            handle.cancel()
+
+
 async def test_a_timeout_gives_the_await_chain():
     async with recorded() as (sup, events):
         await sup.add(TaskSpec.once(forever, timeout=1))

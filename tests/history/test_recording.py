@@ -234,6 +234,7 @@ def test_labels_are_on_every_kind_of_row_and_filter(tmp_path):
         sup.add(hang, labels={"tenant": 7, "long": "x\n" * 200})
         eventually(lambda: len(found()) == 7)
         assert found(labels={"tenant": 7}) == ["completed", "running", "succeeded"]
+        sup.request_shutdown()
     assert found(labels={"tenant": 7, "paid": True}, name="job") == ["completed", "succeeded"]
     assert [row.labels for row in history.query(labels={AWKWARD: AWKWARD})] == [labels] * 2
     assert found(labels={"tenant": 70, "paid": True}) == found(labels={"\ud800": "\ud800"}) == []

@@ -117,7 +117,7 @@ def _check_nothing_waits_needlessly(world):
     sizes = {"thread": world.options["max_threads"], "process": world.options["max_processes"]}
     promises.check_failing_name(world)
     for info in infos:
-        if info.state == "ready" and (info.held_by == "fan-out" or ":" in (info.held_by or "")):
+        if info.state == "ready" and ":" in (info.held_by or ""):
             assert _is_rightly_held(world, info, infos), info
         elif info.state == "ready":
             assert info.held_by, info
@@ -144,9 +144,6 @@ def _share_of(limit, labels):
 
 def _is_rightly_held(world, info, infos):
     why, _, name = info.held_by.partition(":")
-    if why == "fan-out":
-        lenders = sum(i.name == info.name and i.id in world.log.waiting for i in infos)
-        return lenders >= min(world.options["max_concurrent"] or 1000, world.options["max_threads"])
     if why == "need":
         active = [i for i in infos if i.name == name and i.outcome is None]
         serving = any(i.state == "running" and i.id in world.log.serving for i in active)
@@ -184,11 +181,13 @@ async def at_the_end(world):
     _check_no_internal_error(world)
     assert not world.log.faults
     assert world.shutdown_took <= world.options["grace"] + 1  # 7
+    assert world.started_at_ctrl_c in (None, world.log.calls.total())
     last_events = {}
     for handle in world.handles:
         (last_events[handle.id],) = [event async for event in handle.events()]
         _check_outcome(world, handle, last_events[handle.id])
         _check_protection(world, handle)
+        promises.check_undone(world, handle, last_events[handle.id])
     assert len({event.seq for event in last_events.values()}) == len(world.handles)  # 5
     _check_slot_order(world)
     _check_rates(world)
@@ -340,7 +339,9 @@ def _check_shared_limits(world, events):  # 3
                 elif event.kind == "attempt_succeeded" and share not in opened:
                     failures[share] = 0
                 elif event.kind not in ("attempt_started", "attempt_canceled"):
-                    failures[share] += event.error is not None
+                    fatal = event.error and event.error.type == "FatalError"
+                    counts = not fatal or LIMITS[name].trip_on is not None
+                    failures[share] += event.error is not None and counts
 
 
 def _check_slot_order(world):

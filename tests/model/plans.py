@@ -8,6 +8,7 @@ SECONDS = 0, 0.1, 0.5, 1, 2, 7, 61
 LIMIT = None, 0.5, 1, 3
 BACKOFF = Backoff.constant(0.5), Backoff.exponential(0.4, max=3)
 WHO = None, "operator"
+PATIENCE = 30.0137  # For a block that is left, before the shutdown is requested.
 
 STEPS = {
     "loop": (
@@ -24,7 +25,16 @@ LIMITS = {
         Limit("rate", rate=2, per=1.5),
         Limit("pool", concurrent=1),
         Limit("breaker", trip_after=2, cool_off=1),
-        Limit("fair", rate=3, per=2, concurrent=2, trip_after=1, cool_off=2, by="team"),
+        Limit(
+            "fair",
+            rate=3,
+            per=2,
+            concurrent=2,
+            trip_after=1,
+            trip_on=Exception,
+            cool_off=2,
+            by="team",
+        ),
     )
 }
 
@@ -176,5 +186,5 @@ class _Drawer:
 def draw_plan(rng):
     drawer = _Drawer(rng)
     options = {key: rng.choice(each) for key, each in _SUPERVISOR.items()}
-    ending = rng.choice(["cancel_all", "cancel_all", "shutdown", "leave_block"])
+    ending = rng.choice(["cancel_all", "cancel_all", "shutdown", "ctrl_c", "leave_block"])
     return Plan(options, drawer.has_leader, drawer.operations(), ending)

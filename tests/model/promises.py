@@ -3,6 +3,7 @@
 from collections import Counter
 
 from model.bodies import PASSWORD, RETRY_AFTER, UNAWARE_FOR
+from model.plans import PATIENCE
 from support.bodies import now
 from taskglass import ATTEMPT_ENDINGS
 
@@ -117,22 +118,31 @@ def check_failing_name(world):
 
 
 def check_leaving(world, events):
-    """The block waits for its own jobs, until none has started for half the grace."""
-    left_at, seq, awaited = world.leaving
-    shutdown_at, patience = world.shutdown_event.time_ns / 1e9, world.options["grace"] / 2
-    last_turn = latest_possible_turn = left_at
-    for event in events[seq : world.shutdown_event.seq]:
-        started = (event.kind, event.attempt) == ("attempt_started", 1)
-        if started or event.kind == "task_finished":
-            latest_possible_turn = event.time_ns / 1e9
-        # A job that starts just as the wait runs out is too late to prolong it.
-        if (
-            started
-            and event.task_id in awaited
-            and event.time_ns / 1e9 < last_turn + patience - 0.001
-        ):
-            last_turn = event.time_ns / 1e9
-        if event.kind in (*ATTEMPT_ENDINGS, "cancel_requested", "task_finished"):
-            awaited.discard(event.task_id)
-    assert not awaited or shutdown_at >= last_turn + patience - 0.001, awaited
-    assert shutdown_at <= latest_possible_turn + patience + 0.001
+    """The shutdown begins only when the block's jobs have ended, and no later than all jobs."""
+    left_at, jobs = world.leaving
+    shutdown = world.shutdown_event
+    waited = shutdown.time_ns / 1e9 - left_at
+    ended = [e for e in events[: shutdown.seq] if e.kind == "task_finished"]
+    if waited >= PATIENCE - 0.001 or shutdown.detail:
+        return
+    for job in jobs:
+        delayed = world.specs[job.id].options.get("delay") or job.id in world.resumed
+        far_off = delayed and not world.log.calls[job.id]
+        assert job.id in {e.task_id for e in ended} | world.paused or far_off, job
+    # The last to hold it has ended, or has been left paused by the end of an attempt.
+    endings = [e for e in events[: shutdown.seq] if e.kind in ("task_finished", *ATTEMPT_ENDINGS)]
+    latest = max([left_at, *(e.time_ns / 1e9 for e in endings)])
+    assert shutdown.time_ns / 1e9 <= latest + 0.06 or world.paused or world.clock_was_set
+
+
+def check_undone(world, handle, last):
+    """A job is undone if the shutdown kept it from completing, and only then."""
+    outcome, is_job = handle.outcome, not handle.info().mode.long_lived
+    assert outcome.undone == (last.detail == "undone")
+    if outcome.undone:
+        assert is_job and outcome.kind not in ("completed", "fatal")
+        assert handle.id not in world.canceled or handle.info().parent_id
+    elif is_job and handle.info().requested != "cancel":
+        assert outcome.rejection != "shutting_down"
+        after_request = world.observed and last.seq > world.shutdown_event.seq
+        assert not (after_request and outcome.kind in ("canceled", "force_aborted"))

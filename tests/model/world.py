@@ -14,7 +14,7 @@ from model import invariants, leaks, promises
 from model.bodies import LIVE_VARIABLE, PLAIN_VARIABLE, CallLog, make_body, make_wrapper
 from model.leaders import RIVAL, Database, MemoryLeader, in_real_time
 from model.outside import Sendable
-from model.plans import LIMITS, NEEDED, Drawn
+from model.plans import LIMITS, NEEDED, PATIENCE, Drawn
 from support import eventually_async
 from support.bodies import now
 from taskglass import (
@@ -80,12 +80,13 @@ class World:
         )
         self.handles, self.specs, self.policies = [], {}, {}
         self.canceled, self.paused = set(), set()
+        self.resumed = set()
         self.updates = defaultdict(list)
         self.requests = defaultdict(list)  # By task id: what somebody with a name has asked for.
         self.ranked = {}  # By task id: when each job was added whose place in the queue is known.
         self.waiters = []
-        self.leaving = None  # The time, the events so far, and the jobs that the block waits for.
-        self._block, self._from_block = asyncio.current_task(), []
+        self.leaving = None  # When the block was left, and the jobs that were active then.
+        self.started_at_ctrl_c = None
         self._with_threads = []
         self._numbers = count()
         self._lock_was_taken = False
@@ -119,30 +120,36 @@ class World:
                 self._cancel(handle)
             await self._until_abandoned_code_has_ended()
             await leaks.when_idle(self)
-        began, allowance = now(), 0
         with suppress(CriticalTaskError):
-            if in_block:  # It waits half a grace for each job's turn, at most.
-                allowance = self.options["grace"] / 2 * len(self.sup.tasks())
+            began = now()
+            if in_block:  # Some jobs never end.
                 self._note_leaving()
+                impatient = self.log.loop.call_later(PATIENCE, self.sup.request_shutdown)
                 await self.sup.__aexit__(None, None, None)
+                impatient.cancel()
+                began += PATIENCE
+            elif ending == "ctrl_c":
+                self.started_at_ctrl_c = (
+                    None if self.has_active_threads() else self.log.calls.total()
+                )
+                self.sup.request_shutdown(start_due=False)
             invariants.check_report(self, await self.sup.shutdown())
-        self.shutdown_took = await stopwatch if stopwatch else now() - began - allowance
+        self.shutdown_took = await stopwatch if stopwatch else now() - began
         await self._until_abandoned_code_has_ended()
         await leaks.when_idle(self)
         await invariants.at_the_end(self)
 
     def _note_leaving(self):
         if self.observed and self.sup.stats().running:
-            seq, wall_time = len(self.recorder.events), testing.wall_clock().timestamp()
-            waiting = {
-                handle.id
-                for handle in self._from_block
-                if (info := handle.info()).state in ("ready", "queued", "running", "stopping")
-                and not (info.mode.long_lived or info.attempts > 10 or info.requested)
-                and not self.specs[handle.id].options.get("delay")
-                and self.specs[handle.id].options.get("on_shutdown") != "interrupt"
-            }
-            self.leaving = wall_time, seq, waiting
+            wall_time = testing.wall_clock().timestamp()
+            infos = [handle.info() for handle in self.handles if handle.outcome is None]
+            jobs = [
+                info
+                for info in infos
+                if not info.mode.long_lived
+                and self.specs[info.id].options.get("on_shutdown") != "interrupt"
+            ]
+            self.leaving = wall_time, jobs
 
     @cached_property
     def shutdown_event(self):
@@ -209,8 +216,6 @@ class World:
         self.handles.append(handle)
         if drawn.run_in != "loop" or "singleton" in drawn.options:
             self._with_threads.append(handle)
-        if asyncio.current_task() is self._block:
-            self._from_block.append(handle)
         for needed in self.sup.tasks() if "needs" in drawn.options else ():
             if needed.name in NEEDED and needed.id not in self.specs:
                 self.specs[needed.id] = NEEDED[needed.name]
@@ -294,6 +299,7 @@ class World:
         handle = held[index % len(held)] if held else self._pick(index)
         if self._request(handle, "resume", by, delay):
             self.paused.remove(handle.id)
+            self.resumed.add(handle.id)
 
     def update(self, index, changes):
         handle = self._pick(index)

@@ -161,6 +161,7 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
         provider.force_flush()
         pushed = list(receiver.points)
         scraped = list(registry.collect())
+        sup.request_shutdown()
 
     page = (ROOT / "docs/opentelemetry.md").read_text()
     table = re.findall(r"^\| `(taskglass\.\w+)` \|(?: `(s)`)? \| `(taskglass_\w+)` \|$", page, re.M)
@@ -216,6 +217,7 @@ async def test_the_most_limits_and_causes_do_not_overflow_the_sdk(receiver, prov
         held = receiver.latest("taskglass.tasks_held", supervisor="default")
         assert (len(held), sum(point.value for point in held)) == (100 * 21, 102 * 22)
         assert len(receiver.latest("taskglass.breakers_open", supervisor="default")) == 101
+        sup.request_shutdown()
     assert receiver.total("taskglass.tasks_held") == 0  # No last value lingers.
 
 

@@ -139,6 +139,7 @@ async def test_a_timeout_and_a_force_abort_say_where_the_attempt_was(tracing):
     async with supervised(tracing) as sup:
         sup.add(stubborn)
         await sup.add(TaskSpec.once(forever, timeout=1))
+        sup.request_shutdown()
     for name, error in [("forever", "AttemptTimeout"), ("stubborn", "attempt_aborted")]:
         span = tracing.one(name)
         assert span.status.status_code is StatusCode.ERROR

@@ -222,6 +222,7 @@ async def test_gauges_report_the_worst_task_and_go_when_they_no_longer_apply(mak
         await asyncio.sleep(1)
         assert age("success_deadline", "tick") is None
         assert not by("task", scrape(exporter), "taskglass_failure_streak")
+        sup.request_shutdown()
     text = scrape(exporter)
     assert by("status", text, "taskglass_health") == {"down": 1}
     assert total(text, "taskglass_tasks") == 0
@@ -268,6 +269,7 @@ async def test_held_tasks_breakers_needs_and_slow_attempts(make):
         text = await scrape_when(
             exporter, lambda text: total(text, "taskglass_breakers_open") and total(text, slow)
         )
+        sup.request_shutdown()
     assert by("held_by", text, "taskglass_tasks_held") == {"breaker:partner": 2, "need:db": 1}
     assert by("task", text, "taskglass_tasks_held") == {"deliver": 2, "consume": 1}
     assert by("limit", text, "taskglass_breakers_open") == {"partner": 1}
@@ -380,6 +382,7 @@ async def test_the_table_in_the_docs_is_what_is_published(registry, tmp_path):
         sup.add(beat), sup.add(beat)
         await asyncio.sleep(1)
         running = list(registry.collect())
+        sup.request_shutdown()
     labels = {m.name: set(m.samples[0].labels) for m in [*running, *registry.collect()]}
     assert documented == {
         f.sample_name: (f.type, labels[f.name] - {"supervisor", "le"}, f.merge) for f in FAMILIES

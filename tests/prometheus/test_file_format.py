@@ -79,6 +79,7 @@ async def write_every_metric(directory):
             complete = {key[0] for key in meant} == {family.name for family in FAMILIES}
             idle = not sup.stats().subscribers["prometheus"].depth
             if complete and idle and meant == table(collector.collect()):
+                sup.request_shutdown()
                 return meant
 
 

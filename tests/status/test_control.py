@@ -202,6 +202,7 @@ def test_an_action_with_no_effect_says_the_one_reason():
             (owner, "resume", "it is not paused"),
         ]:
             assert said(server, handle, action).startswith(f"Nothing changed: {reason}")
+        sup.request_shutdown()
     assert not [event for event in events.events if event.requested_by]
 
 
@@ -256,6 +257,7 @@ def test_the_history_has_the_attempts_of_an_earlier_process_and_may_be_missing(t
         history.path = tmp_path / "gone.db"
         data = get(f"{server.url}/tasks/{sup.add(hang).id}.json").json()
         assert (data["name"], "gone.db" in data["history_trouble"]) == ("hang", True)
+        sup.request_shutdown()
 
 
 def test_a_task_that_fails_by_its_need_is_among_the_failures():

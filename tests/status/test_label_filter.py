@@ -20,6 +20,7 @@ def test_labels_narrow_every_list():
         billing = report(server, **{"label.team": "billing"})
         both = report(server, **{"label.team": "mail", "label.a=b": "&"})
         assert get(f"{server.url}/status.json?label.=a").status == 400
+        sup.request_shutdown()
     assert [task["labels"] for task in billing["tasks"]] == [{"team": "billing", "a=b": "&"}]
     assert [slot["slot"] for slot in billing["slots"]] == ["billing"]
     names = {each["name"]: each["task"] and each["task"]["slot"] for each in billing["names"]}

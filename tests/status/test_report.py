@@ -36,6 +36,7 @@ def test_a_breaker_is_called_open_only_if_it_is(by, body, words):
     with serving() as (sup, server):
         sup.add(spec), sup.add(spec)
         eventually(lambda: words in [task["why"] for task in report(server)["tasks"]])
+        sup.request_shutdown()
 
 
 def test_a_hold_that_the_page_has_no_words_for_is_still_named():
@@ -139,6 +140,7 @@ def test_with_100_000_tasks_the_report_is_small_and_hides_no_name():
             sup.add(flood)
         sup.add(TaskSpec.periodic(succeed, name="last", every=60, delay=3_600))
         response = get(f"{server.url}/status.json")
+        sup.request_shutdown()
     data = response.json()
     assert (data["active"], len(data["tasks"]), data["more_tasks"]) == (100_001, 100, True)
     assert len(response.text) < 50_000

@@ -23,8 +23,9 @@ def prometheus():
 
 @pytest.fixture(scope="module")
 def shop():
-    with troubled_shop(prometheus()) as (_, server):
+    with troubled_shop(prometheus()) as (sup, server):
         yield server
+        sup.request_shutdown()
 
 
 def test_one_port_on_loopback_serves_everything(shop):

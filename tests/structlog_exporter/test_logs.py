@@ -172,6 +172,7 @@ async def test_no_level_silences_a_failure(records, level):
         sup.add(nothing, delay=1000)
         sup.add(TaskSpec.once(asyncio.sleep, timeout=1), 2)
         await sup.add(TaskSpec.restartable(second_time_lucky))
+        sup.request_shutdown()
     failures = [event for event in recorder.events if event.is_failure]
     assert len({event.kind for event in failures}) >= 5
     loud = {record["seq"] for record in records if record["level"] in ("warning", "error")}

@@ -14,7 +14,7 @@ _HOLDS = {
     "threads": "Waits for a thread: max_threads are busy",
     "processes": "Waits for a child process: max_processes are busy",
     "abandoned": "Waits for abandoned code of its name to end",
-    "fan-out": "Waits while too many tasks of its name wait for others",
+    "fan-out": "Waits while too many threads wait for other tasks",
     "leader": "Waits for the leader's claim on this run",
     "need": "Waits for {}, which it needs, to be ready",
     "rate": "Waits for the rate of limit {}",

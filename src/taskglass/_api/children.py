@@ -36,7 +36,8 @@ class Children:
     """
 
     def __init__(self, attempt: Attempt, fail_fast: bool) -> None:
-        self._attempt, self._fail_fast = attempt, fail_fast
+        self._attempt = attempt
+        self._fail_fast = fail_fast
         self._engine: Engine = attempt.engine
         self._group: ChildGroup | None = None
         self._body: asyncio.Task[Any] | None = None  # While it is inside the block.
@@ -45,18 +46,34 @@ class Children:
 
     @overload
     def add(
-        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: Mapping[str, object] | None = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: AsyncWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: Mapping[str, object] | None = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
-        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: Mapping[str, object] | None = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: PlainWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: Mapping[str, object] | None = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     def add(  # type: ignore[misc]
-        self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None,
-        priority: Any = None, **stray: Any,
-    ) -> TaskHandle[Any]:  # fmt: skip
+        self,
+        spec: Any,
+        /,
+        *args: Any,
+        delay: Any = None,
+        labels: Any = None,
+        priority: Any = None,
+        **stray: Any,
+    ) -> TaskHandle[Any]:
         """Add a job, with the `delay`, `labels` and `priority` that `sup.add` takes.
 
         It has its parent's labels, and its priority unless it has its own. Once the block has
@@ -109,7 +126,8 @@ class Children:
         return self
 
     async def __aexit__(self, _kind: object, error: BaseException | None, _tb: object) -> None:
-        body, self._body = self._body, None
+        body = self._body
+        self._body = None
         ours_alone = self._canceled_body and body is not None and not body.uncancel()
         if ours_alone and isinstance(error, asyncio.CancelledError):
             error = None
@@ -171,7 +189,8 @@ class Children:
                 errors.append(error)
             return ExceptionGroup(f"A child of {self._attempt.policy.name} ended badly", errors)
         if group.cut_short and error is None:
-            engine, own_task = self._engine, self._engine.deadlocks.caller() is self._attempt
+            engine = self._engine
+            own_task = self._engine.deadlocks.caller() is self._attempt
             engine.change(None, engine.stopper.note_foreign_cancel, self._attempt, own_task)
             return asyncio.CancelledError()
         return None

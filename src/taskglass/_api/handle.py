@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Awaitable, Generator, Mapping
 from datetime import datetime, tzinfo
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
@@ -96,6 +97,9 @@ class TaskHandle(Generic[_R_co]):
             except BaseException:
                 self._task.outcome_waiters().pop(future, None)
                 raise
+        elif self._task.outcome == "rejected":
+            # A loop that submits and awaits would otherwise keep the event loop from all else.
+            yield from asyncio.sleep(0).__await__()
         return self._ending.outcome(self._task.attempts)  # type: ignore[union-attr]
 
     def _has_ended(self) -> bool:
@@ -147,7 +151,8 @@ class TaskHandle(Generic[_R_co]):
         It takes `timeout`, `heartbeat_timeout`, `max_retries`, `backoff` and `jitter`, as the spec
         does; for a periodic task `every`; and for cron `expression` and `tz`.
         """
-        fields, keywords = checked_changes(self._task.policy, dict(changes)), ", ".join(changes)
+        fields = checked_changes(self._task.policy, dict(changes))
+        keywords = ", ".join(changes)
         return self._engine.steer(self._engine.steering.update, self._task, fields, keywords)
 
     def next_attempt(self) -> Awaitable[Event]:

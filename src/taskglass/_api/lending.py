@@ -27,14 +27,17 @@ class Lending:
     def __init__(
         self, engine: Engine, targets: Collection[Task] = (), *, may_end_sooner: bool = False
     ) -> None:
-        self._engine, self._targets, self._may_end_sooner = engine, targets, may_end_sooner
+        self._engine = engine
+        self._targets = targets
+        self._may_end_sooner = may_end_sooner
         self._wait: Wait | None = None
 
     async def __aenter__(self) -> None:
         if (attempt := _lender()) is None:
             return
         own: Engine = attempt.engine
-        targets, waiter = self._targets if own is self._engine else (), asyncio.current_task()
+        targets = self._targets if own is self._engine else ()
+        waiter = asyncio.current_task()
         if waiter is not attempt.runner and asyncio.get_running_loop().get_task_factory():
             await asyncio.sleep(0)  # An eager task gets here before anybody awaits it.
         self._wait = own.lock.run(own.waits.begin, attempt, targets, waiter, self._may_end_sooner)
@@ -60,14 +63,18 @@ async def await_tasks(
 
 
 def block_for_tasks(
-    engine: Engine, waiters: Waiters, ready: Callable[[], object], timeout: float | None,
+    engine: Engine,
+    waiters: Waiters,
+    ready: Callable[[], object],
+    timeout: float | None,
     targets: Collection[Task] = (),
-) -> bool:  # fmt: skip
+) -> bool:
     """`await_tasks`, for a thread. False if `timeout` passes first."""
     if timeout == 0 or (attempt := _lender()) is None or engine.lock.run(ready):
         return block_until(engine.lock, waiters, ready, timeout)
     own: Engine = attempt.engine
-    began, targets = time.monotonic(), targets if own is engine else ()
+    began = time.monotonic()
+    targets = targets if own is engine else ()
     wait = own.lock.run(own.waits.begin, attempt, targets, get_ident(), timeout is not None)
     try:
         wait.sleep_on(waiters if timeout is None else None)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import atexit
 import weakref
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
@@ -28,14 +26,12 @@ from taskglass._engine.observe.health import NOT_RUNNING, health
 from taskglass._engine.observe.holds import ReadyWait
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.run.run import Run
+from taskglass._hosting.body import Body
+from taskglass._hosting.ctrl_c import is_unwinding_after_ctrl_c
+from taskglass._hosting.exits import shutdown_at_exit
+from taskglass._hosting.lifespans import in_server_lifespan
 from taskglass._hosting.sigterm import default_sigterm
-from taskglass._hosting.threads import (
-    Body,
-    host_in_thread,
-    in_server_lifespan,
-    refuse_green_threads,
-    stop_on_signals,
-)
+from taskglass._hosting.threads import host_in_thread, refuse_green_threads
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Delay, Duration
 from taskglass._model.declare.options import TaskDefaults
@@ -44,13 +40,14 @@ from taskglass._model.declare.specs import Wrappers
 from taskglass._model.errors import CapacityError, ConfigError, NotRunningError
 from taskglass._model.masking import Masker, Patterns
 from taskglass._model.report.events import Event
-from taskglass._model.report.outcomes import CriticalTaskError, Outcome, ShutdownReport
+from taskglass._model.report.outcomes import Outcome, ShutdownReport
 from taskglass._model.report.snapshots import Health, SlotInfo, Stats, TaskInfo
 from taskglass._model.words import SlotPolicy, State
 from taskglass._singletons.leaders.base import Leader
 from taskglass._util.cores import usable_cores
 from taskglass._util.forks import at_fork
 from taskglass._util.lock import Lock
+from taskglass._util.signals import stop_on_signals
 from taskglass._util.waiting import until
 
 _R = TypeVar("_R")
@@ -223,27 +220,34 @@ class Supervisor:
             # Across a fork the bus is new, and nothing of the last run goes on.
             last = self._engine if self._engine and self._engine.bus is self._bus else None
             self._engine = Engine(
-                self._settings, self._resolver, self._bus, last, on_critical, TaskHandle,
+                self._settings,
+                self._resolver,
+                self._bus,
+                last,
+                on_critical,
+                TaskHandle,
                 TaskContext,
-            )  # fmt: skip
+            )
             self._run = Run(self._engine, new_election)
             _started.add(self)
             return self._run
 
-    def request_shutdown(self, skip_grace: bool = False) -> None:
+    def request_shutdown(self, skip_grace: bool = False, *, start_due: bool = True) -> None:
         """Begin the shutdown and return at once. Safe in a signal handler.
 
-        With `skip_grace`, what still runs is force-aborted now.
+        With `skip_grace`, what still runs is force-aborted now. With `start_due=False`, jobs that
+        only await their turn do not start any more, as after Ctrl-C.
         """
         if self._engine is not None and self._is_live():
-            self._engine.request_shutdown(skip_grace=bool(skip_grace))
+            with_grace = Phase.DRAINING if start_due else Phase.CLOSING
+            self._engine.request_shutdown(Phase.FORCING if skip_grace else with_grace)
 
     async def shutdown(self) -> ShutdownReport:
         """Stop every task within `shutdown_limit`. All callers share one shutdown and report."""
         if (run := self._run) is None:
             return _NOTHING_TO_REPORT
         run.engine.deadlocks.refuse_shutdown()
-        self.request_shutdown()
+        self.request_shutdown(start_due=not is_unwinding_after_ctrl_c())
         await run.wait_for_report()
         return _report_of(run)
 
@@ -252,9 +256,8 @@ class Supervisor:
         run = self._new_run(self._specs, body.cancel)
         self._body = body
         await run.start(self, self._specs)
-        run.engine.block.enter(asyncio.current_task())
         body.enter(canceled=run.engine.losses.critical_error is not None)
-        default_sigterm.watch(run, body.cancel)
+        default_sigterm.watch(run, body)
         return self
 
     async def __aexit__(self, error_type: object = None, *_: object) -> None:
@@ -262,14 +265,16 @@ class Supervisor:
         if self._body is not None:
             self._body.leave()
         try:
-            unhurried = error_type is None and not in_server_lifespan()
-            if unhurried and self._run is not None and self._is_live():
+            if self._run is not None and self._waits_for_jobs(error_type):
                 await self._run.leave_block()
         finally:
             try:
                 await self.shutdown()
             finally:
-                default_sigterm.unwatch(self._run)
+                default_sigterm.after_shutdown()
+
+    def _waits_for_jobs(self, error_type: object) -> bool:
+        return error_type is None and self._is_live() and not in_server_lifespan()
 
     def start_in_thread(self) -> None:
         """Start on a loop and a daemon thread of its own, for a program that has no loop.
@@ -280,22 +285,10 @@ class Supervisor:
         async def stopped() -> None:
             assert self._run is not None
             await self._run.stopped()
-            atexit.unregister(at_exit)
 
-        def at_exit() -> None:
-            self._bus.lock.release_if_leaked()
-            # Not if one was begun: whoever gave up waiting for it wants to be gone.
-            if self._is_live() and not self._running_engine().runtime.closing:
-                with suppress(CriticalTaskError):  # Its task's failure has been logged.
-                    self.shutdown_blocking()
-
-        atexit.register(at_exit)
-        try:
-            host_in_thread(self.start, stopped)
-        except BaseException:
-            atexit.unregister(at_exit)
-            raise
+        host_in_thread(self.start, stopped)
         assert self._run is not None
+        shutdown_at_exit.add(self._run)
         default_sigterm.watch(self._run)
         if asyncio._get_running_loop() is not None:  # As when an ASGI server imports the program.
             self._run.note_callers_loop()
@@ -307,21 +300,24 @@ class Supervisor:
         if run.report is None:
             run.engine.deadlocks.refuse_blocking("shutdown_blocking()", "await sup.shutdown()")
             run.engine.deadlocks.refuse_shutdown()
-            self.request_shutdown()
-            run.block_for_report()
-        default_sigterm.unwatch(run)
+            try:
+                with default_sigterm.exit_put_off():
+                    self.request_shutdown(start_due=not is_unwinding_after_ctrl_c())
+                    run.block_for_report()
+            except KeyboardInterrupt:
+                self.request_shutdown(skip_grace=True)
+                raise
+        default_sigterm.after_shutdown()
         return _report_of(run)
 
     def __enter__(self) -> Self:
         self.start_in_thread()
-        assert self._engine is not None
-        self._engine.block.enter(None)
         return self
 
     def __exit__(self, error_type: object = None, *_: object) -> None:
         self._bus.lock.release_if_leaked()
         try:
-            if error_type is None and self._run is not None and self._is_live():
+            if self._run is not None and self._waits_for_jobs(error_type):
                 self._run.leave_block_blocking()
         finally:
             self.shutdown_blocking()
@@ -333,7 +329,8 @@ class Supervisor:
         """
         given = self._resolve(specs)
         run = self._new_run(self._specs + given)
-        lock, registry = run.engine.lock, run.engine.registry
+        lock = run.engine.lock
+        registry = run.engine.registry
         with stop_on_signals(self.request_shutdown):
             try:
                 handles = await run.start(self, self._specs + given)
@@ -346,18 +343,34 @@ class Supervisor:
 
     @overload
     def add(
-        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: AsyncWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: _Labels = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     @overload
     def add(
-        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: PlainWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: _Labels = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     def add(  # type: ignore[misc]
-        self, spec: Any, /, *args: Any, delay: Any = None, labels: Any = None,
-        priority: Any = None, **stray: Any,
-    ) -> TaskHandle[Any]:  # fmt: skip
+        self,
+        spec: Any,
+        /,
+        *args: Any,
+        delay: Any = None,
+        labels: Any = None,
+        priority: Any = None,
+        **stray: Any,
+    ) -> TaskHandle[Any]:
         """Make a task of a spec or a bare function, and return its handle at once.
 
         Args:
@@ -380,19 +393,30 @@ class Supervisor:
 
     @overload
     async def add_when_ready(
-        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: AsyncWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: _Labels = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     @overload
     async def add_when_ready(
-        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, delay: Delay | None = None,
-        labels: _Labels = None, priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+        self,
+        spec: PlainWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        delay: Delay | None = None,
+        labels: _Labels = None,
+        priority: Duration | None = None,
+    ) -> TaskHandle[_R]: ...
     async def add_when_ready(self, spec: Any, /, *args: Any, **options: Any) -> TaskHandle[Any]:  # type: ignore[misc]
         """Like `add`, with its `delay`, `labels` and `priority`, but waits at `max_tasks`."""
         engine = self._engine_for(spec, args)  # A wrong call need not wait for its error.
 
-        policy, registry = self._resolver.policy_for(spec, len(args)), engine.registry
+        policy = self._resolver.policy_for(spec, len(args))
+        registry = engine.registry
         waiters = registry.wide_room_waiters if policy.needs else registry.room_waiters
 
         def room() -> int:
@@ -420,21 +444,40 @@ class Supervisor:
 
     @overload
     def submit(
-        self, spec: AsyncWork[*_Args, _R], /, *args: *_Args, slot: object = None,
-        policy: SlotPolicy | str = "queue", delay: Delay | None = None, labels: _Labels = None,
+        self,
+        spec: AsyncWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        slot: object = None,
+        policy: SlotPolicy | str = "queue",
+        delay: Delay | None = None,
+        labels: _Labels = None,
         priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+    ) -> TaskHandle[_R]: ...
     @overload
     def submit(
-        self, spec: PlainWork[*_Args, _R], /, *args: *_Args, slot: object = None,
-        policy: SlotPolicy | str = "queue", delay: Delay | None = None, labels: _Labels = None,
+        self,
+        spec: PlainWork[*_Args, _R],
+        /,
+        *args: *_Args,
+        slot: object = None,
+        policy: SlotPolicy | str = "queue",
+        delay: Delay | None = None,
+        labels: _Labels = None,
         priority: Duration | None = None,
-    ) -> TaskHandle[_R]: ...  # fmt: skip
+    ) -> TaskHandle[_R]: ...
     def submit(  # type: ignore[misc]
-        self, spec: Any, /, *args: Any, slot: object = None,
-        policy: SlotPolicy | str = "queue", delay: Any = None, labels: Any = None,
-        priority: Any = None, **stray: Any,
-    ) -> TaskHandle[Any]:  # fmt: skip
+        self,
+        spec: Any,
+        /,
+        *args: Any,
+        slot: object = None,
+        policy: SlotPolicy | str = "queue",
+        delay: Any = None,
+        labels: Any = None,
+        priority: Any = None,
+        **stray: Any,
+    ) -> TaskHandle[Any]:
         """Like `add`, but one task at a time owns the `slot`.
 
         The slot is a string, an integer or a UUID, and by default the `name` that the spec was
@@ -471,7 +514,8 @@ class Supervisor:
         """`join`, for code on another thread. Raises `TimeoutError` after `timeout`."""
         limit = None if timeout is None else checks.seconds("timeout", timeout)
         if (run := self._run) is not None and run.report is None:
-            engine, registry = run.engine, run.engine.registry
+            engine = run.engine
+            registry = run.engine.registry
             engine.deadlocks.refuse_blocking("join_blocking()", "await sup.join()")
             engine.deadlocks.refuse_join()
             if not block_for_tasks(engine, registry.job_waiters, lambda: not registry.jobs, limit):
@@ -534,7 +578,8 @@ class Supervisor:
         name = None if name is None else checks.label("name", name)
         slot = None if slot is None else checks.slot_label(slot)
         state = None if state is None else checks.word("state", state, State)
-        wanted, limit = checks.labels("labels", labels), checks.count_limit("limit", limit)
+        wanted = checks.labels("labels", labels)
+        limit = checks.count_limit("limit", limit)
         if (engine := self._engine) is None:
             return []
         parent_id = parent.id if isinstance(parent, TaskHandle) else parent

@@ -40,11 +40,21 @@ class Engine:
     """
 
     def __init__(
-        self, settings: Settings, resolver: Resolver, bus: Bus, previous: "Engine | None",
-        on_critical: Callable[[], None] | None, handle_type: Any, context_of: Callable[[Any], Any],
-    ) -> None:  # fmt: skip
-        self.settings, self.bus, self.lock, self._resolver = settings, bus, bus.lock, resolver
-        self._variables, self._handle_type = Variables(settings.carry), handle_type
+        self,
+        settings: Settings,
+        resolver: Resolver,
+        bus: Bus,
+        previous: "Engine | None",
+        on_critical: Callable[[], None] | None,
+        handle_type: Any,
+        context_of: Callable[[Any], Any],
+    ) -> None:
+        self.settings = settings
+        self.bus = bus
+        self.lock = bus.lock
+        self._resolver = resolver
+        self._variables = Variables(settings.carry)
+        self._handle_type = handle_type
         self.ids: TaskIds = previous.ids if previous else TaskIds()
         self.slots: Slots = previous.slots if previous else Slots()
         self.runtime = runtime = Runtime(settings, bus.lock, bus.changes, self._on_error)
@@ -55,12 +65,14 @@ class Engine:
         self.dispatcher: Dispatcher = Dispatcher(runtime, events, self, left_over)
         self.block = block = Block(runtime)
         self.losses = losses = Losses(runtime, on_critical)
-        dispatcher, slots, leader = self.dispatcher, self.slots, self.dispatcher.gates.leader
+        dispatcher = self.dispatcher
+        slots = self.slots
+        leader = self.dispatcher.gates.leader
         self.lifecycle = lifecycle = Lifecycle(
             runtime, events, registry, dispatcher, slots, losses, block
         )
         self.attempts = attempts = Attempts(
-            runtime, events, dispatcher, lifecycle, block, context_of, self._variables.for_process
+            runtime, events, dispatcher, lifecycle, context_of, self._variables.for_process
         )
         self.stopper = stopper = attempts.stopper
         self.steering = steering = Steering(runtime, events, lifecycle, stopper)
@@ -68,9 +80,17 @@ class Engine:
         self.children = ChildGroups(runtime, steering, stopper)
         self.waits = Waits(dispatcher, slots, runtime.clock)
         self.admission: Admission = Admission(
-            runtime, events, registry, slots, lifecycle, dispatcher, steering, needs,
+            runtime,
+            events,
+            registry,
+            slots,
+            lifecycle,
+            dispatcher,
+            steering,
+            needs,
+            block,
             self._missing_needs,
-        )  # fmt: skip
+        )
         self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper, needs)
         self.deadlocks = Deadlocks(runtime, self)
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
@@ -80,12 +100,19 @@ class Engine:
         return [*self.registry.tasks.values(), *self.dispatcher.gates.earlier_run.abandoned]
 
     def add(
-        self, spec: Any, args: Any, delay: Any, labels: Any, priority: Any,
-        slot: str | None = None, when_busy: SlotPolicy | None = None,
+        self,
+        spec: Any,
+        args: Any,
+        delay: Any,
+        labels: Any,
+        priority: Any,
+        slot: str | None = None,
+        when_busy: SlotPolicy | None = None,
         group: ChildGroup | None = None,
-    ) -> Any:  # fmt: skip
+    ) -> Any:
         """Make a task of a spec or a function, and return its handle."""
-        policy, lock = self._resolver.policy_for(spec, len(args)), self.lock
+        policy = self._resolver.policy_for(spec, len(args))
+        lock = self.lock
         if policy.run_in == "process":
             self._resolver.check_arguments(policy, args)
         start = policy.delay if delay is None else checks.start_delay("delay", delay)
@@ -94,10 +121,6 @@ class Engine:
         handle = task.handle
         if labels is not None or priority is not None or group is not None:
             self._customize(task, labels, priority, group)
-        if group is not None:
-            task.from_block = group.parent.task.from_block
-        elif policy.may_start_late:
-            task.from_block = self.block.is_caller()
         if lock.held_here():
             self._put_off(task, self.admission.admit_or_reject, task, start, when_busy)
             return handle
@@ -119,7 +142,8 @@ class Engine:
         return handle
 
     def _customize(self, task: Task, labels: Any, priority: Any, group: ChildGroup | None) -> None:
-        details, inherited = task.ensure_details(), task.policy.labels
+        details = task.ensure_details()
+        inherited = task.policy.labels
         if group is not None:
             parent = group.parent.task
             if task.policy.long_lived:
@@ -127,7 +151,6 @@ class Engine:
                     f"{task.policy.name} is long-lived, so a block that waits for it would never"
                     " end. Add it with sup.add(), or list it in needs=[...]."
                 )
-            group.adopt(task, self.ids.text(parent.number))
             if parent.labels is not None:
                 inherited = checks.labels("labels", inherited, parent.labels)
             if "priority" not in task.policy.given:
@@ -136,6 +159,8 @@ class Engine:
             details.labels = self._resolver.labels_for(labels, inherited) or checks.NO_LABELS
         if priority is not None:
             details.priority = checks.head_start("priority", priority)
+        if group is not None:
+            group.adopt(task, self.ids.text(group.parent.task.number))
 
     def add_at_start(self, spec: Any, policy: Policy) -> Any:
         """Add one of the supervisor's own specs. For this one, hold the lock."""
@@ -154,10 +179,13 @@ class Engine:
         self, spec: Any, args: Any, context: Any, policy: Policy, slot: str | None
     ) -> Task:
         fn = spec._fn if type(spec) is TaskSpec else spec
-        name, now = self.registry.not_admitted, self.runtime.clock.now()
-        handle, number = self._handle_type(), self.ids.next_number()
+        name = self.registry.not_admitted
+        now = self.runtime.clock.now()
+        handle = self._handle_type()
+        number = self.ids.next_number()
         task = Task(number, handle, fn, args, context, policy, slot, name, now)
-        handle._task, handle._ending = task, None
+        handle._task = task
+        handle._ending = None
         return task
 
     def steer(self, change: Callable[..., bool], task: Task, *args: Any) -> bool:
@@ -177,9 +205,9 @@ class Engine:
         else:
             self._change(subject, change, *args)
 
-    def request_shutdown(self, *, skip_grace: bool = False) -> None:
-        """Close admission, and wake the task that carries out the shutdown."""
-        self.change(None, self.runtime.advance, Phase.FORCING if skip_grace else Phase.DRAINING)
+    def request_shutdown(self, phase: Phase = Phase.DRAINING) -> None:
+        """Close admission, and wake the task that carries out the shutdown from this phase on."""
+        self.change(None, self.runtime.advance, phase)
         self._wake_loop()
 
     def outcome_waiters(self, task: Task) -> Waiters:

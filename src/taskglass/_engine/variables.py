@@ -7,10 +7,12 @@ executor, would be closed under the job, or be shared with it across threads.
 from contextvars import Context, ContextVar, copy_context
 from typing import Any, Final
 
-from taskglass._model.declare.plain import is_plain
+from taskglass._model.declare.frozen import is_frozen
 
 _TRACE_KEYS: Final = ("current-span", "baggage")  # How their keys begin in OpenTelemetry's context.
 _ABOUT_THE_CALLER: Final = "deadlock_context"  # asgiref's flag for the thread that it has taken.
+# Each request forks these. Those of the start hold the tags of the whole service.
+_SENTRY_SCOPES: Final = ("isolation_scope", "current_scope")
 _ABSENT: Final = object()
 
 
@@ -20,23 +22,24 @@ class Variables:
     def __init__(self, carry: tuple[ContextVar[Any], ...]) -> None:
         self.base = copy_context()
         self._carry = carry
-        self._plain_types: dict[type, bool] = {}
 
     def for_job(self) -> Context:
         """The context that each attempt of the caller's job gets a copy of."""
         if not (submitter := copy_context()):
             return self.base
-        carried = []
+        changes = {}
         for variable, value in submitter.items():
-            if value is self.base.get(variable, _ABSENT):
+            if _is_sentry_scope(variable, value):
                 continue
-            if (value := self._carried(variable, value)) is not _ABSENT:
-                carried.append((variable, value))
-        if not carried:
+            at_start = self.base.get(variable, _ABSENT)
+            if value is not at_start and (value := self._carried(variable, value)) is not at_start:
+                changes[variable] = value
+        if not changes:
             return self.base
-        context = self.base.copy()
-        for variable, value in carried:
-            context.run(variable.set, value)
+        # The start's value may be another tenant's, and a context cannot delete a variable.
+        unsets = any(value is _ABSENT for value in changes.values())
+        context = Context() if unsets else self.base.copy()
+        context.run(_set_all, {**self.base, **changes} if unsets else changes)
         return context
 
     def for_process(self, context: Context) -> dict[Any, Any]:
@@ -44,20 +47,20 @@ class Variables:
         return {key: value for key, value in context.items() if self._carried(key, value) is value}
 
     def _carried(self, variable: Any, value: Any) -> Any:
-        kind, name = type(value), variable.name  # `isinstance` would evaluate a lazy proxy.
+        name = variable.name
         if variable in self._carry or name.startswith("structlog_"):
             return value
-        if self._is_plain(kind):
-            return _ABSENT if name == _ABOUT_THE_CALLER else value
-        if kind is tuple or kind is frozenset:
-            return value if all(self._is_plain(type(each)) for each in value) else _ABSENT
+        kind = type(value)  # `isinstance` would evaluate a lazy proxy.
         if name == "current_context" and kind.__module__.startswith("opentelemetry."):
             return kind({key: each for key, each in value.items() if key.startswith(_TRACE_KEYS)})
-        return _ABSENT
+        return value if name != _ABOUT_THE_CALLER and is_frozen(value) else _ABSENT
 
-    def _is_plain(self, kind: type) -> bool:
-        if (plain := self._plain_types.get(kind)) is None:
-            plain = is_plain(kind)
-            if len(self._plain_types) < 256:
-                self._plain_types[kind] = plain
-        return plain
+
+def _is_sentry_scope(variable: ContextVar[Any], value: object) -> bool:
+    return variable.name in _SENTRY_SCOPES and type(value).__module__.startswith("sentry_sdk.")
+
+
+def _set_all(values: dict[Any, Any]) -> None:
+    for variable, value in values.items():
+        if value is not _ABSENT:
+            variable.set(value)

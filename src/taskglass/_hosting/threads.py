@@ -1,74 +1,18 @@
-"""What surrounds a run: the body of `async with`, signals, a thread of its own."""
+"""Runs an event loop on a thread of its own."""
 
 from __future__ import annotations
 
 import asyncio
 import sys
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from contextvars import copy_context
-from inspect import CO_ASYNC_GENERATOR
-from itertools import count
-from traceback import walk_stack
-from typing import Any
 
-from taskglass._hosting.sigterm import default_sigterm
 from taskglass._model.errors import ConfigError
-from taskglass._util.signals import handle_stop_signals
 
 _LEFTOVER_WAIT = 0.5
-
-
-class Body:
-    """The body of an `async with`, which a critical task's failure cancels."""
-
-    def __init__(self) -> None:
-        self._task: asyncio.Task[Any] | None = None
-        self._canceled: asyncio.Task[Any] | None = None
-
-    def enter(self, *, canceled: bool) -> None:
-        """The body begins; it is `canceled` if a critical task has failed already."""
-        self._task = asyncio.current_task()
-        if canceled:
-            asyncio.get_running_loop().call_soon(self.cancel)
-
-    def cancel(self) -> None:
-        """Cancel the body, if it still runs."""
-        if self._task is not None:
-            self._canceled, self._task = self._task, None
-            self._canceled.cancel()
-
-    def leave(self) -> None:
-        """The body has ended: take back our cancel, so that an outer scope does not count it."""
-        self._task = None
-        if self._canceled is not None:
-            self._canceled.uncancel()
-
-
-def in_server_lifespan() -> bool:
-    """Whether the caller is a block around a `yield`, in a process that handles SIGTERM itself.
-
-    Such a block ends without an exception although a signal has come, and SIGKILL follows.
-    """
-    stack = walk_stack(sys._getframe())
-    yields = any(frame.f_code.co_flags & CO_ASYNC_GENERATOR for frame, _ in stack)
-    return yields and default_sigterm.is_handled_by_others()
-
-
-@contextmanager
-def stop_on_signals(request_shutdown: Callable[[bool], None]) -> Iterator[None]:
-    """SIGINT and SIGTERM request a shutdown, and a second one skips the grace."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    earlier_signals = count()
-    restore = handle_stop_signals(lambda: request_shutdown(next(earlier_signals) > 0))
-    try:
-        yield
-    finally:
-        restore()
 
 
 def host_in_thread(
@@ -110,11 +54,14 @@ def refuse_green_threads() -> None:
     Greenlets share one real thread, so each would take our loop for its own, and Django would
     refuse every query. gevent's queues cannot wake another real thread.
     """
-    gevent, eventlet = sys.modules.get("gevent.monkey"), sys.modules.get("eventlet.patcher")
+    gevent = sys.modules.get("gevent.monkey")
+    eventlet = sys.modules.get("eventlet.patcher")
     if gevent and any(map(gevent.is_module_patched, ("threading", "queue"))):
-        library, patch = "gevent", "patch_all(thread=False, queue=False)"
+        library = "gevent"
+        patch = "patch_all(thread=False, queue=False)"
     elif eventlet and eventlet.is_monkey_patched("thread"):
-        library, patch = "eventlet", "monkey_patch(thread=False)"
+        library = "eventlet"
+        patch = "monkey_patch(thread=False)"
     else:
         return
     raise ConfigError(

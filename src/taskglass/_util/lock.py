@@ -43,7 +43,8 @@ class Lock:
 
     def take_actions(self) -> list[Action] | None:
         """The actions that wait for the release."""
-        actions, self._actions = self._actions, None
+        actions = self._actions
+        self._actions = None
         return actions
 
     def run(self, function: Callable[..., _R], *args: Any) -> _R:

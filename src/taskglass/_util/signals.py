@@ -2,7 +2,10 @@
 
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import count
 from typing import Any
 
 from taskglass._util.forks import at_fork
@@ -11,12 +14,34 @@ _replaced_handlers: list[tuple[object, dict[signal.Signals, Any]]] = []
 _forking = threading.local()
 
 
-def handle_stop_signals(handle: Callable[[], object]) -> Callable[[], None]:
-    """Call `handle` for SIGINT and SIGTERM. Returns a function that restores the old handlers.
+def handle_stop_signals(
+    handle: Callable[[], object], *, ctrl_c: Callable[[], object] | None = None
+) -> Callable[[], None]:
+    """Call `handle` for SIGTERM, and for SIGINT too unless `ctrl_c` is given for that.
 
-    A forked child gets the old ones back by itself, so that it can still be terminated.
+    Returns a function that restores the old handlers. A forked child gets them back by itself, so
+    that it can still be terminated.
     """
-    return replace_handlers([signal.SIGINT, signal.SIGTERM], lambda *_: handle())
+    handlers = {signal.SIGINT: ctrl_c or handle, signal.SIGTERM: handle}
+    return replace_handlers(list(handlers), lambda number, _frame: handlers[number]())
+
+
+@contextmanager
+def stop_on_signals(request_shutdown: Callable[..., None]) -> Iterator[None]:
+    """SIGINT and SIGTERM request a shutdown, and a second one skips the grace."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier_signals = count()
+
+    def stop(start_due: bool = True) -> None:
+        request_shutdown(skip_grace=next(earlier_signals) > 0, start_due=start_due)
+
+    restore = handle_stop_signals(stop, ctrl_c=partial(stop, start_due=False))
+    try:
+        yield
+    finally:
+        restore()
 
 
 def replace_handlers(numbers: list[signal.Signals], ours: Any) -> Callable[[], None]:

@@ -8,7 +8,7 @@ from taskglass._calling.executor_calls import ExecutorCalls
 from taskglass._delivery.queue import EventQueue
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.base import Timer
-from taskglass._engine.task import Task, Watcher
+from taskglass._engine.task import Failure, Task, Watcher
 from taskglass._util.waiting import Waiters
 
 
@@ -54,7 +54,9 @@ class Wait:
     """Some code of an attempt waits for other tasks. `waiter` is its asyncio task or thread id."""
 
     def __init__(self, attempt: "Attempt", targets: Any, waiter: Any) -> None:
-        self.attempt, self.targets, self.waiter = attempt, targets, waiter
+        self.attempt = attempt
+        self.targets = targets
+        self.waiter = waiter
 
     def sleep_on(self, waiters: Waiters | None) -> None:
         """Its thread does nothing until these are woken, so virtual time may go on."""
@@ -77,15 +79,44 @@ class Attempt:
     """It is launched when it has passed the gates, begins as its function is called, and ends."""
 
     __slots__ = (
-        "attachments", "begun", "blocks", "code_running", "context", "coroutine", "during_shutdown",
-        "ended", "engine", "executor_calls", "gates", "heartbeat", "integrations", "made_calls",
-        "number", "policy", "progress_paid_until", "progress_timer", "protected", "run_again",
-        "run_in", "runner", "slow_timer", "started", "stop", "stop_timer", "stop_waiters",
-        "succeeded", "task", "thread", "trace", "waits",
-    )  # fmt: skip
+        "attachments",
+        "begun",
+        "blocks",
+        "code_running",
+        "context",
+        "coroutine",
+        "during_shutdown",
+        "ended",
+        "engine",
+        "executor_calls",
+        "failure",
+        "gates",
+        "heartbeat",
+        "integrations",
+        "made_calls",
+        "number",
+        "policy",
+        "progress_paid_until",
+        "progress_timer",
+        "protected",
+        "run_again",
+        "run_in",
+        "runner",
+        "slow_timer",
+        "started",
+        "stop",
+        "stop_timer",
+        "stop_waiters",
+        "succeeded",
+        "task",
+        "thread",
+        "trace",
+        "waits",
+    )
 
     def __init__(self, task: Task, gates: list[Any], engine: Any) -> None:
-        self.task, self.gates = task, gates
+        self.task = task
+        self.gates = gates
         self.engine = engine  # Whose it is. The parts of the engine only compare it.
         self.number = task.attempts + 1
         self.context: Any = task.context.copy()
@@ -110,7 +141,8 @@ class Attempt:
         self.executor_calls: list[Any] | None = None  # Those that count as its code.
         self.progress_paid_until: float | None = None
         self.progress_timer: Timer | None = None
-        self.succeeded: bool | None = None  # Stays None if it was canceled.
+        self.succeeded = False
+        self.failure: Failure | None = None  # Not for one that was canceled.
         self.blocks: list[OpenBlock] | None = None
         self.waits: OpenWaits | None = None
 
@@ -149,13 +181,14 @@ class Attempt:
 
     def move_to_loop(self, coroutine: Any) -> None:
         """Go on with what a plain function returned."""
-        self.run_in, self.coroutine = "loop", coroutine
+        self.run_in = "loop"
+        self.coroutine = coroutine
 
     def release(self) -> None:
         """Let go of the user's objects, without the lock. Copies of its context keep it alive."""
         self.context = self.runner = self.coroutine = None
         self.attachments = self.integrations = self.made_calls = self.executor_calls = None
-        self.blocks = self.waits = None
+        self.blocks = self.waits = self.failure = None
 
 
 def attempt_of(task: Task) -> Attempt | None:

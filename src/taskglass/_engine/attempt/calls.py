@@ -89,7 +89,9 @@ def _future_for_end_of(call: Future[Any]) -> asyncio.Future[None]:
 
 def close_coroutine(host: AttemptHost, attempt: Attempt) -> None:
     """Close the attempt's coroutine in its own context, and end the attempt."""
-    coroutine, runner, error = attempt.coroutine, attempt.runner, None
+    coroutine = attempt.coroutine
+    runner = attempt.runner
+    error = None
     if attempt.ended or coroutine is None or runner is None:
         return
     try:
@@ -103,7 +105,9 @@ def close_coroutine(host: AttemptHost, attempt: Attempt) -> None:
 def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
     """Call a plain function, then `on_return(attempt)`, and then report to the host."""
     # Read first: once the attempt has begun, it may be abandoned and the task emptied.
-    fn, args, context = attempt.task.fn, attempt.task.args, attempt.context
+    fn = attempt.task.fn
+    args = attempt.task.args
+    context = attempt.context
     if not context.run(host.begin, attempt):
         on_return(attempt)
         return

@@ -14,9 +14,12 @@ from taskglass._engine.base import Runtime
 
 
 def make_executors(
-    runtime: Runtime, host: AttemptHost, stopper: Stopper, context_of: Callable[[Attempt], Any],
+    runtime: Runtime,
+    host: AttemptHost,
+    stopper: Stopper,
+    context_of: Callable[[Attempt], Any],
     carried: Callable[[Context], dict[Any, Any]],
-) -> dict[str, Executor]:  # fmt: skip
+) -> dict[str, Executor]:
     return {
         "loop": LoopExecutor(runtime, host),
         "thread": ThreadExecutor(runtime, host),

@@ -16,10 +16,14 @@ class Scope:
 
     def __init__(self, attempt: Attempt, events: Events) -> None:
         task = attempt.task
-        self.supervisor, self.task_id = events.supervisor, events.ids.text(task.number)
-        self.name, self.mode = task.policy.name, task.policy.mode
-        self.slot, self.number = task.slot, attempt.number
-        self.labels, self.parent_id = task.labels or NO_LABELS, task.parent_id
+        self.supervisor = events.supervisor
+        self.task_id = events.ids.text(task.number)
+        self.name = task.policy.name
+        self.mode = task.policy.mode
+        self.slot = task.slot
+        self.number = attempt.number
+        self.labels = task.labels or NO_LABELS
+        self.parent_id = task.parent_id
         self.retry_of = task.details.last_trace if task.retries and task.details else None
         self.trace: Any = None
 

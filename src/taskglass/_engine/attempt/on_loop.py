@@ -12,6 +12,7 @@ from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.base import Runtime
 from taskglass._model.report.stacks import await_chain, call_behind
+from taskglass._model.report.threads import can_inspect
 
 
 class LoopExecutor(Executor):
@@ -19,7 +20,9 @@ class LoopExecutor(Executor):
 
     def __init__(self, runtime: Runtime, host: AttemptHost) -> None:
         self.can_interrupt = True
-        self._loop, self._host = runtime.loop, host
+        self._loop = runtime.loop
+        self._lock = runtime.lock
+        self._host = host
         self._to_create: deque[Attempt] = deque()
         self._created: list[Attempt] = []  # Some may not have begun.
         self._stop_recording: Callable[[], None] | None = None
@@ -34,16 +37,19 @@ class LoopExecutor(Executor):
         if not self._loop.is_current():  # An error left this for another thread to find.
             self._loop.post(self._recover)
             return
-        loop, host = self._loop.raw, self._host
+        loop = self._loop.raw
+        host = self._host
         # They begin in order. A backlog comes here once for each of up to 1,000 in a turn.
         if self._created and (self._created[0].begun or self._created[0].runner is None):
             self._forget_begun()
         if self._stop_recording is None:  # Not sooner: a run that fails to start never closes us.
             self._stop_recording = record_calls(loop, _calls_of_current_attempt)
-        closed, has_factory = loop.is_closed(), loop.get_task_factory() is not None
+        closed = loop.is_closed()
+        has_factory = loop.get_task_factory() is not None
         while self._to_create and not closed:
             attempt = self._to_create.popleft()
-            body, name = run_on_loop(host, attempt, attempt.coroutine), attempt.policy.name
+            body = run_on_loop(host, attempt, attempt.coroutine)
+            name = attempt.policy.name
             if not has_factory:
                 attempt.runner = Task(body, loop=loop, context=attempt.context, name=name)
             elif not self._create_through_factory(attempt, body):
@@ -54,7 +60,9 @@ class LoopExecutor(Executor):
                 self._created.append(attempt)
 
     def _create_through_factory(self, attempt: Attempt, body: Any) -> bool:
-        create, context, name = self._loop.raw.create_task, attempt.context, attempt.policy.name
+        create = self._loop.raw.create_task
+        context = attempt.context
+        name = attempt.policy.name
         body.__qualname__ = name  # Tracers name their span after it.
         try:
             try:
@@ -127,12 +135,21 @@ class LoopExecutor(Executor):
         return f"A to_thread or run_in_executor call of {listed} still runs." if names else None
 
     def close(self) -> None:
-        stop_recording, self._stop_recording = self._stop_recording, lambda: None
+        stop_recording = self._stop_recording
+        self._stop_recording = lambda: None
         if stop_recording is not None:
             stop_recording()
 
     def stack(self, attempt: Attempt) -> str:
         return await_chain(attempt.coroutine, self._loop.thread, attempt.unfinished_call())
+
+    def request_stack(self, attempt: Attempt, receiver: Callable[[str], object]) -> None:
+        """With no GIL, only the loop may read a suspended coroutine."""
+        stack = self.stack(attempt)
+        if stack or can_inspect(self._loop.thread):
+            receiver(stack)
+        else:
+            self._loop.post(self._lock.run, lambda: receiver(self.stack(attempt)))
 
 
 def _calls_of_current_attempt() -> ExecutorCalls | None:

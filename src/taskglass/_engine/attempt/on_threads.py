@@ -18,7 +18,8 @@ class ThreadExecutor(Executor):
     """A pool that grows on demand. The thread gate limits how many attempts reach it."""
 
     def __init__(self, runtime: Runtime, host: AttemptHost) -> None:
-        self._runtime, self._host = runtime, host
+        self._runtime = runtime
+        self._host = host
         self._queue: SimpleQueue[Attempt | None] = SimpleQueue()
         self._in_pool: set[Attempt] = set()
         self._spare = 0  # Idle threads, less the attempts that wait for one.

@@ -18,7 +18,8 @@ class ProgressReports:
     """Keeps each task's last report, and thins a flood of them to one every `_SPACING`."""
 
     def __init__(self, runtime: Runtime, events: Events) -> None:
-        self._runtime, self._events = runtime, events
+        self._runtime = runtime
+        self._events = events
 
     def report(self, attempt: Attempt, progress: Progress) -> None:
         """Keep the report, and emit it now or soon."""
@@ -37,11 +38,15 @@ class ProgressReports:
     def flush(self, attempt: Attempt) -> None:
         """Emit the last report."""
         self._runtime.timers.cancel(attempt.progress_timer)
-        task, attempt.progress_timer = attempt.task, None
+        task = attempt.task
+        attempt.progress_timer = None
         self._events.emit(
-            EventKind.PROGRESS, task, attempt=attempt.number, trace=attempt.trace,
+            EventKind.PROGRESS,
+            task,
+            attempt=attempt.number,
+            trace=attempt.trace,
             progress=task.ensure_details().progress,
-        )  # fmt: skip
+        )
 
     def forget(self, details: TaskDetails) -> None:
         """A new attempt starts with no progress."""

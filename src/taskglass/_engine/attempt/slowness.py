@@ -41,8 +41,10 @@ class SlowAttempts:
     """The attempts of a name share one timer. Only one that is halfway to slow gets its own."""
 
     def __init__(self, runtime: Runtime, events: Events, stopper: Stopper) -> None:
-        self._clock, self._timers = runtime.clock, runtime.timers
-        self._events, self._stopper = events, stopper
+        self._clock = runtime.clock
+        self._timers = runtime.timers
+        self._events = events
+        self._stopper = stopper
 
     def watch(self, attempt: Attempt) -> None:
         """An attempt that is no worker's has begun."""
@@ -82,7 +84,12 @@ class SlowAttempts:
         if attempt.under_way:  # A child process takes a moment to give its stack.
             duration = self._clock.now() - attempt.started
             self._events.emit(
-                EventKind.ATTEMPT_SLOW, attempt.task, attempt=attempt.number, trace=attempt.trace,
-                duration=duration, timeout=attempt.policy.timeout, stack=stack or None,
+                EventKind.ATTEMPT_SLOW,
+                attempt.task,
+                attempt=attempt.number,
+                trace=attempt.trace,
+                duration=duration,
+                timeout=attempt.policy.timeout,
+                stack=stack or None,
                 detail=_explanation(attempt, duration),
-            )  # fmt: skip
+            )

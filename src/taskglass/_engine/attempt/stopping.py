@@ -17,7 +17,8 @@ STABLE_WORKER: Final = 60.0  # A worker's attempt that lasts this long ends its 
 
 
 def _expiry(attempt: Attempt) -> float:
-    timeout, silence = attempt.policy.timeout, attempt.policy.heartbeat_timeout
+    timeout = attempt.policy.timeout
+    silence = attempt.policy.heartbeat_timeout
     limit = inf if timeout is None else attempt.started + timeout
     if silence is None or attempt.heartbeat is None:
         return limit
@@ -35,7 +36,9 @@ class Stopper:
     """Owns each attempt's `Stop`, its one timer, its heartbeat and its protection."""
 
     def __init__(self, runtime: Runtime, host: AttemptHost, executors: dict[str, Executor]) -> None:
-        self._runtime, self._host, self._executors = runtime, host, executors
+        self._runtime = runtime
+        self._host = host
+        self._executors = executors
         self._timers = runtime.timers
 
     def watch(self, attempt: Attempt) -> None:
@@ -140,12 +143,14 @@ class Stopper:
         """The loop's end, or a `children()` block, has raised a cancel: maybe in a child task."""
         if attempt.under_way:
             stop = self.flag(attempt)
-            stop.seen, stop.cancel_sent = True, stop.cancel_sent or own_task
+            stop.seen = True
+            stop.cancel_sent = stop.cancel_sent or own_task
 
     def note_remote_stop(self, attempt: Attempt, seen: bool, canceled: bool, stack: str) -> None:
         """Code in another process has ended, and this is how it took its stop."""
         if (stop := attempt.stop) is not None and attempt.under_way:
-            stop.seen, stop.cancel_sent = stop.seen or seen, canceled
+            stop.seen = stop.seen or seen
+            stop.cancel_sent = canceled
             if stack and (stop.timeout_message or stop.canceled or stop.forced):
                 stop.stack = stack
 
@@ -189,7 +194,8 @@ class Stopper:
             self._runtime.loop.call_unlocked(partial(self._send_cancel, attempt))
 
     def _send_cancel(self, attempt: Attempt) -> None:
-        loop, stop = self._runtime.loop, attempt.stop
+        loop = self._runtime.loop
+        stop = attempt.stop
         with self._runtime.lock.mutex:
             if attempt.ended or stop is None or stop.cancel_sent:
                 return
@@ -208,7 +214,8 @@ class Stopper:
         self, attempt: Attempt, abandon: bool = False, kill_after: float = KILL_AFTER
     ) -> None:
         """Cancel it whatever protects it and kill it soon, or else `abandon` it now."""
-        stop, executor = self.flag(attempt), self._executors[attempt.run_in]
+        stop = self.flag(attempt)
+        executor = self._executors[attempt.run_in]
         if stop.forced and not abandon:
             return
         stop.forced = True
@@ -252,7 +259,8 @@ class Stopper:
 
     def _check(self, attempt: Attempt) -> None:
         attempt.stop_timer = None
-        stop, now = attempt.stop, self._runtime.clock.now() + 2 * EARLY
+        stop = attempt.stop
+        now = self._runtime.clock.now() + 2 * EARLY
         if stop is not None and stop.force_at is not None and now >= stop.force_at:
             self.force_abort(attempt)
             return
@@ -262,5 +270,6 @@ class Stopper:
             stack = self._stack(attempt)
             grace = None if self.can_kill(attempt) else self._runtime.settings.grace
             stop = self.interrupt(attempt, grace, urgent=True)
-            stop.timeout_message, stop.stack = _timeout_message(attempt), stack or None
+            stop.timeout_message = _timeout_message(attempt)
+            stop.stack = stack or None
         self._arm(attempt)

@@ -50,7 +50,10 @@ class Runtime:
     """Knows no task. `changes` is woken whenever the phase changes."""
 
     def __init__(self, settings: Settings, lock: Lock, changes: Waiters, on_error: ErrorHandler):
-        self.settings, self.lock, self.changes, self.on_error = settings, lock, changes, on_error
+        self.settings = settings
+        self.lock = lock
+        self.changes = changes
+        self.on_error = on_error
         self.masker = settings.masker
         self.loop = EventLoop(lock)
         self.clock = clock_of(self.loop.raw)

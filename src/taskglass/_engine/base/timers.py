@@ -25,7 +25,10 @@ class Timers:
     """Calls `action(subject)` on the loop, under the lock, when its time comes."""
 
     def __init__(self, lock: Lock, loop: EventLoop, clock: Clock, on_error: ErrorHandler) -> None:
-        self._lock, self._loop, self._clock, self._on_error = lock, loop, clock, on_error
+        self._lock = lock
+        self._loop = loop
+        self._clock = clock
+        self._on_error = on_error
         self._heap: list[Timer] = []
         self._canceled = 0
         self._armed_for = math.inf
@@ -71,7 +74,8 @@ class Timers:
         loop = self._loop.raw
         if self._alarm is not None:
             self._alarm.cancel()
-        self._alarm, self._armed_for = None, math.inf
+        self._alarm = None
+        self._armed_for = math.inf
         if self._heap and not loop.is_closed():
             self._armed_for = float(self._heap[0])
             wait = min(self._armed_for - self._clock.now(), _LONGEST_SLEEP)
@@ -92,7 +96,8 @@ class Timers:
             self._arm()
 
     def _call(self, timer: Timer) -> None:
-        subject, timer.subject = timer.subject, None
+        subject = timer.subject
+        timer.subject = None
         if subject is None:
             self._canceled -= 1
             return

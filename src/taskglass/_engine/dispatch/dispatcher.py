@@ -1,14 +1,14 @@
 """Decides which ready task starts next, and launches its attempt."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Reversible
 from typing import Final, cast
 
 from taskglass._engine.attempt import Attempt, Executor, attempt_of
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.dispatch.gate_set import Gates
 from taskglass._engine.dispatch.gates import Gate, ReadyQueue
-from taskglass._engine.dispatch.lines import Lines, rank_of
+from taskglass._engine.dispatch.lines import Lines
 from taskglass._engine.task import Events, Task
 from taskglass._engine.task.names import NameFigures
 
@@ -25,8 +25,11 @@ class Dispatcher(ReadyQueue):
     def __init__(
         self, runtime: Runtime, events: Events, engine: object, left_over: list[Task]
     ) -> None:
-        self._engine, self._bus, self._clock = engine, events.bus, runtime.clock
-        self._timers, self._per_turn = runtime.timers, _STARTS_PER_TURN
+        self._engine = engine
+        self._bus = events.bus
+        self._clock = runtime.clock
+        self._timers = runtime.timers
+        self._per_turn = _STARTS_PER_TURN
         self.starting = 0  # Attempts that are launched on the loop, which has not yet got to them.
         self._behind = False  # Whether tasks still waited as the last attempt began.
         self._executors: dict[str, Executor] | None = None
@@ -36,7 +39,8 @@ class Dispatcher(ReadyQueue):
         self._lines = Lines()
         self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
         self.gates: Gates = Gates(runtime, events, self, left_over)
-        self._loans, self._permits = self.gates.loans, self.gates.concurrency
+        self._loans = self.gates.loans
+        self._permits = self.gates.concurrency
         self._threads = self.gates.threads
 
     def open(self, executors: dict[str, Executor]) -> None:
@@ -62,15 +66,18 @@ class Dispatcher(ReadyQueue):
         return self._clock.now() - self._queue[0].due < _LATE_TICK
 
     def _line_up(self, task: Task) -> None:
-        if task.policy.first_come and (task.details is None or not task.details.priority):
+        if task.policy.first_come and (task.details is None or not task.details.changes_rank):
             self._queue.append(task)
         else:
             self._lines_of(task).add(task, self.gates.of(task.policy))
 
     def line_up_again(self, tasks: Iterable[Task]) -> None:
         """Rebuild the queue and the lines, which a Ctrl-C may have left half changed."""
-        self._queue, self._withdrawn, self._void = deque(), {}, 0
-        self._lines, self._workers = Lines(), Lines()
+        self._queue = deque()
+        self._withdrawn = {}
+        self._void = 0
+        self._lines = Lines()
+        self._workers = Lines()
         for task in tasks:
             if task.state == "ready" and task.attempt is None:
                 self._line_up(task)
@@ -84,7 +91,11 @@ class Dispatcher(ReadyQueue):
             self.end(attempt)  # Its executor will find that it has nothing to do.
             if attempt.run_in != "loop":  # That takes long if its child is still importing.
                 self._timers.set(self._clock.now(), Dispatcher.launch_ready, self)
-        elif task in (lines := self._lines_of(task)).line_of:
+        else:
+            self._take_out_of_line(task)
+
+    def _take_out_of_line(self, task: Task) -> None:
+        if task in (lines := self._lines_of(task)).line_of:
             lines.remove(task)
         else:
             self._withdrawn[task] = self._withdrawn.get(task, 0) + 1
@@ -93,10 +104,19 @@ class Dispatcher(ReadyQueue):
                 self._queue = deque([each for each in self._queue if not self._skips(each)])
 
     def change_line(self, task: Task) -> None:
-        """A gate may put the task into another line than before."""
-        if task in (lines := self._lines_of(task)).line_of:
-            lines.remove(task)
-            lines.add(task, self.gates.of(task.policy))
+        self._take_out_of_line(task)
+        self._lines_of(task).add(task, self.gates.of(task.policy))
+
+    def put_under(self, parent: Task, child: Task) -> None:
+        """The parent waits for the child, which takes its place in line if that is a better one."""
+        if child.depth > parent.depth:
+            return
+        lined_up = child.state == "ready" and child.attempt is None
+        if lined_up:
+            self._take_out_of_line(child)
+        child.put_under(parent)
+        if lined_up:
+            self._line_up(child)
 
     def _skips(self, task: Task) -> bool:
         """Whether this place in the queue is void. A task's void ones come before its live one."""
@@ -110,14 +130,16 @@ class Dispatcher(ReadyQueue):
         """An executor has got to the attempt. Launch more if it was the last of its batch."""
         if attempt.run_in == "loop":
             self.starting -= 1
-            self._behind = bool(self._queue or self._lines.open.entries)
+            self._behind = self.has_untried()
         if not self.starting or attempt.run_in != "loop":
             self.refill(at_once=True)
 
     def end(self, attempt: Attempt) -> None:
         """Let the attempt out of its gates. Call this again if its code runs on and ends later."""
-        task, gates = attempt.task, cast(list[Gate], attempt.gates)
-        inside, attempt.ended = not attempt.ended, True
+        task = attempt.task
+        gates = cast(list[Gate], attempt.gates)
+        inside = not attempt.ended
+        attempt.ended = True
         if self._loans.lent:
             self._loans.repay(task)
         try:
@@ -153,9 +175,11 @@ class Dispatcher(ReadyQueue):
         self._lines.reopen(line)
         self._workers.reopen(line)
 
-    def may_be_waiting(self, line: object) -> bool:
-        lined_up = line in self._lines.barriers or line in self._workers.barriers
-        return lined_up or bool(self._queue or self._lines.open.entries)
+    def held_in(self, line: object) -> list[Reversible[Task]]:
+        return self._lines.held_in(line) + self._workers.held_in(line)
+
+    def has_untried(self) -> bool:
+        return bool(self._queue or self._lines.open.entries)
 
     def refill(self, at_once: bool = False) -> None:
         """Launch more: `at_once`, or when the last batch has begun, since a batch is cheaper."""
@@ -192,10 +216,11 @@ class Dispatcher(ReadyQueue):
             return self._workers.first()
         if self._permits.free_permits <= 0:
             return None
-        queue, lines = self._queue, self._lines.open
+        queue = self._queue
+        lines = self._lines.open
         while self._void and queue and self._skips(queue[0]):
             queue.popleft()
-        if lines.entries and (not queue or lines.lowest() <= rank_of(queue[0])):
+        if lines.entries and (not queue or lines.lowest() <= queue[0].rank):
             return self._lines.first()
         return queue.popleft() if queue else None
 

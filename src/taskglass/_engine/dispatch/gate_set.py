@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final
 
 from taskglass._engine.base import Runtime, remember
-from taskglass._engine.dispatch.fan_outs import FanOutGate, FanOuts, ValueFanOutGate
+from taskglass._engine.dispatch.fan_outs import FanOutGate
 from taskglass._engine.dispatch.gates import (
     AbandonedGate,
     ConcurrencyGate,
@@ -30,12 +30,14 @@ class Gates:
     def __init__(
         self, runtime: Runtime, events: Events, queue: ReadyQueue, left_over: list[Task]
     ) -> None:
-        self._runtime, self._events, self._queue = runtime, events, queue
+        self._runtime = runtime
+        self._events = events
+        self._queue = queue
         settings = runtime.settings
         self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
         self.threads = PoolGate("thread", settings.max_threads, "threads")
         self.leader = LeaderGate()
-        fan_outs = FanOuts(runtime, queue)
+        fan_outs = FanOutGate(queue)
         self.loans = Loans(self.concurrency, self.threads, fan_outs)
         self.earlier_run = EarlierRunGate(left_over, runtime, queue)
         self.limits: dict[str, LimitGate] = {}
@@ -44,8 +46,7 @@ class Gates:
         self._fixed: list[Gate] = [
             AbandonedGate(settings.max_threads),
             self.earlier_run,
-            ValueFanOutGate(fan_outs),
-            FanOutGate(fan_outs),
+            fan_outs,
             self.concurrency,
             self.threads,
             PoolGate("process", settings.max_processes, "processes"),

@@ -1,6 +1,7 @@
 """What can hold a ready task back."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Reversible
 
 from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import Clock, Runtime
@@ -20,8 +21,16 @@ class ReadyQueue(ABC):
         """`unblock`, and launch now. Not while an attempt is being ended."""
 
     @abstractmethod
-    def may_be_waiting(self, line: object) -> bool:
-        """Whether a task is lined up there, or could be among those that were not tried yet."""
+    def held_in(self, line: object) -> list[Reversible[Task]]:
+        """The tasks that were refused under this key, in queues, each with its oldest first."""
+
+    @abstractmethod
+    def has_untried(self) -> bool:
+        """Whether there are ready tasks that no gate has been asked about."""
+
+    @abstractmethod
+    def change_line(self, task: Task) -> None:
+        """A gate now gives this held task another key."""
 
 
 class Gate(ABC):
@@ -73,6 +82,7 @@ class ConcurrencyGate(Gate):
     def __init__(self, limit: int | None, queue: ReadyQueue) -> None:
         self._queue = queue
         self._reached: dict[object, set[int]] = {}  # Specs of one name may differ in their limit.
+        self.is_limited = limit is not None
         self.free_permits = limit or 2**29  # The dispatcher offers no task while there are none.
 
     def applies_to(self, policy: Policy) -> bool:
@@ -101,7 +111,8 @@ class ConcurrencyGate(Gate):
         return task.name_state, task.policy.max_concurrent
 
     def holders(self, task: Task) -> list[Task]:
-        name, limit = task.name_state, task.policy.max_concurrent
+        name = task.name_state
+        limit = task.policy.max_concurrent
         if limit is None or name.permits_held < limit:
             return []
         started = [each for each in name.figures.started if each.name_state is name]
@@ -117,7 +128,9 @@ class PoolGate(Gate):
     """`max_threads` or `max_processes`. Workers have threads and processes of their own."""
 
     def __init__(self, run_in: str, limit: int, name: str) -> None:
-        self._run_in, self._limit, self._name = run_in, limit, name
+        self._run_in = run_in
+        self._limit = limit
+        self._name = name
         self._inside: set[Task] = set()
 
     def applies_to(self, policy: Policy) -> bool:
@@ -170,7 +183,8 @@ class EarlierRunGate(Gate):
     """Closed to a long-lived spec while a thread that an earlier run abandoned works for it."""
 
     def __init__(self, abandoned: list[Task], runtime: Runtime, queue: ReadyQueue) -> None:
-        self._runtime, self._queue = runtime, queue
+        self._runtime = runtime
+        self._queue = queue
         self.abandoned = [task for task in abandoned if task.policy.long_lived and has_thread(task)]
 
     def applies_to(self, policy: Policy) -> bool:
@@ -197,7 +211,8 @@ class NeedGate(Gate):
     """Open to the tasks that need a spec while its task is ready."""
 
     def __init__(self, name: str, clock: Clock) -> None:
-        self._name, self._clock = name, clock
+        self._name = name
+        self._clock = clock
         self.task: Task | None = None
         self.ready = False
         self.holding_since: float | None = None

@@ -23,7 +23,7 @@ class Usage:
         self.running: dict[Task, None] = {}
         self.abandoned = 0  # How many ended attempts have code that runs on. They count too.
         self.window = RateWindow(limit.rate, limit.per) if limit.rate else None
-        self.breaker = Breaker(limit) if limit.trip_after else None
+        self.breaker = Breaker(limit, limit.trip_after) if limit.trip_after else None
         self.over_rate = False  # Until the held tasks are told, so that no newcomer gets ahead.
         self.last_used = 0.0
         self.timer: Timer | None = None
@@ -39,14 +39,18 @@ class LimitGate(Gate):
     """A value is kept while it has something to remember. One timer opens it, and forgets it."""
 
     def __init__(self, limit: Any, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
-        self.limit, self.by_value = limit, limit.by is not None
-        self._clock, self._timers, self._events = runtime.clock, runtime.timers, events
+        self.limit = limit
+        self.by_value = limit.by is not None
+        self._clock = runtime.clock
+        self._timers = runtime.timers
+        self._events = events
         self._queue = queue
         self._by: str | None = limit.by
         self._concurrent: int | None = limit.concurrent
         self._usage: dict[str, Usage] = {}
         self._usage_of_abandoned: dict[Task, Usage] = {}
-        self._by_rate, self._by_number = f"rate:{limit.name}", f"limit:{limit.name}"
+        self._by_rate = f"rate:{limit.name}"
+        self._by_number = f"limit:{limit.name}"
         self._by_breaker = self._last_refusal = f"breaker:{limit.name}"
         self.running = 0
         self.tripped: dict[str, Breaker] = {}  # By value, oldest first.
@@ -59,7 +63,7 @@ class LimitGate(Gate):
     def line(self, task: Task) -> object:
         value = self._value(task)
         breaker = self.tripped.get(value) if self.tripped else None
-        return self, task if breaker is not None and task in breaker.last_to_fail else value
+        return self, task if breaker is not None and task is breaker.next_probe else value
 
     def held_by(self, task: Task) -> str:
         return self._last_refusal
@@ -107,7 +111,8 @@ class LimitGate(Gate):
             self._wake_at(usage, self._clock.now() + _KEPT_IDLE)
 
     def enter(self, task: Task) -> bool:
-        value, now = self._value(task), self._clock.now()
+        value = self._value(task)
+        now = self._clock.now()
         if (usage := self._usage.get(value)) is None:
             self._usage[value] = usage = Usage(self.limit, value)
         if (obstacle := self._obstacle(usage, task, now)) is not None:
@@ -123,24 +128,26 @@ class LimitGate(Gate):
         return True
 
     def leave(self, task: Task) -> None:
-        usage, attempt, now = self._usage[self._value(task)], attempt_of(task), self._clock.now()
+        usage = self._usage[self._value(task)]
+        attempt = attempt_of(task)
+        now = self._clock.now()
         self.running -= 1
         discard(usage.running, task)
         if attempt is not None and attempt.code_running:
             self._usage_of_abandoned[task] = usage
             usage.abandoned += 1
-        usage.last_used, usage.over_rate = now, False
+        usage.last_used = now
+        usage.over_rate = False
         if usage.window is not None:
             usage.window.leave(task, attempt.started if attempt and attempt.begun else None, now)
         if (breaker := usage.breaker) is not None:
             before = breaker.state
-            if attempt and task.policy.worker and attempt.begun:
-                breaker.note_uptime(now - attempt.started)
-            breaker.leave(task, attempt.succeeded if attempt else None, now)
+            self._unblock_probe(breaker)
+            breaker.leave(task, attempt, now)
             self._report(usage, breaker, before)
-            if attempt is not None and breaker.last_to_fail:
-                self._queue.unblock((self, usage.value))  # This task may have a line of its own.
-                self._wake_at(usage, now if breaker.state != "open" else breaker.changes_at)
+            self._wake_at(usage, breaker.changes_at)
+            if attempt is None and breaker.state == "probing":
+                self._queue.unblock((self, usage.value))
         if usage.is_as_new():
             self._forget(usage)
         elif not usage.running:
@@ -151,15 +158,16 @@ class LimitGate(Gate):
             return
         if breaker.state == "closed":
             del self.tripped[usage.value]
-            while breaker.last_to_fail:
-                self._queue.unblock((self, breaker.readmit_oldest()))
         else:
             self.tripped[usage.value] = breaker
         self._events.emit(
-            EventKind.BREAKER_CHANGED, limit=self.limit.name, detail=breaker.state,
+            EventKind.BREAKER_CHANGED,
+            limit=self.limit.name,
+            detail=breaker.state,
             labels=Labels({self._by: usage.value}) if self._by and usage.value else None,
-            streak=breaker.failures, delay=breaker.cool_off if breaker.state == "open" else None,
-        )  # fmt: skip
+            streak=breaker.failures,
+            delay=breaker.cool_off if breaker.state == "open" else None,
+        )
 
     def _wake_at(self, usage: Usage, when: float) -> None:
         when += 2 * EARLY
@@ -168,25 +176,35 @@ class LimitGate(Gate):
             usage.timer = self._timers.set(when, self._wake, usage)
 
     def _wake(self, usage: Usage) -> None:
-        now, breaker = self._clock.now(), usage.breaker
-        usage.timer, usage.over_rate = None, False
-        if breaker is not None and breaker.changes_at <= now:
-            before = breaker.state
-            breaker.advance(now)
-            self._report(usage, breaker, before)
+        now = self._clock.now()
+        breaker = usage.breaker
+        usage.timer = None
+        usage.over_rate = False
+        if breaker is not None:
+            if breaker.changes_at <= now:
+                self._advance(usage, breaker, now)
+            self._unblock_probe(breaker)
         self._queue.reopen((self, usage.value))
         if self._usage.get(usage.value) is not usage:
             return  # Forgotten just now: a task entered, was held by a later gate, and left.
         if breaker is not None:
-            # Only if no other task probes may one that has failed before.
-            while breaker.wants_probe and breaker.last_to_fail:
-                if self._queue.may_be_waiting((self, usage.value)):
-                    self._wake_at(usage, now + self.limit.cool_off)
-                    break
-                self._queue.reopen((self, breaker.readmit_oldest()))
             self._wake_at(usage, breaker.changes_at)
         if not (usage.running or usage.abandoned or usage.value in self.tripped):
             self._forget_if_idle(usage, now)
+
+    def _advance(self, usage: Usage, breaker: Breaker, now: float) -> None:
+        before = breaker.state
+        more_to_come = self._queue.has_untried()
+        self._unblock_probe(breaker)
+        breaker.advance(self._queue.held_in((self, usage.value)), more_to_come, now)
+        self._report(usage, breaker, before)
+        if breaker.next_probe is not None:
+            self._queue.change_line(breaker.next_probe)
+
+    def _unblock_probe(self, breaker: Breaker) -> None:
+        """The task that was chosen to probe has a line of its own."""
+        if breaker.next_probe is not None:
+            self._queue.unblock((self, breaker.next_probe))
 
     def _forget_if_idle(self, usage: Usage, now: float) -> None:
         failed = usage.breaker is not None and usage.breaker.failures > 0

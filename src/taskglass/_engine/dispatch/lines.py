@@ -9,7 +9,7 @@ groups, which is how one step closes or opens the way for any number of tasks:
 
 from abc import ABC, abstractmethod
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Reversible
 
 from taskglass._engine.base import compact
 from taskglass._engine.dispatch.gates import Gate
@@ -17,15 +17,18 @@ from taskglass._engine.dispatch.ranking import Rank, Ranking
 from taskglass._engine.task import Task
 
 
-def rank_of(task: Task) -> Rank:
-    return task.due - task.priority, task.number
+def _standing(task: Task) -> object:
+    """Its priority, and the place that it has from its parent."""
+    place = None if task.details is None else task.details.place
+    return task.priority if place is None else (task.priority, place)
 
 
 class Node(ABC):
     """A line or a group. It waits in its `parent`, under the rank of its first task."""
 
     def __init__(self, key: object, parent: "Group | None") -> None:
-        self.key, self.parent = key, parent
+        self.key = key
+        self.parent = parent
 
     @abstractmethod
     def is_empty(self) -> bool:
@@ -40,12 +43,16 @@ class Node(ABC):
         """That of its first task."""
 
     @abstractmethod
+    def queues(self) -> list[Reversible[Task]]:
+        """All its tasks, in queues, each with its oldest first."""
+
+    @abstractmethod
     def turn(self) -> int:
         """Its place in the order in which label values take turns; 0 if it has none."""
 
 
 class Line(Node):
-    """Those of one priority go first in, first out, so only the first of each is a candidate.
+    """Those of one standing go first in, first out, so only the first of each is a candidate.
 
     A line is made for the task that is added next, and is dropped once it is empty.
     """
@@ -56,8 +63,8 @@ class Line(Node):
         self.next_turn = turn
         self.length = 0
         self._first = first
-        self._by_priority: dict[float, OrderedDict[Task, None]] = {}
-        self._candidates: Ranking | None = None  # Most lines never see a second priority.
+        self._queues: dict[object, OrderedDict[Task, None]] = {}
+        self._candidates: Ranking | None = None  # Most lines never see a second standing.
 
     def is_empty(self) -> bool:
         return not self.length
@@ -66,35 +73,38 @@ class Line(Node):
         return self._first
 
     def rank(self) -> Rank:
-        return rank_of(self._first)
+        return self._first.rank
+
+    def queues(self) -> list[Reversible[Task]]:
+        return list(self._queues.values())
 
     def turn(self) -> int:
         return self.next_turn
 
     def add(self, task: Task) -> None:
         self.length += 1
-        if (tasks := self._by_priority.get(task.priority)) is None:
-            self._by_priority[task.priority] = tasks = OrderedDict()
+        if (tasks := self._queues.get(_standing(task))) is None:
+            self._queues[_standing(task)] = tasks = OrderedDict()
         tasks[task] = None
         if len(tasks) == 1 and self.length > 1:
             if self._candidates is None:
                 self._candidates = Ranking()
                 self._candidates.put(self._first, self.rank())
-            self._candidates.put(task, rank_of(task))
+            self._candidates.put(task, task.rank)
             self._first = self._candidates.first()
 
     def remove(self, task: Task) -> None:
         self.length -= 1
-        tasks = self._by_priority[task.priority]
+        tasks = self._queues[_standing(task)]
         del tasks[task]
         if not tasks:
-            del self._by_priority[task.priority]
+            del self._queues[_standing(task)]
         if self._candidates is None:
             self._first = next(iter(tasks), task)
         elif self._candidates.remove(task) and self.length:
             if tasks:
                 behind = next(iter(tasks))
-                self._candidates.put(behind, rank_of(behind))
+                self._candidates.put(behind, behind.rank)
             self._first = self._candidates.first()
 
 
@@ -103,7 +113,8 @@ class Group(Node):
 
     def __init__(self, key: object, parent: "Group | None") -> None:
         super().__init__(key, parent)
-        self.by_rank, self.by_turn = Ranking(), Ranking()
+        self.by_rank = Ranking()
+        self.by_turn = Ranking()
         self.held_by: str | None = None  # Of a barrier.
         self.value_lines = 0  # How many call this one home, wherever they wait.
 
@@ -116,6 +127,10 @@ class Group(Node):
 
     def rank(self) -> Rank:
         return self.by_rank.lowest()
+
+    def queues(self) -> list[Reversible[Task]]:
+        members: list[Node] = list(self.by_rank.entries)
+        return [queue for member in members for queue in member.queues()]
 
     def turn(self) -> int:
         return int(self.by_turn.lowest()[0]) if self.by_turn.entries else 0
@@ -186,7 +201,8 @@ class Lines:
 
     def hold(self, task: Task, gate: Gate, gates: list[Gate]) -> None:
         """Put the task's line behind the gate that has refused it, until `reopen`."""
-        line, key = self.line_of.get(task) or self.add(task, gates), gate.line(task)
+        line = self.line_of.get(task) or self.add(task, gates)
+        key = gate.line(task)
         if (barrier := self.barriers.get(key)) is None:
             self.barriers[key] = barrier = Group(key, None)
         barrier.held_by = gate.held_by(task)
@@ -196,6 +212,10 @@ class Lines:
         else:
             self._move(line, barrier)
         self._move(barrier, None)
+
+    def held_in(self, key: object) -> list[Reversible[Task]]:
+        barrier = self.barriers.get(key)
+        return [] if barrier is None else barrier.queues()
 
     def reopen(self, key: object) -> None:
         if (barrier := self.barriers.get(key)) is not None:

@@ -1,6 +1,6 @@
 """The permits and threads that attempts lend while they wait for other tasks."""
 
-from taskglass._engine.dispatch.fan_outs import FanOuts, Lenders
+from taskglass._engine.dispatch.fan_outs import FanOutGate
 from taskglass._engine.dispatch.gates import ConcurrencyGate, PoolGate
 from taskglass._engine.task import Task
 from taskglass._util.waiting import Waiters, wake_all
@@ -11,15 +11,16 @@ class Loan:
 
     def __init__(self, thread: bool) -> None:
         self.thread = thread
-        self.lenders: Lenders | None = None
         self.waiters: Waiters = {}
 
 
 class Loans:
     """A loan is repaid when there is room, or at once if the wait was cut short."""
 
-    def __init__(self, permits: ConcurrencyGate, threads: PoolGate, fan_outs: FanOuts) -> None:
-        self._permits, self._threads, self._fan_outs = permits, threads, fan_outs
+    def __init__(self, permits: ConcurrencyGate, threads: PoolGate, fan_outs: FanOutGate) -> None:
+        self._permits = permits
+        self._threads = threads
+        self._fan_outs = fan_outs
         self.lent: dict[Task, Loan] = {}
         self.asked_back: dict[Task, Loan] = {}
 
@@ -27,12 +28,16 @@ class Loans:
         """Give up the running task's permit and thread, or stop asking for them back."""
         if (loan := self.asked_back.pop(task, None)) is not None:
             wake_all(loan.waiters)
-        elif task not in self.lent and self._fan_outs.lends(task.policy):
+        elif task not in self.lent and self._holds_something_scarce(task):
             self.lent[task] = loan = Loan(self._threads.is_inside(task))
             self._permits.change_free(+1)
             self._threads.leave(task)
-            if fans_out:
-                loan.lenders = self._fan_outs.add_lender(task)
+            if fans_out and loan.thread:
+                self._fan_outs.add_waiting(task)
+
+    def _holds_something_scarce(self, task: Task) -> bool:
+        scarce = self._permits.is_limited or task.policy.run_in == "thread"
+        return scarce and not task.policy.worker
 
     def ask_back(self, task: Task) -> None:
         """Have the loan repaid as soon as there is room, ahead of any new start."""
@@ -51,8 +56,7 @@ class Loans:
         if (loan := self.lent.pop(task, None)) is None:
             return
         self.asked_back.pop(task, None)
-        if loan.lenders is not None:
-            self._fan_outs.remove_lender(loan.lenders)
+        self._fan_outs.remove_waiting(task)
         self._permits.change_free(-1)
         if loan.thread:
             self._threads.force_in(task)

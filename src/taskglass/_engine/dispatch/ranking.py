@@ -35,7 +35,8 @@ class Ranking:
         return found
 
     def _prune(self) -> None:
-        heap, entries = self._heap, self.entries
+        heap = self._heap
+        entries = self.entries
         while heap and entries.get(heap[0][3]) is not heap[0]:
             heappop(heap)
         if len(heap) > 2 * len(entries) + 8:

@@ -20,7 +20,8 @@ class RateWindow:
     """
 
     def __init__(self, rate: int, per: float) -> None:
-        self._rate, self._per = rate, per
+        self._rate = rate
+        self._per = per
         self._transit = min(per / 4, _LONGEST_TRANSIT)
         self._running: OrderedDict[Task, None] = OrderedDict()
         self._ended: list[float] = []  # A heap of the times at which they stop counting.
@@ -28,7 +29,8 @@ class RateWindow:
 
     def next_start(self, now: float) -> float:
         """The earliest time for another start, as far as is known now."""
-        ended, running = self._ended, self._running
+        ended = self._ended
+        running = self._running
         while ended and ended[0] <= now:
             heappop(ended)
         if len(ended) + len(running) < self._rate:

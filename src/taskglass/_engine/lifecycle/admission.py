@@ -6,6 +6,7 @@ from taskglass._engine.attempt import CURRENT
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.dispatch.gate_set import check_limits
+from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.steering import Steering
@@ -27,20 +28,37 @@ class Admission:
     """A refusal is raised before anything has changed."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, registry: Registry, slots: Slots,
-        lifecycle: Lifecycle, dispatcher: Dispatcher, steering: Steering, needs: Needs,
+        self,
+        runtime: Runtime,
+        events: Events,
+        registry: Registry,
+        slots: Slots,
+        lifecycle: Lifecycle,
+        dispatcher: Dispatcher,
+        steering: Steering,
+        needs: Needs,
+        block: Block,
         missing_needs: Callable[[Policy], list[Task]],
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._registry, self._slots = runtime, events, registry, slots
-        self._lifecycle, self._dispatcher, self._steering = lifecycle, dispatcher, steering
-        self._needs, self._missing_needs = needs, missing_needs
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._registry = registry
+        self._slots = slots
+        self._lifecycle = lifecycle
+        self._dispatcher = dispatcher
+        self._steering = steering
+        self._needs = needs
+        self._missing_needs = missing_needs
+        self._block = block
         self._max_tasks = runtime.settings.max_tasks
 
     def admit(
         self, task: Task, delay: float | UnixTime | None, when_busy: SlotPolicy | None
     ) -> None:
         """Take in a task: by its slot if it has one. A slot's refusal is its outcome."""
-        runtime, registry, slot = self._runtime, self._registry, task.slot
+        runtime = self._runtime
+        registry = self._registry
+        slot = task.slot
         accepted = runtime.phase is Phase.RUNNING or self._accepts_late(task.policy, delay)
         if not accepted and (slot is None or runtime.ended or not runtime.closing):
             raise not_running(runtime.settings.name, runtime.closing and not runtime.ended)
@@ -56,6 +74,8 @@ class Admission:
         if task.details is not None:
             for watcher in task.watchers:
                 watcher.on_added(task)
+        if self._block.leaving:
+            self._block.note_added(task)
 
     def _refuse_duplicate(self, policy: Policy) -> None:
         if (name := self._registry.names.get(policy.name)) is not None and name.active_tasks:
@@ -120,12 +140,13 @@ class Admission:
             and caller is not None
             and self._registry.holds(caller.task)
             and caller.under_way
-            and policy.may_start_late
+            and policy.finishes_at_shutdown
             and not delay
         )
 
     def _take_slot(self, task: Task, slot: str, when_busy: SlotPolicy | None) -> None:
-        slots, lifecycle = self._slots, self._lifecycle
+        slots = self._slots
+        lifecycle = self._lifecycle
         if (owner := slots.owners.get(slot)) is None:
             slots.take(slot, task)
             lifecycle.plan(task, announce=True)

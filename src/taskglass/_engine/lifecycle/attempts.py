@@ -14,7 +14,6 @@ from taskglass._engine.attempt.slowness import SlowAttempts
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Phase, Runtime
 from taskglass._engine.dispatch import Dispatcher
-from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.lifecycle.conclusions import Conclusions
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Events, Failure
@@ -28,13 +27,20 @@ class Attempts(AttemptHost):
     """What the executors report to."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, dispatcher: Dispatcher, lifecycle: Lifecycle,
-        block: Block, context_of: Callable[[Attempt], Any],
+        self,
+        runtime: Runtime,
+        events: Events,
+        dispatcher: Dispatcher,
+        lifecycle: Lifecycle,
+        context_of: Callable[[Attempt], Any],
         carried: Callable[[Context], dict[Any, Any]],
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._dispatcher = runtime, events, dispatcher
-        self._lifecycle, self._timing = lifecycle, lifecycle.timing
-        self._block, self._integrations = block, Integrations(runtime.settings.integrations)
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._dispatcher = dispatcher
+        self._lifecycle = lifecycle
+        self._timing = lifecycle.timing
+        self._integrations = Integrations(runtime.settings.integrations)
         self.progress = ProgressReports(runtime, events)
         self.executors: dict[str, Executor] = {}
         self.stopper = Stopper(runtime, self, self.executors)
@@ -66,7 +72,8 @@ class Attempts(AttemptHost):
         return attempt.code_running
 
     def _begin(self, attempt: Attempt) -> None:
-        task, runtime = attempt.task, self._runtime
+        task = attempt.task
+        runtime = self._runtime
         attempt.policy = policy = task.policy
         attempt.during_shutdown = runtime.closing
         # A shutdown may have begun, or the lead been lost, since the launch.
@@ -80,15 +87,18 @@ class Attempts(AttemptHost):
         task.move("running")
         task.attempts = attempt.number
         attempt.begun = True
-        if self._block.leaving and task.from_block and attempt.number == 1:
-            self._block.note_change(took_turn=True)
         if task.details is not None:
             self.progress.forget(task.details)
         if "attempt_started" in self._events.bus.wanted:
             self._events.emit(
-                EventKind.ATTEMPT_STARTED, task, attempt=attempt.number, trace=attempt.trace,
-                waited=max(now - task.due, 0.0), streak=task.streak, timeout=policy.timeout,
-            )  # fmt: skip
+                EventKind.ATTEMPT_STARTED,
+                task,
+                attempt=attempt.number,
+                trace=attempt.trace,
+                waited=max(now - task.due, 0.0),
+                streak=task.streak,
+                timeout=policy.timeout,
+            )
         if policy.timeout is not None or policy.heartbeat_timeout is not None or policy.worker:
             self.stopper.watch(attempt)
         if not policy.worker:
@@ -114,7 +124,8 @@ class Attempts(AttemptHost):
         return self._runtime.lock.run(self.stopper.stop_calls, attempt)
 
     def end(self, attempt: Attempt, value: Any, error: Any, survives: bool = False) -> None:
-        lock, failure = self._runtime.lock, None
+        lock = self._runtime.lock
+        failure = None
         if error is not None:
             if lock.held_here():  # The garbage collector is closing a coroutine.
                 lock.after_release(partial(self.end, attempt, value, error, survives))
@@ -135,7 +146,8 @@ class Attempts(AttemptHost):
                 else:
                     self.conclusions.conclude(attempt, value, failure)
                 self._dispatcher.refill(attempt.run_in != "loop")
-                finished, actions = attempt.task.outcome is not None, lock.take_actions()
+                finished = attempt.task.outcome is not None
+                actions = lock.take_actions()
         except BaseException as internal:
             self._runtime.on_error(attempt, internal)
         else:
@@ -164,11 +176,12 @@ class Attempts(AttemptHost):
         call.add_done_callback(lambda _: self.end(attempt, value, error))
 
     def read_error(self, attempt: Attempt, error: BaseException) -> Failure:
-        runtime, kind = self._runtime, type(error)  # `isinstance` would ask the error itself.
+        runtime = self._runtime
+        kind = type(error)  # `isinstance` would ask the error itself.
         # asyncio.run cancels every task as it ends, and we may hear of it here first.
-        loop_ends = issubclass(kind, KeyboardInterrupt) or runtime.loop.is_torn_down()
-        if loop_ends and attempt.run_in == "loop":
-            runtime.lock.run(runtime.advance, Phase.DRAINING)
+        ctrl_c = issubclass(kind, KeyboardInterrupt)
+        if (ctrl_c or runtime.loop.is_torn_down()) and attempt.run_in == "loop":
+            runtime.lock.run(runtime.advance, Phase.CLOSING if ctrl_c else Phase.DRAINING)
             runtime.lock.run(self.stopper.note_foreign_cancel, attempt)
         if attempt.stop and attempt.stop.cancel_sent and issubclass(kind, CancelledError):
             return Failure(error, None)
@@ -188,7 +201,8 @@ class Attempts(AttemptHost):
 
     def end_after_error(self, attempt: Attempt, failure: Failure) -> None:
         """Close an attempt after an error in the engine. The caller finishes its task."""
-        under_way, now = attempt.under_way, self._runtime.clock.now()
+        under_way = attempt.under_way
+        now = self._runtime.clock.now()
         if under_way and attempt.code_running:
             self.stopper.flag(attempt)
             self._runtime.loop.post(self.executors[attempt.run_in].interrupt, attempt)

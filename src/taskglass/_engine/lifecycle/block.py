@@ -1,71 +1,58 @@
-"""The `with` block of a supervisor, which waits for the jobs that it added as it ends."""
+"""The jobs that a supervisor's `with` block waits for as it ends."""
 
-import asyncio
-from collections import deque
 from collections.abc import Iterable
-from threading import get_ident
-from typing import Any, Final
 
+from taskglass._engine.attempt import CURRENT
 from taskglass._engine.base import EARLY, Runtime
 from taskglass._engine.task import Task
 from taskglass._util.waiting import wake_all
 
-_MOST_RETRIES: Final = 10  # With no backoff they take no time, and virtual time stands still.
-
 
 class Block:
-    """The asyncio task, or else the thread, that entered. Its children are other callers."""
+    """It waits for the jobs that are active as it is left, and for those that these add."""
 
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._thread: Any = None
-        self._coroutine: Any = None
-        self._waiting: deque[Task] = deque()
-        self._deadline = 0.0
-        self.leaving = self.timed_out = False
+        self.leaving = False
+        self.awaited: dict[Task, None] = {}
+        self._set_aside: dict[Task, None] = {}  # Paused or far from due, which may change.
 
-    def enter(self, task: asyncio.Task[Any] | None) -> None:
-        self._thread, self._coroutine = get_ident(), task and task.get_coro()
-
-    def is_caller(self) -> bool:
-        if self._coroutine is not None and not getattr(self._coroutine, "cr_running", True):
-            return False
-        return bool(self._thread == get_ident())
-
-    def leave(self, tasks: Iterable[Task]) -> None:
-        """Begin to wait for those of these tasks that are its own."""
-        self._thread = self._coroutine = None
-        self._waiting = deque([task for task in tasks if task.from_block and not task.parent_id])
+    def leave(self, active: Iterable[Task]) -> None:
         self.leaving = True
-        self.note_change(took_turn=True)
+        for task in active:
+            self._include(task)
 
-    def note_change(self, *, took_turn: bool) -> None:
-        """While leaving: one of its jobs, or a child of one, has got on.
+    def note_added(self, task: Task) -> None:
+        """A worker or a request may add jobs for ever, so theirs are left to the shutdown."""
+        caller = CURRENT.get(None)
+        if caller is not None and (caller.task in self.awaited or caller.task in self._set_aside):
+            self._include(task)
 
-        Only a first start, or an end without one, is a turn: a job may be retried for ever.
-        """
-        if took_turn:
-            self._deadline = self._runtime.clock.now() + self._runtime.settings.grace / 2 - EARLY
-        if self.may_end():
+    def _include(self, task: Task) -> None:
+        if task.policy.finishes_at_shutdown and task.outcome is None:
+            jobs = self.awaited if self._is_under_way(task) else self._set_aside
+            jobs[task] = None
+
+    def _is_under_way(self, task: Task) -> bool:
+        soon = self._runtime.clock.now() + self._runtime.settings.grace + EARLY
+        return task.state != "paused" and (task.attempts > 0 or task.due <= soon)
+
+    def note_paused(self, task: Task) -> None:
+        if task in self.awaited:
+            self.note_outcome(task)
+            self._set_aside[task] = None
+
+    def note_outcome(self, task: Task) -> None:
+        self.awaited.pop(task, None)
+        self._set_aside.pop(task, None)
+        if not self.awaited:
             wake_all(self._runtime.changes)
 
     def may_end(self) -> bool:
-        """Whether none is left to wait for."""
-        while self._waiting and not self._is_awaited(self._waiting[0]):
-            self._waiting.popleft()
-        return not self._waiting or self._runtime.closing
-
-    def _is_awaited(self, task: Task) -> bool:
-        if task.outcome is not None or task.request is not None or task.retries > _MOST_RETRIES:
-            return False
-        if task.state == "backoff":
-            return task.due < self._deadline
-        return task.state in ("ready", "queued", "running", "stopping")
-
-    def time_left(self) -> float:
-        """How much longer to wait: half the grace from the last turn."""
-        if self.may_end():
-            return 0.0
-        left = self._deadline - self._runtime.clock.now()
-        self.timed_out = left <= 0
-        return left
+        """Whether no job is left to wait for, or a shutdown has been requested."""
+        if not self.awaited:
+            set_aside = list(self._set_aside)
+            self._set_aside.clear()
+            for task in set_aside:
+                self._include(task)
+        return not self.awaited or self._runtime.closing

@@ -10,7 +10,6 @@ from taskglass._engine.attempt import CURRENT, Attempt, running_attempt
 from taskglass._engine.attempt.attempt import OpenBlock, Stop
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
-from taskglass._engine.lifecycle.losses import is_lost
 from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import Ending, Task
 from taskglass._util.waiting import Waiters, wake_all
@@ -20,7 +19,9 @@ class ChildGroups:
     """Opens groups, and cancels their children without recursing, however deep they nest."""
 
     def __init__(self, runtime: Runtime, steering: Steering, stopper: Stopper) -> None:
-        self._runtime, self._steering, self._stopper = runtime, steering, stopper
+        self._runtime = runtime
+        self._steering = steering
+        self._stopper = stopper
         self._to_cancel: deque[tuple[Task, Stop | None]] = deque()
 
     def open(self, parent: Attempt, on_failure: Callable[[], None] | None) -> "ChildGroup":
@@ -49,10 +50,15 @@ class ChildGroup(OpenBlock):
     """A child is `active` until its code has really ended, also after its outcome."""
 
     def __init__(
-        self, runtime: Runtime, cancel: Callable[[list[Task], Stop | None], None],
-        parent: Attempt, on_failure: Callable[[], None] | None,
-    ) -> None:  # fmt: skip
-        self._runtime, self._cancel, self._on_failure = runtime, cancel, on_failure
+        self,
+        runtime: Runtime,
+        cancel: Callable[[list[Task], Stop | None], None],
+        parent: Attempt,
+        on_failure: Callable[[], None] | None,
+    ) -> None:
+        self._runtime = runtime
+        self._cancel = cancel
+        self._on_failure = on_failure
         self.parent = parent
         self.active: dict[Task, None] = {}
         self.failures: list[tuple[str, Any]] = []  # A name and an `Outcome` each.
@@ -65,9 +71,11 @@ class ChildGroup(OpenBlock):
 
     def adopt(self, task: Task, parent_id: str) -> None:
         """Make a new task its child. Needs no lock."""
-        details, parent = task.ensure_details(), self.parent.task
-        details.parent_id, details.redone_by_parent = parent_id, not parent.policy.worker
-        task.raise_depth(parent.depth + 1)
+        details = task.ensure_details()
+        parent = self.parent.task
+        details.parent_id = parent_id
+        details.redone_by_parent = not parent.policy.worker
+        task.put_under(parent)
         task.watch(self)
 
     def on_added(self, task: Task) -> None:
@@ -90,7 +98,7 @@ class ChildGroup(OpenBlock):
         if dismissed or (task.request == "cancel" and self.canceled):
             self.note_cancel()
             return
-        if self._runtime.closing and (is_lost(task, ending) or ending.kind == "force_aborted"):
+        if ending.undone:
             self.note_undone()
         elif self._on_failure is not None:
             self.failures.append((task.policy.name, ending.outcome(task.attempts)))

@@ -31,12 +31,21 @@ class Conclusions:
     """What follows an attempt, for its task."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, dispatcher: Dispatcher, lifecycle: Lifecycle,
-        stopper: Stopper, progress: ProgressReports,
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._dispatcher = runtime, events, dispatcher
-        self._lifecycle, self._timing = lifecycle, lifecycle.timing
-        self._stopper, self._progress = stopper, progress
+        self,
+        runtime: Runtime,
+        events: Events,
+        dispatcher: Dispatcher,
+        lifecycle: Lifecycle,
+        stopper: Stopper,
+        progress: ProgressReports,
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._dispatcher = dispatcher
+        self._lifecycle = lifecycle
+        self._timing = lifecycle.timing
+        self._stopper = stopper
+        self._progress = progress
 
     def abandoned_code_ended(self, attempt: Attempt, value: Any, failure: Failure | None) -> None:
         task = attempt.task
@@ -63,26 +72,30 @@ class Conclusions:
             self._runtime.lock.drop_later(task.provide(value, attempt.number))
 
     def _call_off_retry(self, attempt: Attempt, value: Any) -> None:
-        task, now = attempt.task, self._runtime.clock.now()
+        task = attempt.task
+        now = self._runtime.clock.now()
         self._note_success(attempt, value, now)
         if task.policy.schedule is not None:
             self._timing.end_run(task, task.policy.schedule, now)
             self._timing.renew_deadline(task)
 
     def conclude(self, attempt: Attempt, value: object, failure: Failure | None) -> None:
-        task, now = attempt.task, self._runtime.clock.now()
+        task = attempt.task
+        now = self._runtime.clock.now()
         self._stopper.unwatch(attempt, now)
         result: Result = "succeeded" if failure is None else "failed"
         if (stop := attempt.stop) is not None:
             result, failure = _result_after_stop(
                 attempt, stop, result, failure, self._runtime.masker
             )
-        canceled, closing = task.request == "cancel", self._runtime.closing
+        canceled = task.request == "cancel"
+        closing = self._runtime.closing
         need_lost = stop is not None and _lost_its_need(stop, result)
         if need_lost and _runs_at_most_once(task.policy) and not (canceled or closing):
             error = DependencyError("A task that it needs was lost, and max_retries is 0.")
             failure = Failure(error, describe(error, self._runtime.masker))
-            result, need_lost = "failed" if result == "canceled" else result, False
+            result = "failed" if result == "canceled" else result
+            need_lost = False
         if result == "succeeded":
             attempt.succeeded = True
             self._note_success(attempt, value, now)
@@ -91,7 +104,7 @@ class Conclusions:
                 task.end_streak()
             if failure is not None:
                 task.note_error(failure.info, now, counts=result != "canceled")
-                attempt.succeeded = None if result == "canceled" else False
+                attempt.failure = None if result == "canceled" else failure
         decision = decide(
             task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
         )
@@ -100,7 +113,8 @@ class Conclusions:
         finally:
             self._dispatcher.end(attempt)
         if attempt.integrations and failure is not None:
-            final, first = decision.step != "retry" and not need_lost, task.streak == 1
+            final = decision.step != "retry" and not need_lost
+            first = task.streak == 1
             report = (attempt.integrations, self._events, failure.error, final, first)
             self._runtime.lock.after_release(partial(report_failure, *report))
         if task.policy.singleton:
@@ -115,10 +129,15 @@ class Conclusions:
             self._lifecycle.record_outcome(task, ending, now)
 
     def report(
-        self, attempt: Attempt, result: Result, failure: Failure | None,
-        decision: Decision | None, now: float,
-    ) -> None:  # fmt: skip
-        task, error = attempt.task, failure.info if failure else None
+        self,
+        attempt: Attempt,
+        result: Result,
+        failure: Failure | None,
+        decision: Decision | None,
+        now: float,
+    ) -> None:
+        task = attempt.task
+        error = failure.info if failure else None
         if attempt.progress_timer is not None:
             self._progress.flush(attempt)
         if attempt.trace is not None or task.details is not None:
@@ -127,22 +146,36 @@ class Conclusions:
         late = result == "succeeded" and stop is not None and stop.timeout_message is not None
         if late or result in self._events.bus.wanted:
             self._events.emit(
-                _EVENT_KINDS[result], task, attempt=attempt.number, trace=attempt.trace,
-                duration=now - attempt.started, waited=max(attempt.started - task.due, 0.0),
-                streak=task.streak, error=error, exit_code=failure.exit_code if failure else None,
+                _EVENT_KINDS[result],
+                task,
+                attempt=attempt.number,
+                trace=attempt.trace,
+                duration=now - attempt.started,
+                waited=max(attempt.started - task.due, 0.0),
+                streak=task.streak,
+                error=error,
+                exit_code=failure.exit_code if failure else None,
                 delay=decision.delay if decision and decision.step == "retry" else None,
-                timeout=attempt.policy.timeout, stack=stop.stack if stop else None,
-                detail="late" if late else None, attachments=attempt.attachments,
+                timeout=attempt.policy.timeout,
+                stack=stop.stack if stop else None,
+                detail="late" if late else None,
+                attachments=attempt.attachments,
                 route=ROUTINE_SUCCESS if result == "succeeded" and not late else None,
-            )  # fmt: skip
+            )
         if decision is not None and decision.exhausted:
             self._events.emit(
-                EventKind.RETRIES_EXHAUSTED, task, attempt=attempt.number, trace=attempt.trace,
-                streak=task.streak, error=error, count=task.retries,
-            )  # fmt: skip
+                EventKind.RETRIES_EXHAUSTED,
+                task,
+                attempt=attempt.number,
+                trace=attempt.trace,
+                streak=task.streak,
+                error=error,
+                count=task.retries,
+            )
 
     def _plan_next(self, attempt: Attempt, decision: Decision, result: Result, now: float) -> None:
-        task, timing = attempt.task, self._timing
+        task = attempt.task
+        timing = self._timing
         if task.policy.schedule is not None and decision.step == "next_run":
             timing.end_run(task, task.policy.schedule, now)
         else:
@@ -157,10 +190,13 @@ class Conclusions:
             task.set_retries(task.retries + 1)
             if "retry_scheduled" in self._events.bus.wanted:
                 self._events.emit(
-                    EventKind.RETRY_SCHEDULED, task, attempt=attempt.number + 1,
-                    trace=attempt.trace, streak=task.streak,
+                    EventKind.RETRY_SCHEDULED,
+                    task,
+                    attempt=attempt.number + 1,
+                    trace=attempt.trace,
+                    streak=task.streak,
                     delay=0.0 if attempt.run_again else decision.delay,
-                )  # fmt: skip
+                )
         self._go_on(task, announce=not retry)
 
 

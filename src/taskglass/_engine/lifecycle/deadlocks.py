@@ -13,7 +13,9 @@ class Deadlocks:
     """Its methods need no lock."""
 
     def __init__(self, runtime: Runtime, engine: object) -> None:
-        self._loop, self._lock, self._engine = runtime.loop, runtime.lock, engine
+        self._loop = runtime.loop
+        self._lock = runtime.lock
+        self._engine = engine
 
     def caller(self) -> Attempt | None:
         """The attempt whose own asyncio task or thread this is. A child that it started is not."""

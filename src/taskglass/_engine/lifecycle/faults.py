@@ -20,11 +20,18 @@ class Faults:
     """The error may have come at any point, so no step here trusts the one before it."""
 
     def __init__(
-        self, runtime: Runtime, registry: Registry, dispatcher: Dispatcher, lifecycle: Lifecycle,
+        self,
+        runtime: Runtime,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        lifecycle: Lifecycle,
         attempts: Attempts,
-    ) -> None:  # fmt: skip
-        self._runtime, self._registry, self._dispatcher = runtime, registry, dispatcher
-        self._lifecycle, self._attempts = lifecycle, attempts
+    ) -> None:
+        self._runtime = runtime
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._lifecycle = lifecycle
+        self._attempts = attempts
         self._last: tuple[float, str] | None = None
 
     def handle(self, subject: object, error: BaseException) -> None:

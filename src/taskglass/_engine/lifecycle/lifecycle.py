@@ -10,7 +10,7 @@ from taskglass._engine.attempt import attempt_of
 from taskglass._engine.base import EARLY, Phase, Runtime
 from taskglass._engine.dispatch import Dispatcher, Slots, Timing
 from taskglass._engine.lifecycle.block import Block
-from taskglass._engine.lifecycle.losses import Losses
+from taskglass._engine.lifecycle.losses import Losses, is_undone
 from taskglass._engine.task import Ending, Events, Registry, StateName, Task
 from taskglass._model.words import EventKind, OutcomeKind, Rejection
 
@@ -21,12 +21,23 @@ class Lifecycle:
     """Moves tasks between the parts that hold them."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, registry: Registry, dispatcher: Dispatcher,
-        slots: Slots, losses: Losses, block: Block,
-    ) -> None:  # fmt: skip
-        self._runtime, self._events, self._registry = runtime, events, registry
-        self._dispatcher, self._slots, self._losses = dispatcher, slots, losses
-        self._leader, self._block = dispatcher.gates.leader, block
+        self,
+        runtime: Runtime,
+        events: Events,
+        registry: Registry,
+        dispatcher: Dispatcher,
+        slots: Slots,
+        losses: Losses,
+        block: Block,
+    ) -> None:
+        self._runtime = runtime
+        self._events = events
+        self._registry = registry
+        self._dispatcher = dispatcher
+        self._slots = slots
+        self._losses = losses
+        self._leader = dispatcher.gates.leader
+        self._block = block
         self.timing = Timing(runtime, events, self._leader, self.plan)
         slots.begin_run(self._hand_on)
 
@@ -35,7 +46,8 @@ class Lifecycle:
 
         `announce` emits `run_scheduled`, unless the task is held or makes its first run at once.
         """
-        policy, now = task.policy, self._runtime.clock.now()
+        policy = task.policy
+        now = self._runtime.clock.now()
         self.timing.refresh(task)
         if policy.singleton:
             self._leader.claims.note_wait(task)
@@ -46,6 +58,7 @@ class Lifecycle:
         elif task.request == "pause" or (policy.singleton and not self._leader.admits(task)):
             _stay_or_move(task, "paused" if task.request == "pause" else "standby")
             task.clear_health_tracking()
+            self._block.note_paused(task)
         elif task.due > now + EARLY:
             if announce:
                 self.timing.announce_run(task, now)
@@ -59,8 +72,6 @@ class Lifecycle:
                 self.timing.note_ready(task, policy.schedule, now)
             _stay_or_move(task, "ready")
             self._dispatcher.offer(task)
-        if self._block.leaving and task.from_block:
-            self._block.note_change(took_turn=False)
 
     def enqueue(self, task: Task, slot: str, *, first: bool) -> None:
         """Make a task wait behind the owner of its slot."""
@@ -88,7 +99,7 @@ class Lifecycle:
         """Whether a task that only awaits its turn may still start during a shutdown."""
         return (
             self._runtime.phase is Phase.DRAINING
-            and task.policy.may_start_late
+            and task.policy.finishes_at_shutdown
             and not task.attempts
             and task.request != "pause"
             and task.due <= self._runtime.clock.now() + EARLY
@@ -120,6 +131,8 @@ class Lifecycle:
         try:
             if not ending.completed:
                 self._runtime.guarded(self.timing.drop_pending_runs, task)
+                if self._runtime.closing and is_undone(task, ending):
+                    ending.mark_undone()
             self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()
@@ -138,8 +151,8 @@ class Lifecycle:
                 registry.count_outcome(task)
                 if task.details is not None:
                     self._tell_watchers(task, ending)
-                if self._block.leaving and task.from_block:
-                    self._block.note_change(took_turn=not task.attempts)
+                if self._block.leaving:
+                    self._block.note_outcome(task)
         if not registry.jobs and registry.removed_lately >= _COMPACT_AFTER + len(registry.figures):
             self.compact()
 

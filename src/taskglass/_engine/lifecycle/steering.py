@@ -21,8 +21,11 @@ class Steering:
     def __init__(
         self, runtime: Runtime, events: Events, lifecycle: Lifecycle, stopper: Stopper
     ) -> None:
-        self._runtime, self._events = runtime, events
-        self._lifecycle, self._timing, self._stopper = lifecycle, lifecycle.timing, stopper
+        self._runtime = runtime
+        self._events = events
+        self._lifecycle = lifecycle
+        self._timing = lifecycle.timing
+        self._stopper = stopper
 
     def cancel(self, task: Task, why: str | None = None, by: str | None = None) -> bool:
         """End the task: at once if it waits, otherwise when its attempt has stopped."""
@@ -49,9 +52,13 @@ class Steering:
         if attempt is None or (attempt.stop is not None and attempt.stop.canceled):
             return False
         self._events.emit(
-            EventKind.CANCEL_REQUESTED, task, attempt=attempt.number, trace=attempt.trace,
-            detail="attempt", requested_by=by,
-        )  # fmt: skip
+            EventKind.CANCEL_REQUESTED,
+            task,
+            attempt=attempt.number,
+            trace=attempt.trace,
+            detail="attempt",
+            requested_by=by,
+        )
         self._stopper.cancel(attempt, self._runtime.settings.grace)
         return True
 

@@ -24,18 +24,20 @@ class Waits:
     """An attempt lends its permit and its thread while any of its code waits."""
 
     def __init__(self, dispatcher: Dispatcher, slots: Slots, clock: Clock) -> None:
-        self._dispatcher, self._slots, self._loans = dispatcher, slots, dispatcher.gates.loans
+        self._dispatcher = dispatcher
+        self._slots = slots
+        self._loans = dispatcher.gates.loans
         self._clock = clock
         self._suspected: dict[Wait, float] = {}
 
     def begin(self, attempt: Attempt, targets: Collection[Task], waiter: Any, timed: bool) -> Wait:
         """`waiter` is the asyncio task or the thread's id. Raises `DeadlockError`."""
-        task, wait = attempt.task, Wait(attempt, () if timed else targets, waiter)
+        task = attempt.task
+        wait = Wait(attempt, () if timed else targets, waiter)
         if not attempt.under_way:
             return wait
         for target in targets:
-            if target.raise_depth(task.depth + 1):
-                self._dispatcher.change_line(target)
+            self._dispatcher.put_under(task, target)
         attempt.waits = waits = attempt.waits or OpenWaits()
         waits.open[wait] = None
         self._dispatcher.lend(task, fans_out=bool(targets))
@@ -94,7 +96,8 @@ class Waits:
             level = [each for groups in found.values() for group in groups for each in group]
             if not level:
                 break
-        stuck, freed = {task for task, groups in obstacles.items() if groups}, True
+        stuck = {task for task, groups in obstacles.items() if groups}
+        freed = True
         while freed and start in stuck:
             freed = False
             for task in reversed(obstacles):

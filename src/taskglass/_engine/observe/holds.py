@@ -110,7 +110,8 @@ class ReadyWait:
 
     def is_over(self) -> bool:
         """Call this under the lock."""
-        engine, runtime = self._engine, self._engine.runtime
+        engine = self._engine
+        runtime = self._engine.runtime
         if engine.needs.failed:
             self._error = engine.needs.failure_of(next(iter(engine.needs.failed.values()))).error
         elif runtime.closing:

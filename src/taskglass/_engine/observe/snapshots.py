@@ -54,7 +54,8 @@ def handles(
 def slots(engine: Engine, limit: int | None) -> dict[str, SlotInfo]:
     """The busy slots. Takes the lock, but not to write the ids."""
     with engine.lock.mutex:
-        queues, owners = engine.slots.queues, islice(engine.slots.owners.items(), limit)
+        queues = engine.slots.queues
+        owners = islice(engine.slots.owners.items(), limit)
         busy = [(slot, owner, list(queues.get(slot, ()))) for slot, owner in owners]
     text = engine.ids.text
     return {
@@ -102,7 +103,9 @@ def _request_stack(engine: Engine, task: Task, receiver: Callable[[str | None], 
 
 def task_info(engine: Engine, task: Task) -> TaskInfo:
     """One task."""
-    policy, details, attempt = task.policy, task.details, attempt_of(task)
+    policy = task.policy
+    details = task.details
+    attempt = attempt_of(task)
     offset = engine.runtime.clock.wall_offset()
     return TaskInfo(
         id=engine.ids.text(task.number),
@@ -132,7 +135,8 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
 
 
 def _name_stats(figures: NameFigures, offset: float, held: dict[str, int]) -> NameStats:
-    last_success, worst = figures.last_success, figures.successes.earliest()
+    last_success = figures.last_success
+    worst = figures.successes.earliest()
     if last_success is not None and worst is not None and worst + 1 <= last_success:
         last_success = worst
     # A queued task's `due` may be later than that of those behind.

@@ -20,7 +20,8 @@ class GilSharing:
 
     def __init__(self, loop: EventLoop, idle_interval: float) -> None:
         """Call this on the loop."""
-        self._loop, self._idle_interval = loop, max(idle_interval, _PAUSE_EVERY)
+        self._loop = loop
+        self._idle_interval = max(idle_interval, _PAUSE_EVERY)
         self._timer: asyncio.TimerHandle | None = None
         self._look_in(self._idle_interval)
 

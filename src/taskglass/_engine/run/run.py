@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
+from taskglass._delivery.failure_log import log_without_waiting, logger
 from taskglass._delivery.thread import SubscriberThread
 from taskglass._engine.attempt.stopping import KILL_AFTER
-from taskglass._engine.base import EARLY, EventLoop, Phase, VirtualClock
+from taskglass._engine.base import EventLoop, Phase, VirtualClock
 from taskglass._engine.engine import Engine
-from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.observe.health import is_down
 from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
 from taskglass._engine.run.gil_sharing import GilSharing
-from taskglass._engine.run.shutdown import Shutdown
+from taskglass._engine.run.shutdown import Shutdown, commonest_names
 from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import NotRunningError
 from taskglass._model.report.outcomes import AbortedTask, ShutdownReport
@@ -26,6 +26,7 @@ _Specs: TypeAlias = Sequence[tuple[Any, Policy]]
 
 SUBSCRIBER_START_TIMEOUT = 30.0
 _SPECS_PER_TURN = 2_000
+_EXPLAIN_WAIT_AFTER = 10.0
 
 
 class Election(Protocol):
@@ -46,10 +47,13 @@ class Run:
     """Its public methods take the lock themselves."""
 
     def __init__(self, engine: Engine, new_election: NewElection | None) -> None:
-        self.engine, self._new_election = engine, new_election
+        self.engine = engine
+        self._new_election = new_election
         self.watchdog = Watchdog(engine, self._do_housekeeping, self.end_without_loop)
         self.report: ShutdownReport | None = None
-        self._runtime, self._lock, self._changes = engine.runtime, engine.lock, engine.bus.changes
+        self._runtime = engine.runtime
+        self._lock = engine.lock
+        self._changes = engine.bus.changes
         self._shutdown = Shutdown(engine)
         self._gil_sharings: list[GilSharing] = []
         self._election: Election | None = None
@@ -66,7 +70,8 @@ class Run:
 
         If it raises, nothing is left running.
         """
-        runtime, handles = self._runtime, list[Any]()
+        runtime = self._runtime
+        handles = list[Any]()
         self._lock.run(self._share_gil, runtime.loop)
         try:
             await self._start_subscribers(supervisor)
@@ -136,7 +141,8 @@ class Run:
 
         It is one step so that whoever sees `supervisor_started` can add tasks.
         """
-        engine, added = self.engine, len(handles)
+        engine = self.engine
+        added = len(handles)
         if self._runtime.phase is not Phase.STARTING:
             return False
         if not added:
@@ -157,22 +163,32 @@ class Run:
         return is_down(self.engine, self.watchdog.loop_stuck_for)
 
     async def leave_block(self) -> None:
-        """Wait for the jobs that the block added, while one starts in each half grace."""
-        block = self._begin_leaving()
-        while (left := self._lock.run(block.time_left)) > 0:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(left + EARLY):
-                    await until(self._lock, self._changes, block.may_end)
+        """Wait for the jobs, however long they take, or until a shutdown is requested."""
+        self._lock.run(self._begin_leaving)
+        await until(self._lock, self._changes, self.engine.block.may_end)
 
     def leave_block_blocking(self) -> None:
         """`leave_block`, for code on another thread."""
-        block = self._begin_leaving()
-        while (left := self._lock.run(block.time_left)) > 0:
-            block_until(self._lock, self._changes, block.may_end, left)
+        self._lock.run(self._begin_leaving)
+        block_until(self._lock, self._changes, self.engine.block.may_end, None)
 
-    def _begin_leaving(self) -> Block:
-        self._lock.run(self.engine.block.leave, self.engine.registry.tasks.values())
-        return self.engine.block
+    def _begin_leaving(self) -> None:
+        self.engine.block.leave(self.engine.registry.tasks.values())
+        self._explain_wait_after(_EXPLAIN_WAIT_AFTER)
+
+    def _explain_wait_after(self, delay: float) -> None:
+        self._runtime.timers.set(self._runtime.clock.now() + delay, self._explain_wait, delay)
+
+    def _explain_wait(self, last_delay: float) -> None:
+        if not self.engine.block.may_end():
+            jobs = self.engine.block.awaited
+            message = (
+                f"The block of supervisor {self._runtime.settings.name} is waiting for {len(jobs)}"
+                f" job(s): {commonest_names(jobs)}. To end it without them, call"
+                " request_shutdown()."
+            )
+            log_without_waiting(self._lock, logger.warning, "%s", message)
+            self._explain_wait_after(2 * last_delay)
 
     async def stopped(self) -> None:
         """Wait until there is a report."""
@@ -190,8 +206,10 @@ class Run:
 
     def block_for_report(self) -> None:
         """Block until the shutdown has ended, and end it from here if the loop does not."""
-        runtime, settings = self._runtime, self._runtime.settings
-        lock, changes = self._lock, self._changes
+        runtime = self._runtime
+        settings = self._runtime.settings
+        lock = self._lock
+        changes = self._changes
         block_until(lock, changes, lambda: runtime.requested >= Phase.FORCING, settings.grace)
         if block_until(lock, changes, lambda: runtime.ended, 2 * KILL_AFTER):
             block_until(lock, changes, lambda: self.report, settings.drain_timeout + KILL_AFTER)
@@ -202,7 +220,8 @@ class Run:
         """End the run from another thread, because the loop has closed or will not answer."""
         self._shutdown.end_all_tasks_without_loop()
         if self._emit_last_event():
-            threads, timeout = self._threads, self._runtime.settings.drain_timeout
+            threads = self._threads
+            timeout = self._runtime.settings.drain_timeout
             parts: list[SubscriberThread | Election] = [*threads, *filter(None, [self._election])]
             block_until(self._lock, self._changes, lambda: all(p.done for p in parts), timeout)
         self._lock.run(self._publish_report)
@@ -253,7 +272,8 @@ class Run:
             self.engine.bus.close()
 
     async def _drain(self, threads: Sequence[SubscriberThread]) -> None:
-        runtime, election = self._runtime, self._election
+        runtime = self._runtime
+        election = self._election
         deadline = runtime.clock.now() + runtime.settings.drain_timeout
         await self._shutdown.wait(lambda: all(thread.done for thread in threads), deadline)
         await self._shutdown.wait(lambda: not self._is_busy(), deadline)
@@ -267,7 +287,8 @@ class Run:
             for thread in self._threads:
                 thread.give_up()
             dropped = engine.bus.dropped() - self._dropped_before
-            unfinished, undone = engine.losses.unfinished, tuple(engine.losses.undone)
+            unfinished = engine.losses.unfinished
+            undone = tuple(engine.losses.undone)
             self.report = ShutdownReport(self._aborted, unfinished, dropped, undone)
             self._runtime.advance(Phase.STOPPED)
             while self._gil_sharings:

@@ -2,11 +2,11 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from taskglass._delivery.failure_log import log_without_waiting, logger
-from taskglass._engine.attempt import Attempt, running_attempt
+from taskglass._engine.attempt import running_attempt
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
@@ -22,15 +22,19 @@ class Shutdown:
     """Gives every task its outcome. Its public methods take the lock themselves."""
 
     def __init__(self, engine: Engine) -> None:
-        self._engine, self._runtime, self._lock = engine, engine.runtime, engine.lock
+        self._engine = engine
+        self._runtime = engine.runtime
+        self._lock = engine.lock
         self._for_each = engine.registry.for_each
         self._announced = self._loop_ending = False
 
     async def end_all_tasks(self) -> None:
         """Wait for the request, then end every task within the grace and a second."""
-        runtime, registry = self._runtime, self._engine.registry
+        runtime = self._runtime
+        registry = self._engine.registry
         await self.wait(lambda: runtime.closing, None)
-        began, grace = runtime.clock.now(), runtime.settings.grace
+        began = runtime.clock.now()
+        grace = runtime.settings.grace
         self._lock.run(self._announce)
         self._lock.run(self._reserve_time_for_needs, began, grace)
         for phase, deadline in ((Phase.CLOSING, began + grace / 2), (Phase.FORCING, began + grace)):
@@ -56,7 +60,8 @@ class Shutdown:
         self._for_each(tasks, partial(self._force, kill_after=kill_after))
 
     async def _wait_for_tasks(self, next_phase: Phase, deadline: float) -> None:
-        runtime, registry = self._runtime, self._engine.registry
+        runtime = self._runtime
+        registry = self._engine.registry
         await self.wait(lambda: not registry.unfinished or runtime.phase >= next_phase, deadline)
 
     def end_all_tasks_without_loop(self) -> None:
@@ -68,7 +73,8 @@ class Shutdown:
 
     async def wait(self, ready: Callable[[], object], deadline: float | None) -> None:
         """Wait for `ready` or the deadline. A cancel means that the loop is ending: go on."""
-        runtime, expired = self._runtime, False
+        runtime = self._runtime
+        expired = False
 
         def expire() -> None:
             nonlocal expired
@@ -99,13 +105,15 @@ class Shutdown:
         self._lock.run(self._runtime.advance, Phase.CLOSING)
 
     def _announce(self) -> None:
-        engine, runtime = self._engine, self._runtime
+        engine = self._engine
+        runtime = self._runtime
         if self._announced or runtime.ended:
             return
         self._announced = True
         why = "the event loop is being torn down" if self._loop_ending else None
         why = str(engine.losses.critical_error) if engine.losses.critical_error else why
-        count, grace = engine.registry.unfinished, runtime.settings.grace
+        count = engine.registry.unfinished
+        grace = runtime.settings.grace
         engine.events.emit(EventKind.SHUTDOWN_REQUESTED, count=count, timeout=grace, detail=why)
         wake_all(engine.registry.room_waiters)
         wake_all(engine.registry.wide_room_waiters)
@@ -122,7 +130,8 @@ class Shutdown:
             await self.next_turn()
 
     def _wind_down(self, task: Task) -> None:
-        lifecycle, stopper = self._engine.lifecycle, self._engine.stopper
+        lifecycle = self._engine.lifecycle
+        stopper = self._engine.stopper
         if (attempt := running_attempt(task)) is None:
             if not lifecycle.may_start_late(task):
                 lifecycle.withdraw(task)
@@ -131,20 +140,12 @@ class Shutdown:
             return
         elif self._loop_ending and attempt.runner is not None and attempt.runner.cancelling():
             stopper.note_foreign_cancel(attempt)
-        elif self._had_its_grace(attempt):
-            stopper.force_abort(attempt)
         elif self._engine.needs.put_off_stop(task, partial(self._wind_down_later, task)):
             return
         elif attempt.policy.on_shutdown == "interrupt":
             stopper.interrupt(attempt, None)
         else:
             stopper.flag(attempt)
-
-    def _had_its_grace(self, attempt: Attempt) -> bool:
-        """The block has waited half a grace for it, and the shutdown the other half."""
-        waited = self._engine.block.timed_out and self._runtime.phase is Phase.CLOSING
-        own = attempt.task.from_block and not attempt.during_shutdown
-        return waited and own and not self._loop_ending
 
     def _wind_down_later(self, task: Task) -> None:
         self._lock.run(self._for_each, [task], self._wind_down)
@@ -165,11 +166,15 @@ class Shutdown:
 
 
 def _say_awaited(engine: Engine) -> None:
-    awaited = Counter(t.policy.name for t in engine.registry.tasks.values() if t.outcome is None)
-    names = [name if count == 1 else f"{name} x {count}" for name, count in awaited.most_common(10)]
-    if names:
-        log_without_waiting(
-            engine.lock, logger.warning,
-            "Supervisor %s is waiting up to %g s for %d task(s) to end: %s",
-            engine.settings.name, engine.settings.grace, awaited.total(), ", ".join(names),
-        )  # fmt: skip
+    if awaited := [task for task in engine.registry.tasks.values() if task.outcome is None]:
+        message = (
+            f"Supervisor {engine.settings.name} is waiting up to {engine.settings.grace:g} s for"
+            f" {len(awaited)} task(s) to end: {commonest_names(awaited)}"
+        )
+        log_without_waiting(engine.lock, logger.warning, "%s", message)
+
+
+def commonest_names(tasks: Iterable[Task]) -> str:
+    """Such as "send x 3, sync", for a line of the log."""
+    counts = Counter(task.policy.name for task in tasks).most_common(10)
+    return ", ".join(name if count == 1 else f"{name} x {count}" for name, count in counts)

@@ -7,5 +7,13 @@ from taskglass._engine.task.states import PLANNED, StateName
 from taskglass._engine.task.task import Task, Watcher
 
 __all__ = [
-    "PLANNED", "Ending", "Events", "Failure", "Registry", "StateName", "Task", "TaskIds", "Watcher",
-]  # fmt: skip
+    "PLANNED",
+    "Ending",
+    "Events",
+    "Failure",
+    "Registry",
+    "StateName",
+    "Task",
+    "TaskIds",
+    "Watcher",
+]

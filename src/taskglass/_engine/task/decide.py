@@ -15,10 +15,16 @@ class Decision:
     """The task's next step. `outcome` goes with "finish", `delay` with "retry" and "restart"."""
 
     def __init__(
-        self, step: Literal["finish", "retry", "restart", "next_run"],
-        outcome: OutcomeKind | None = None, delay: float = 0.0, exhausted: bool = False,
-    ) -> None:  # fmt: skip
-        self.step, self.outcome, self.delay, self.exhausted = step, outcome, delay, exhausted
+        self,
+        step: Literal["finish", "retry", "restart", "next_run"],
+        outcome: OutcomeKind | None = None,
+        delay: float = 0.0,
+        exhausted: bool = False,
+    ) -> None:
+        self.step = step
+        self.outcome = outcome
+        self.delay = delay
+        self.exhausted = exhausted
 
 
 _COMPLETE: Final = Decision("finish", OutcomeKind.COMPLETED)
@@ -28,9 +34,15 @@ _NEXT_RUN: Final = Decision("next_run")
 
 
 def decide(
-    policy: Policy, result: Result, failure: Failure | None, retries: int, canceled: bool,
-    closing: bool, draw: Callable[[], float] = draw, need_lost: bool = False,
-) -> Decision:  # fmt: skip
+    policy: Policy,
+    result: Result,
+    failure: Failure | None,
+    retries: int,
+    canceled: bool = False,
+    closing: bool = False,
+    draw: Callable[[], float] = draw,
+    need_lost: bool = False,
+) -> Decision:
     """`retries` were used in this streak or run, and `draw` gives a random number from 0 to 1.
 
     With `need_lost`, the attempt was cut short because a task that it needs is no longer ready.

@@ -20,6 +20,7 @@ class Failure:
         self.error = error
         self.info = info  # None for the CancelledError that we raised ourselves.
         self.fatal = self.timed_out = False
+        self.types: list[type] = [type(error)]  # With those of a group's leaves.
         self.exit_code: int | None = None
         self.retry_after: float | None = None
 
@@ -31,6 +32,7 @@ def read_failure(error: BaseException, policy: Policy, masker: Masker, clock: Cl
     try:
         found = leaves(error)
         failure.fatal = isinstance(error, fatal) or any(isinstance(leaf, fatal) for leaf in found)
+        failure.types += [type(leaf) for leaf in found]
         failure.exit_code = exit_code_of(found)
         failure.retry_after = _retry_after(found, clock)
     except BaseException:  # An exception's class may override anything. The usual rules apply.
@@ -59,7 +61,8 @@ def timeout_failure(
     failure.fatal = AttemptTimeout in policy.fatal_on  # Only if named: it is an OSError too.
     if cause is not None and not seen:  # It never knew of the timeout, so it meant what it raised.
         failure.fatal = failure.fatal or cause.fatal
-        failure.exit_code, failure.retry_after = cause.exit_code, cause.retry_after
+        failure.exit_code = cause.exit_code
+        failure.retry_after = cause.retry_after
     return failure
 
 
@@ -67,22 +70,36 @@ class Ending:
     """All that a handle can tell about a finished task. Only the handle keeps it."""
 
     def __init__(
-        self, kind: OutcomeKind, value: object = None, failure: Failure | None = None,
-        stack: str | None = None, rejection: Rejection | None = None,
-    ) -> None:  # fmt: skip
-        self.kind, self.value, self.failure = kind, value, failure
-        self.stack, self.rejection = stack, rejection
+        self,
+        kind: OutcomeKind,
+        value: object = None,
+        failure: Failure | None = None,
+        stack: str | None = None,
+        rejection: Rejection | None = None,
+    ) -> None:
+        self.kind = kind
+        self.value = value
+        self.failure = failure
+        self.stack = stack
+        self.rejection = rejection
         self.completed = kind == "completed"
+        self.undone = False
         # Of its `task_finished`, which is built only on demand:
-        self.seq, self.at = 0, 0.0
+        self.seq = 0
+        self.at = 0.0
         self.time_ns: int | None = None
         self._built: Outcome[Any] | None = None
+
+    def mark_undone(self) -> None:
+        self.undone = True
 
     def outcome(self, attempts: int) -> Outcome[Any]:
         """The `Outcome`, made on first use, since many are never read."""
         if self._built is None:
             error = self.failure.error if self.failure else None
             exit_code = self.failure.exit_code if self.failure else None
-            outcome = Outcome(self.kind, self.value, error, attempts, self.rejection, exit_code)
+            outcome = Outcome(
+                self.kind, self.value, error, attempts, self.rejection, exit_code, self.undone
+            )
             self._built = self._built or outcome  # Another thread may have been quicker.
         return self._built

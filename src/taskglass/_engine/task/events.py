@@ -41,39 +41,84 @@ class Events:
     """The one source of a run's events."""
 
     def __init__(self, supervisor: str, bus: Bus, clock: Clock, ids: TaskIds) -> None:
-        self.supervisor, self.bus, self.ids = supervisor, bus, ids
+        self.supervisor = supervisor
+        self.bus = bus
+        self.ids = ids
         self._clock = clock
 
     def emit(
-        self, kind: EventKind, task: Task | None = None, attempt: int | None = None,
-        trace: Trace | None = None, duration: float | None = None, waited: float | None = None,
-        delay: float | None = None, timeout: float | None = None, streak: int | None = None,
-        exit_code: int | None = None, error: ErrorInfo | None = None, stack: str | None = None,
-        count: int | None = None, detail: str | None = None, progress: Progress | None = None,
-        attachments: dict[EventQueue, Any] | None = None, route: str | None = None,
-        labels: Any = None, limit: str | None = None, requested_by: str | None = None,
-    ) -> Event:  # fmt: skip
+        self,
+        kind: EventKind,
+        task: Task | None = None,
+        attempt: int | None = None,
+        trace: Trace | None = None,
+        duration: float | None = None,
+        waited: float | None = None,
+        delay: float | None = None,
+        timeout: float | None = None,
+        streak: int | None = None,
+        exit_code: int | None = None,
+        error: ErrorInfo | None = None,
+        stack: str | None = None,
+        count: int | None = None,
+        detail: str | None = None,
+        progress: Progress | None = None,
+        attachments: dict[EventQueue, Any] | None = None,
+        route: str | None = None,
+        labels: Any = None,
+        limit: str | None = None,
+        requested_by: str | None = None,
+    ) -> Event:
         """Number an event and publish it. For a frequent kind, check `bus.wanted` first."""
         task_id = name = mode = slot = parent_id = None
         if task is not None:
-            name, mode, slot, labels = task.policy.name, task.policy.mode, task.slot, task.labels
+            name = task.policy.name
+            mode = task.policy.mode
+            slot = task.slot
+            labels = task.labels
             parent_id = task.parent_id
             if task.outcome is None:  # A task that has finished has had its last event.
                 task_id = self.ids.text(task.number)
         trace_id, span_id, sampled = trace or _NO_TRACE
         # In the order of the fields. Event is not compiled, and keywords would cost a microsecond.
         event = Event(
-            self.bus.next_seq(), self._clock.wall_ns(), kind, self.supervisor, task_id, name, mode,
-            slot, attempt, duration, waited, delay, timeout, streak, None, None, exit_code,
-            error, stack, trace_id, span_id, sampled, count, detail, progress, labels, parent_id,
-            limit, requested_by,
-        )  # fmt: skip
+            self.bus.next_seq(),
+            self._clock.wall_ns(),
+            kind,
+            self.supervisor,
+            task_id,
+            name,
+            mode,
+            slot,
+            attempt,
+            duration,
+            waited,
+            delay,
+            timeout,
+            streak,
+            None,
+            None,
+            exit_code,
+            error,
+            stack,
+            trace_id,
+            span_id,
+            sampled,
+            count,
+            detail,
+            progress,
+            labels,
+            parent_id,
+            limit,
+            requested_by,
+        )
         self.bus.publish(event, route or kind, attachments)
         return event
 
     def task_finished(self, task: Task, ending: Ending, now: float) -> None:
         """Number and date a task's last event, and publish it if anybody wants it."""
-        ending.seq, ending.at = self.bus.next_seq(), now
+        ending.seq = self.bus.next_seq()
+        ending.at = now
         routine = task.attempts == 1 and ending.completed
         route = ROUTINE_FINISH if routine else "task_finished"
         if route in self.bus.wanted:
@@ -82,15 +127,33 @@ class Events:
 
     def last_event(self, task: Task, ending: Ending) -> Event:
         """The `task_finished` of a task: the same, whenever it is built."""
-        policy, failure, clock = task.policy, ending.failure, self._clock
+        policy = task.policy
+        failure = ending.failure
+        clock = self._clock
         if ending.time_ns is None:
             ending.time_ns = clock.wall_ns() - round((clock.now() - ending.at) * 1e9)
         trace_id, span_id, sampled = (task.details and task.details.last_trace) or _NO_TRACE
         return Event(
-            ending.seq, ending.time_ns, EventKind.TASK_FINISHED, self.supervisor,
-            self.ids.text(task.number), policy.name, policy.mode, task.slot, task.attempts,
-            ending.at - task.added, streak=task.streak, outcome=ending.kind,
-            rejection=ending.rejection, exit_code=failure.exit_code if failure else None,
-            stack=ending.stack, error=failure.info if failure else None, trace_id=trace_id,
-            span_id=span_id, sampled=sampled, labels=task.labels, parent_id=task.parent_id,
-        )  # fmt: skip
+            ending.seq,
+            ending.time_ns,
+            EventKind.TASK_FINISHED,
+            self.supervisor,
+            self.ids.text(task.number),
+            policy.name,
+            policy.mode,
+            task.slot,
+            task.attempts,
+            ending.at - task.added,
+            streak=task.streak,
+            outcome=ending.kind,
+            rejection=ending.rejection,
+            exit_code=failure.exit_code if failure else None,
+            stack=ending.stack,
+            error=failure.info if failure else None,
+            trace_id=trace_id,
+            span_id=span_id,
+            sampled=sampled,
+            labels=task.labels,
+            parent_id=task.parent_id,
+            detail="undone" if ending.undone else None,
+        )

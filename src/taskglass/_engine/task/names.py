@@ -58,7 +58,8 @@ class NameFigures:
         self.waiting: dict[Any, None] = {}
         self.started: dict[Any, None] = {}
         self.heartbeats: dict[object, float] = {}  # The oldest first.
-        self.successes, self.deadlines = EarliestTimeIndex(), EarliestTimeIndex()
+        self.successes = EarliestTimeIndex()
+        self.deadlines = EarliestTimeIndex()
         # Tasks by streak, whether long-lived, and the message if the last failure was a timeout.
         self.streaks: dict[tuple[int, bool, str], int] = {}
         self._failing: dict[object, tuple[int, bool, str]] = {}
@@ -74,13 +75,16 @@ class NameFigures:
         self.dead = self.dead + 1 if died else max(self.dead - 1, 0)
 
     def record_success(self, now: float, duration: float) -> None:
-        self.last_success, self.last_duration, self.failures_in_a_row = now, duration, 0
+        self.last_success = now
+        self.last_duration = duration
+        self.failures_in_a_row = 0
         # It weighs over a tenth, so that a duration that was just seen is never slow next time.
         usual = self.usual_duration
         self.usual_duration = duration if usual is None else usual + (duration - usual) / 8
 
     def record_failure(self, now: float) -> None:
-        self.failures_in_a_row, self.last_failure = self.recent_failures(now) + 1, now
+        self.failures_in_a_row = self.recent_failures(now) + 1
+        self.last_failure = now
 
     def recent_failures(self, now: float) -> int:
         """How many attempts have failed in a row. Five quiet minutes start the count afresh."""
@@ -102,7 +106,9 @@ class NameState:
     """What the active tasks of one name share. Its counts are exact past the cap on names too."""
 
     def __init__(self, figures: NameFigures, past_cap: bool, engine: Any) -> None:
-        self.figures, self.past_cap = figures, past_cap
+        self.figures = figures
+        self.past_cap = past_cap
         self.engine = engine  # For the handles, which would otherwise each have to hold it.
-        self.new_jobs, self.new_workers = figures.counts["new"], figures.worker_counts["new"]
+        self.new_jobs = figures.counts["new"]
+        self.new_workers = figures.worker_counts["new"]
         self.active_tasks = self.permits_held = 0

@@ -18,7 +18,8 @@ class Registry:
     """A task is here from its admission until it has its outcome and its code has ended."""
 
     def __init__(self, runtime: Runtime, engine: object) -> None:
-        self._runtime, self._engine = runtime, engine
+        self._runtime = runtime
+        self._engine = engine
         self.not_admitted = NameState(NameFigures(), False, engine)
         self.tasks: dict[int, Task] = {}
         self.critical: dict[Task, None] = {}  # The long-lived ones.

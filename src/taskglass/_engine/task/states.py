@@ -4,9 +4,18 @@ from typing import Any, Final, Literal, TypeAlias
 
 # The values of `State`, and "new" before admission. That enum is public, so it is never compiled.
 StateName: TypeAlias = Literal[
-    "new", "queued", "scheduled", "backoff", "ready", "paused", "standby", "running", "stopping",
-    "abandoned", "finished",
-]  # fmt: skip
+    "new",
+    "queued",
+    "scheduled",
+    "backoff",
+    "ready",
+    "paused",
+    "standby",
+    "running",
+    "stopping",
+    "abandoned",
+    "finished",
+]
 
 # In these a task awaits its next attempt, with no slot or abandoned code in its way.
 PLANNED: Final[set[StateName]] = {"scheduled", "backoff", "ready", "paused", "standby"}
@@ -29,7 +38,8 @@ class StateCount:
     """The tasks of one name in one state. If their age matters, `listed` has them, oldest first."""
 
     def __init__(self, state: StateName, listed: dict[Any, None] | None) -> None:
-        self.state, self.listed = state, listed
+        self.state = state
+        self.listed = listed
         self.count = 0
         self.successors: dict[StateName, StateCount] = {}
 

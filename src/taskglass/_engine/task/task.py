@@ -54,32 +54,67 @@ class TaskDetails:
         self.canceled_by_parent = False
         self.priority: float | None = None  # In place of its spec's.
         self.depth = 0  # How many levels of tasks wait for it.
+        self.place: tuple[float, int] | None = None  # In line, from the task that waits for it.
         self.watchers: tuple[Watcher, ...] = ()
         self.provided: Any = None  # For the tasks that need it,
         self.provided_in = 0  # by this attempt.
+
+    @property
+    def changes_rank(self) -> bool:
+        """Whether the task does not simply go first come, first served."""
+        return bool(self.priority) or self.place is not None
 
 
 class Task:
     """Its methods keep its state legal, and its name's figures in step with it."""
 
     __slots__ = (
-        "added", "args", "attempt", "attempts", "context", "deadline", "details", "due", "fn",
-        "from_block", "handle", "name_state", "number", "outcome", "policy", "run_at", "slot",
-        "state_count", "succeeded", "tick", "timer",
-    )  # fmt: skip
+        "added",
+        "args",
+        "attempt",
+        "attempts",
+        "context",
+        "deadline",
+        "details",
+        "due",
+        "fn",
+        "handle",
+        "name_state",
+        "number",
+        "outcome",
+        "policy",
+        "run_at",
+        "slot",
+        "state_count",
+        "succeeded",
+        "tick",
+        "timer",
+    )
 
     def __init__(
-        self, number: int, handle: Any, fn: Any, args: Any, context: Any, policy: Policy,
-        slot: str | None, name_state: NameState, now: float,
-    ) -> None:  # fmt: skip
-        self.number, self.handle, self.slot = number, handle, slot
-        self.fn, self.args, self.context = fn, args, context
-        self.policy, self.name_state = policy, name_state
+        self,
+        number: int,
+        handle: Any,
+        fn: Any,
+        args: Any,
+        context: Any,
+        policy: Policy,
+        slot: str | None,
+        name_state: NameState,
+        now: float,
+    ) -> None:
+        self.number = number
+        self.handle = handle
+        self.slot = slot
+        self.fn = fn
+        self.args = args
+        self.context = context
+        self.policy = policy
+        self.name_state = name_state
         self.state_count: StateCount = name_state.new_jobs
         self.outcome: OutcomeKind | None = None
         self.attempt: Any = None  # From its launch until its code has ended. See `attempt_of`.
         self.attempts = 0
-        self.from_block = False  # A job that the supervisor's `with` block added, or its child.
         self.added = self.due = now
         self.timer: Timer | None = None
         # A schedule's position: the next tick that no run has used, on the schedule's own clock,
@@ -143,10 +178,25 @@ class Task:
         error = None if self.details is None else self.details.last_error
         return error.message if error and error.qualified_type == "taskglass.AttemptTimeout" else ""
 
-    def raise_depth(self, depth: int) -> bool:
-        if lower := self.depth < depth:
-            self.ensure_details().depth = depth
-        return lower
+    @property
+    def place(self) -> tuple[float, int]:
+        """In line, before its priority is counted."""
+        inherited = None if self.details is None else self.details.place
+        return (self.due, self.number) if inherited is None else inherited
+
+    @property
+    def rank(self) -> tuple[float, int]:
+        """Of two ready tasks, the one with the lower rank starts first."""
+        time, number = self.place
+        return time - self.priority, number
+
+    def put_under(self, parent: "Task") -> None:
+        """The parent waits for this task, so it goes ahead of all that came after the parent."""
+        details = self.ensure_details()
+        details.depth = parent.depth + 1
+        if not parent.policy.worker:  # A worker's place is as old as its attempt.
+            # With no priority of its own, it has the benefit of its parent's.
+            details.place = min(parent.place if self.priority else parent.rank, self.place)
 
     def watch(self, watcher: Watcher) -> None:
         if watcher not in self.watchers:
@@ -155,7 +205,9 @@ class Task:
     def provide(self, value: Any, attempt: int) -> Any:
         """Keep a value for the tasks that need this one. Returns the last, to drop unlocked."""
         details = self.ensure_details()
-        last, details.provided, details.provided_in = details.provided, value, attempt
+        last = details.provided
+        details.provided = value
+        details.provided_in = attempt
         return last
 
     def outcome_waiters(self) -> Waiters:

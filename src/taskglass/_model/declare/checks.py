@@ -15,6 +15,7 @@ Duration: TypeAlias = float | timedelta
 Delay: TypeAlias = float | timedelta | datetime
 
 MAX_SECONDS = 100 * 365 * 86_400.0  # Far enough to mean never, near enough for every clock.
+MAX_COUNT = 10**15  # As good as no limit, and still fits a float and a machine word.
 
 _LOG_LEVELS = {
     logging.DEBUG: ("debug", "trace", "notset", "0"),
@@ -107,10 +108,10 @@ def start_delay(keyword: str, value: object) -> float | UnixTime | None:
 
 
 def whole(keyword: str, value: object, *, least: int) -> int:
-    """An integer of at least `least`."""
+    """An integer of at least `least`, clamped to `MAX_COUNT`."""
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise wrong(keyword, value, f"a whole number, {least} or more")
-    return value
+    return min(value, MAX_COUNT)
 
 
 def retry_limit(keyword: str, value: object) -> int | None:

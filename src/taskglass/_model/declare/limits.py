@@ -1,5 +1,6 @@
 """`Limit`: how hard the tasks that share a dependency may use it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from taskglass._model.declare import checks
@@ -22,16 +23,19 @@ class Limit:
         concurrent: No more attempts than this run at once.
         trip_after: After this many failures in a row, nothing starts for `cool_off`. Then one task
             probes, and a success lets the rest through.
+        trip_on: The exception types that count as such failures. By default all do, except fatal
+            errors, which are the job's own fault.
         cool_off: The breaker's first wait. Each failed probe doubles it, up to five minutes.
         by: The key of a label. Each of its values has the limit to itself, and they take turns.
     """
 
-    __slots__ = ("by", "concurrent", "cool_off", "name", "per", "rate", "trip_after")
+    __slots__ = ("by", "concurrent", "cool_off", "name", "per", "rate", "trip_after", "trip_on")
     name: str
     rate: int | None
     per: float
     concurrent: int | None
     trip_after: int | None
+    trip_on: frozenset[type[BaseException]] | None
     cool_off: float
     by: str | None
 
@@ -43,6 +47,7 @@ class Limit:
         per: Duration = 1,
         concurrent: int | None = None,
         trip_after: int | None = None,
+        trip_on: type[BaseException] | Iterable[type[BaseException]] | None = None,
         cool_off: Duration = 30,
         by: str | None = None,
     ) -> None:
@@ -52,6 +57,7 @@ class Limit:
             "per": checks.seconds("per", per, positive=True),
             "concurrent": checks.count_limit("concurrent", concurrent),
             "trip_after": checks.count_limit("trip_after", trip_after),
+            "trip_on": _trip_on(trip_on, trip_after),
             "cool_off": checks.seconds("cool_off", cool_off, positive=True),
             "by": None if by is None else checks.label_key("by", by),
         }
@@ -83,6 +89,8 @@ class Limit:
         shown += [f"concurrent={self.concurrent}"] if self.concurrent else []
         if self.trip_after:
             shown.append(f"trip_after={self.trip_after}, cool_off={self.cool_off:g}")
+        if self.trip_on:
+            shown.append(f"trip_on=[{', '.join(sorted(kind.__name__ for kind in self.trip_on))}]")
         shown += [f"by={self.by!r}"] if self.by else []
         return f"Limit({', '.join(shown)})"
 
@@ -92,7 +100,25 @@ def _rate(value: object) -> int | None:
         return checks.count_limit("rate", value)
     if not (value >= 1 and value.is_integer()):
         raise wrong("rate", value, "a whole number of starts: for 0.5 a second, rate=1, per=2")
-    return int(value)
+    return checks.count_limit("rate", int(value))
+
+
+def exception_types(keyword: str, value: object) -> tuple[type[BaseException], ...]:
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    types: tuple[Any, ...] = tuple(value) if several else getattr(value, "__args__", (value,))  # type: ignore[arg-type]
+    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
+        raise wrong(keyword, value, "exception types, such as (ValueError, KeyError)")
+    return types
+
+
+def _trip_on(value: object, trip_after: object) -> frozenset[type[BaseException]] | None:
+    if value is None:
+        return None
+    if trip_after is None:
+        raise ConfigError("trip_on says which failures open the breaker. Give trip_after too.")
+    if not (types := exception_types("trip_on", value)):
+        raise wrong("trip_on", value, "at least one exception type, or left out")
+    return frozenset(types)
 
 
 def checked_limits(keyword: str, value: object) -> tuple[Limit, ...]:

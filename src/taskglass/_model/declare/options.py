@@ -10,7 +10,7 @@ from taskglass._model.declare import checks
 from taskglass._model.declare.backoff import Backoff, checked_backoff
 from taskglass._model.declare.callables import read_function
 from taskglass._model.declare.checks import UNSET, Duration, Unset, wrong
-from taskglass._model.declare.limits import checked_limits
+from taskglass._model.declare.limits import checked_limits, exception_types
 from taskglass._model.declare.policy import Policy
 from taskglass._model.declare.schedules import Cron, Interval, Schedule, parse_cron
 from taskglass._model.errors import ConfigError
@@ -56,14 +56,6 @@ def _backoff(keyword: str, value: object) -> Backoff:
     return checked_backoff(value)
 
 
-def _exception_types(keyword: str, value: object) -> tuple[type[BaseException], ...]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    types: tuple[Any, ...] = tuple(value) if several else getattr(value, "__args__", (value,))  # type: ignore[arg-type]
-    if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
-        raise wrong(keyword, value, "exception types, such as (ValueError, KeyError)")
-    return types
-
-
 def _needs(keyword: str, value: object) -> tuple[Any, ...]:
     specs = () if value is None else tuple(checks.several(value))
     for spec in specs:
@@ -102,7 +94,7 @@ _KEYWORDS: dict[str, tuple[Callable[[str, object], object], frozenset[Mode], str
     "unique": (checks.flag, _ALL, ""),
     "timeout": (checks.time_limit, _ALL, ""),
     "heartbeat_timeout": (checks.time_limit, _ALL, ""),
-    "fatal_on": (_exception_types, _ALL, ""),
+    "fatal_on": (exception_types, _ALL, ""),
     "delay": (checks.start_delay, _ALL, ""),
     "on_shutdown": (partial(checks.word, words=OnShutdown), _ALL, ""),
     "critical": (checks.flag, _ALL, ""),
@@ -214,7 +206,9 @@ def bare_policy(fn: object) -> Policy:
 
 def checked_changes(policy: Policy, changes: dict[str, object]) -> dict[str, object]:
     """The fields of a live task's policy that `handle.update(**changes)` replaces."""
-    changes, schedule, fields = dict(changes), policy.schedule, dict[str, object]()
+    changes = dict(changes)
+    schedule = policy.schedule
+    fields = dict[str, object]()
     known: tuple[str, ...] = _UPDATABLE
     if isinstance(schedule, Interval):
         known += ("every",)

@@ -26,7 +26,7 @@ class Policy:
         self.unique: bool = fields["unique"]
         self.max_retries: int | None = fields["max_retries"]
         self.on_shutdown: OnShutdown = fields["on_shutdown"]
-        self.may_start_late = not self.long_lived and self.on_shutdown is OnShutdown.FINISH
+        self.finishes_at_shutdown = not self.long_lived and self.on_shutdown is OnShutdown.FINISH
         self.max_concurrent: int | None = fields["max_concurrent"]
         self.timeout: float | None = fields["timeout"]
         self.heartbeat_timeout: float | None = fields["heartbeat_timeout"]

@@ -19,6 +19,8 @@ class Outcome(NamedTuple, Generic[_R_co]):
         attempts: How many attempts it made.
         rejection: Why it never ran, if it was rejected.
         exit_code: The code that its exception carried.
+        undone: True for a job that a shutdown kept from starting, finishing or retrying. It has not
+            given up, so it is worth running again.
     """
 
     kind: OutcomeKind
@@ -27,6 +29,7 @@ class Outcome(NamedTuple, Generic[_R_co]):
     attempts: int
     rejection: Rejection | None
     exit_code: int | None
+    undone: bool = False
 
     @property
     def ok(self) -> bool:
