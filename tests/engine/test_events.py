@@ -68,6 +68,8 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
         "loop_blocked",
         "leadership_changed",
         "record_notice",
+        "queue_notice",
+        "task_released",
         "subscriber_overflow",
         "subscriber_failed",
     }

@@ -52,7 +52,7 @@ class TaskContext:
     @property
     def task_id(self) -> str:
         """The task's id."""
-        return self._engine.ids.text(self._attempt.task.number)
+        return self._engine.ids.of(self._attempt.task)
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ from datetime import datetime, tzinfo
 from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from taskglass._api.lending import Lending, await_tasks, block_for_tasks
+from taskglass._delivery.bus import LAST_OF_A_TASK
 from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.engine import Engine
@@ -26,7 +27,7 @@ from taskglass._model.words import ATTEMPT_ENDINGS, EventKind, State
 
 _R_co = TypeVar("_R_co", covariant=True)
 
-_ENDINGS = frozenset({*ATTEMPT_ENDINGS, EventKind.TASK_FINISHED})
+_ENDINGS = frozenset({*ATTEMPT_ENDINGS, *LAST_OF_A_TASK})
 
 
 class _Changes(TypedDict, total=False):
@@ -64,7 +65,7 @@ class TaskHandle(Generic[_R_co]):
     @property
     def id(self) -> str:
         """An opaque string, unique across processes."""
-        return self._engine.ids.text(self._task.number)
+        return self._engine.ids.of(self._task)
 
     @property
     def name(self) -> str:
@@ -178,8 +179,10 @@ class TaskHandle(Generic[_R_co]):
         return self._engine.lock.run(self._stream, capacity, None)
 
     def _stream(self, capacity: int, kinds: frozenset[EventKind] | None) -> EventStream:
-        ending = self._ending
-        last = None if ending is None else [self._engine.events.last_event(self._task, ending)]
+        stored = self._task.stored
+        ending = self._ending if stored is None else stored.ending
+        is_over = ending is not None and ending.seq  # A stored job's last event awaits its save.
+        last = [self._engine.events.last_event(self._task, ending)] if ending and is_over else None
         return self._engine.bus.stream(self.id, capacity, kinds, last)
 
     def __repr__(self) -> str:

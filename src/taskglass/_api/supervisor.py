@@ -549,11 +549,8 @@ class Supervisor:
 
     def get(self, task_id: str) -> TaskHandle[Any] | None:
         """The handle of the active task with this id."""
-        if (engine := self._engine) is None or (number := engine.ids.number(task_id)) is None:
-            return None
-        with engine.lock.mutex:
-            task = engine.registry.tasks.get(number)
-            return task.handle if task and task.outcome is None else None
+        task = self._engine.find(task_id) if self._engine else None
+        return task.handle if task and task.outcome is None else None
 
     def tasks(
         self,
@@ -587,18 +584,15 @@ class Supervisor:
 
     def info(self, task_id: str) -> TaskInfo | None:
         """A snapshot of an active task, or of one of the last 1,000 that finished."""
-        if (engine := self._engine) is None or (number := engine.ids.number(task_id)) is None:
+        if (engine := self._engine) is None or (task := engine.find(task_id)) is None:
             return None
-        with engine.lock.mutex:
-            task = engine.registry.find(number)
-            return snapshots.task_info(engine, task) if task else None
+        return engine.lock.run(snapshots.task_info, engine, task)
 
     def stack(self, task_id: str) -> str | None:
         """`handle.stack()` by id. It also reaches the abandoned code of a job that has ended."""
-        if (engine := self._engine) is None or (number := engine.ids.number(task_id)) is None:
+        if (engine := self._engine) is None or (task := engine.find(task_id)) is None:
             return None
-        task = engine.lock.run(engine.registry.tasks.get, number)
-        return snapshots.stack(engine, task) if task else None
+        return snapshots.stack(engine, task)
 
     def slots(self, *, limit: int | None = None) -> dict[str, SlotInfo]:
         """The busy slots, up to `limit`."""
@@ -615,7 +609,7 @@ class Supervisor:
         """`ok`, `degraded` or `down`, with the reasons."""
         if (run := self._run) is None:
             return NOT_RUNNING
-        return health(run.engine, run.watchdog.loop_stuck_for)
+        return health(run.engine, run.watchdog.loop_stuck_for, [])
 
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
         """Every event from now until `supervisor_stopped`. It is empty once that has passed.

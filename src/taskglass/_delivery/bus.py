@@ -20,6 +20,8 @@ from taskglass._util.lock import Lock
 from taskglass._util.waiting import Waiters
 
 _ALL_KINDS: Final = frozenset(EventKind)
+LAST_OF_A_TASK: Final = frozenset({EventKind.TASK_FINISHED, EventKind.TASK_RELEASED})
+_LAST_OF_A_RUN: Final = frozenset({EventKind.SUPERVISOR_STOPPED})
 _ROUTE_OF_RESULT: Final = {result.value: kind.value for kind, result in ATTEMPT_ENDINGS.items()} | {
     "succeeded": ROUTINE_SUCCESS
 }
@@ -135,8 +137,8 @@ class Bus:
         leftovers: list[Event] | None = None,
     ) -> EventStream:
         """Open a stream of one task's events, or of all. With `leftovers`, it has only those."""
-        last_kind = EventKind.TASK_FINISHED if task_id else EventKind.SUPERVISOR_STOPPED
-        buffer = StreamBuffer(self.lock, capacity, kinds or _ALL_KINDS, last_kind)
+        last_kinds = LAST_OF_A_TASK if task_id else _LAST_OF_A_RUN
+        buffer = StreamBuffer(self.lock, capacity, kinds or _ALL_KINDS, last_kinds)
         self._remove_detached()
         if leftovers is not None:
             buffer.events += leftovers

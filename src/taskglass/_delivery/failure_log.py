@@ -58,6 +58,7 @@ class FailureLog(SubscriberTo[object]):
             EventKind.LOOP_BLOCKED,
             EventKind.LEADERSHIP_CHANGED,
             EventKind.RECORD_NOTICE,
+            EventKind.QUEUE_NOTICE,
             EventKind.SUBSCRIBER_OVERFLOW,
             EventKind.SUBSCRIBER_FAILED,
         }

@@ -17,7 +17,11 @@ class StreamBuffer:
     """The part of a stream that the bus holds. It always has room for its last event."""
 
     def __init__(
-        self, lock: Lock, capacity: int, kinds: frozenset[EventKind], last_kind: EventKind
+        self,
+        lock: Lock,
+        capacity: int,
+        kinds: frozenset[EventKind],
+        last_kinds: frozenset[EventKind],
     ) -> None:
         self.lock = lock
         self.events: deque[Event] = deque()
@@ -26,13 +30,13 @@ class StreamBuffer:
         self.ended = False
         self._capacity = capacity
         self._kinds = kinds
-        self._last_kind = last_kind
+        self._last_kinds = last_kinds
 
     def offer(self, event: Event) -> None:
         """Accept or drop an event. The caller holds the lock."""
         if self.ended or event.kind not in self._kinds:
             return
-        self.ended = event.kind is self._last_kind
+        self.ended = event.kind in self._last_kinds
         if self.ended or len(self.events) < self._capacity:
             self.events.append(event)
             wake_all(self.waiters)

@@ -2,6 +2,7 @@
 
 from asyncio import Future
 from collections.abc import Callable
+from contextvars import Context
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.losses import Losses
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.lifecycle.steering import Steering, is_ending
+from taskglass._engine.lifecycle.stored_jobs import StoredJobs
 from taskglass._engine.lifecycle.waits import Waits
 from taskglass._engine.resolver import Resolver
 from taskglass._engine.task import Events, Registry, Task, TaskIds
@@ -92,6 +94,16 @@ class Engine:
             self._missing_needs,
         )
         self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper, needs)
+        self.stored = StoredJobs(
+            runtime=runtime,
+            events=events,
+            registry=registry,
+            gates=dispatcher.gates,
+            admission=self.admission,
+            lifecycle=lifecycle,
+            needs=needs,
+            stopper=stopper,
+        )
         self.deadlocks = Deadlocks(runtime, self)
         self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
 
@@ -160,7 +172,7 @@ class Engine:
         if priority is not None:
             details.priority = checks.head_start("priority", priority)
         if group is not None:
-            group.adopt(task, self.ids.text(group.parent.task.number))
+            group.adopt(task, self.ids.of(group.parent.task))
 
     def add_at_start(self, spec: Any, policy: Policy) -> Any:
         """Add one of the supervisor's own specs. For this one, hold the lock."""
@@ -170,6 +182,35 @@ class Engine:
         handle = task.handle
         self.runtime.guarded(partial(self.admission.add, delay=policy.delay), task)
         return handle
+
+    def new_stored_task(
+        self,
+        spec: Any,
+        policy: Policy,
+        *,
+        args: Any,
+        context: Context | None,
+        labels: Any,
+        priority: float,
+        slot: str | None,
+    ) -> Task:
+        """For `stored.add`. Its `context` is a copy of `start_context()`. Needs no lock."""
+        task = self._new_task(spec, args, context or self._variables.base, policy, slot)
+        self._customize(task, labels, priority or None, None)
+        return task
+
+    def start_context(self) -> Context:
+        """A copy of the context in which the supervisor started."""
+        return self._variables.base.copy()
+
+    def find(self, task_id: object) -> Task | None:
+        """The task with this id, if it is active or one of the last that finished."""
+        with self.lock.mutex:
+            if (number := self.ids.number(task_id)) is not None:
+                return self.registry.find(number)
+            if isinstance(task_id, str):
+                return self.stored.active.get(task_id) or self.registry.find_stored(task_id)
+            return None
 
     def _missing_needs(self, policy: Policy) -> list[Task]:
         missing = self._resolver.needs_of([policy], self.needs.task_of)

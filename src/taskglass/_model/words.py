@@ -186,6 +186,7 @@ class EventKind(StrEnum):
         CANCEL_REQUESTED: It, or its attempt, was asked to end.
         RUN_REQUESTED: `run_now(by=...)` was called.
         TASK_FINISHED: A task's last event, with its outcome.
+        TASK_RELEASED: A stored job went back to its queue. It is this process's last event for it.
         ATTEMPT_STARTED: An attempt has begun. One of the next five ends it.
         ATTEMPT_SUCCEEDED: It returned.
         ATTEMPT_FAILED: It raised.
@@ -203,6 +204,7 @@ class EventKind(StrEnum):
         LOOP_BLOCKED: The event loop did not answer for `duration`.
         LEADERSHIP_CHANGED: This process became the leader, or a standby.
         RECORD_NOTICE: Something became of a singleton's stored record.
+        QUEUE_NOTICE: A queue's database was lost or is back, or a dead process's jobs were freed.
         SUBSCRIBER_OVERFLOW: A subscriber's queue dropped `count` events.
         SUBSCRIBER_FAILED: A subscriber raised.
     """
@@ -218,6 +220,7 @@ class EventKind(StrEnum):
     CANCEL_REQUESTED = "cancel_requested"
     RUN_REQUESTED = "run_requested"
     TASK_FINISHED = "task_finished"
+    TASK_RELEASED = "task_released"
     ATTEMPT_STARTED = "attempt_started"
     ATTEMPT_SUCCEEDED = "attempt_succeeded"
     ATTEMPT_FAILED = "attempt_failed"
@@ -235,6 +238,7 @@ class EventKind(StrEnum):
     LOOP_BLOCKED = "loop_blocked"
     LEADERSHIP_CHANGED = "leadership_changed"
     RECORD_NOTICE = "record_notice"
+    QUEUE_NOTICE = "queue_notice"
     SUBSCRIBER_OVERFLOW = "subscriber_overflow"
     SUBSCRIBER_FAILED = "subscriber_failed"
 

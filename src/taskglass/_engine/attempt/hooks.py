@@ -17,7 +17,7 @@ class Scope:
     def __init__(self, attempt: Attempt, events: Events) -> None:
         task = attempt.task
         self.supervisor = events.supervisor
-        self.task_id = events.ids.text(task.number)
+        self.task_id = events.ids.of(task)
         self.name = task.policy.name
         self.mode = task.policy.mode
         self.slot = task.slot

@@ -36,6 +36,7 @@ class Gates:
         settings = runtime.settings
         self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
         self.threads = PoolGate("thread", settings.max_threads, "threads")
+        self.processes = PoolGate("process", settings.max_processes, "processes")
         self.leader = LeaderGate()
         fan_outs = FanOutGate(queue)
         self.loans = Loans(self.concurrency, self.threads, fan_outs)
@@ -49,7 +50,7 @@ class Gates:
             fan_outs,
             self.concurrency,
             self.threads,
-            PoolGate("process", settings.max_processes, "processes"),
+            self.processes,
             self.leader,  # Last, so that a tick is claimed only when it can start.
         ]
         self._of_spec: dict[object, list[Gate]] = {}

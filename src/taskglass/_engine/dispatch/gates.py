@@ -144,6 +144,9 @@ class PoolGate(Gate):
     def has_room(self) -> bool:
         return len(self._inside) < self._limit
 
+    def free_places(self) -> int:
+        return self._limit - len(self._inside)
+
     def is_inside(self, task: Task) -> bool:
         return task in self._inside
 

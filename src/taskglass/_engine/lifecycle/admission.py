@@ -91,17 +91,19 @@ class Admission:
             error.__context__ = None  # That of the interrupted code, whose text is not ours to ask.
             failure = Failure(error, describe(error, self._runtime.masker))
             why = _REJECTIONS.get(type(error))
-            self._register(task)
             kind = OutcomeKind.REJECTED if why else OutcomeKind.FATAL
-            self._lifecycle.finish(task, Ending(kind, failure=failure, rejection=why))
+            self.end_unstarted(task, Ending(kind, failure=failure, rejection=why))
+
+    def end_unstarted(self, task: Task, ending: Ending) -> None:
+        """Give a new task its outcome at once."""
+        self._register(task)
+        self._lifecycle.finish(task, ending)
 
     def add(self, task: Task, delay: float | UnixTime | None) -> None:
         """Take in a task, after what it needs. One with a slot is left for the caller to place."""
         policy = task.policy
-        if policy.needs and not self._runtime.closing and (missing := self._missing_needs(policy)):
-            self._add_needs(policy, missing)
-        elif policy.limits:
-            self._dispatcher.gates.add_limits(policy.limits)
+        if policy.needs or policy.limits:
+            self.prepare(policy)
         self._register(task)
         if policy.long_lived or policy.needs:
             self._needs.note_added(task)
@@ -112,6 +114,13 @@ class Admission:
             self._lifecycle.timing.set_first_due(task, delay)
             if task.slot is None:
                 self._lifecycle.plan(task, announce=True)
+
+    def prepare(self, policy: Policy) -> None:
+        """Add the tasks that it needs, and the gates of its limits."""
+        if policy.needs and not self._runtime.closing and (missing := self._missing_needs(policy)):
+            self._add_needs(policy, missing)
+        else:
+            self._dispatcher.gates.add_limits(policy.limits)
 
     def _add_needs(self, dependent: Policy, missing: list[Task]) -> None:
         policies = [task.policy for task in missing]

@@ -20,7 +20,7 @@ from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import DependencyError
 from taskglass._model.masking import Masker
 from taskglass._model.report.failures import describe
-from taskglass._model.words import ATTEMPT_ENDINGS, EventKind
+from taskglass._model.words import ATTEMPT_ENDINGS, EventKind, OutcomeKind
 
 _EVENT_KINDS: Final[dict[str, Any]] = {
     result.value: kind for kind, result in ATTEMPT_ENDINGS.items()
@@ -52,6 +52,8 @@ class Conclusions:
         if not attempt.code_running and task.attempt is attempt:
             self._dispatcher.end(attempt)
             if task.outcome is not None:
+                if task.stored and attempt.stop and _returned_unaware(attempt.stop, failure):
+                    task.stored.end(Ending(OutcomeKind.COMPLETED, value))
                 self._lifecycle.retire(task)
                 task.stop_watching()
                 return
@@ -105,9 +107,12 @@ class Conclusions:
             if failure is not None:
                 task.note_error(failure.info, now, counts=result != "canceled")
                 attempt.failure = None if result == "canceled" else failure
-        decision = decide(
-            task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
-        )
+        if task.stored is None:
+            decision = decide(
+                task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
+            )
+        else:
+            decision = _decide_for_stored(task, result, failure)
         try:
             self.report(attempt, result, failure, decision, now)
         finally:
@@ -121,7 +126,12 @@ class Conclusions:
             self._dispatcher.gates.leader.claims.note_result(task, result, failure)
         if decision.outcome is not None and task.policy.long_lived:
             settle_last_run(self._timing, task, result, failure, now)
-        if decision.outcome is None:
+        if decision.outcome is None and task.stored is not None:
+            self._announce_retry(attempt, decision)
+            retry_in = 0.0 if attempt.run_again else decision.delay
+            ending = Ending(OutcomeKind.FAILED, failure=failure, retry_in=retry_in)
+            self._lifecycle.record_outcome(task, ending, now)
+        elif decision.outcome is None:
             self._plan_next(attempt, decision, result, now)
         else:
             stack = stop.stack if stop and result != "succeeded" else None
@@ -188,16 +198,27 @@ class Conclusions:
             timing.renew_deadline(task)
         if retry := decision.step == "retry":
             task.set_retries(task.retries + 1)
-            if "retry_scheduled" in self._events.bus.wanted:
-                self._events.emit(
-                    EventKind.RETRY_SCHEDULED,
-                    task,
-                    attempt=attempt.number + 1,
-                    trace=attempt.trace,
-                    streak=task.streak,
-                    delay=0.0 if attempt.run_again else decision.delay,
-                )
+            self._announce_retry(attempt, decision)
         self._go_on(task, announce=not retry)
+
+    def _announce_retry(self, attempt: Attempt, decision: Decision) -> None:
+        if "retry_scheduled" in self._events.bus.wanted:
+            self._events.emit(
+                EventKind.RETRY_SCHEDULED,
+                attempt.task,
+                attempt=attempt.number + 1,
+                trace=attempt.trace,
+                streak=attempt.task.streak,
+                delay=0.0 if attempt.run_again else decision.delay,
+            )
+
+
+def _decide_for_stored(task: Task, result: Result, failure: Failure | None) -> Decision:
+    """Its retry is in its queue, so neither a shutdown nor abandoned code stands in the way."""
+    canceled = task.request == "cancel"
+    if result == "aborted" and failure is not None and failure.timed_out and not canceled:
+        result = "timed_out"
+    return decide(task.policy, result, failure, task.retries, canceled=canceled)
 
 
 def _lost_its_need(stop: Stop, result: Result) -> bool:
@@ -208,9 +229,13 @@ def _runs_at_most_once(policy: Policy) -> bool:
     return policy.singleton and policy.schedule is not None and policy.max_retries == 0
 
 
+def _returned_unaware(stop: Stop, failure: Failure | None) -> bool:
+    """Code that returns and never knew of its stop has done all its work."""
+    return failure is None and not (stop.seen or stop.canceled)
+
+
 def _returned_late(stop: Stop, failure: Failure | None) -> bool:
-    """Code that returns after its timeout and never knew of it has done all its work."""
-    return failure is None and stop.timeout_message is not None and not (stop.seen or stop.canceled)
+    return stop.timeout_message is not None and _returned_unaware(stop, failure)
 
 
 def _result_after_stop(

@@ -101,6 +101,7 @@ class Lifecycle:
             self._runtime.phase is Phase.DRAINING
             and task.policy.finishes_at_shutdown
             and not task.attempts
+            and task.stored is None
             and task.request != "pause"
             and task.due <= self._runtime.clock.now() + EARLY
         )
@@ -133,11 +134,16 @@ class Lifecycle:
                 self._runtime.guarded(self.timing.drop_pending_runs, task)
                 if self._runtime.closing and is_undone(task, ending):
                     ending.mark_undone()
-            self._events.task_finished(task, ending, now)
+            if task.stored is None:  # Otherwise it has not finished until that is saved.
+                self._events.task_finished(task, ending, now)
             if not ending.completed:
                 task.clear_health_tracking()
                 self.timing.forget(task)
-                if task.run_at is not None and not self._leader.claims.keeps_run(task):
+                if (
+                    task.policy.schedule
+                    and task.run_at is not None
+                    and not self._leader.claims.keeps_run(task)
+                ):
                     self._losses.record_run(task, ending)
                 self._losses.record(task, ending)
         finally:  # Whatever went wrong, the task must not be stranded.

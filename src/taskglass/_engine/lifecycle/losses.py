@@ -10,7 +10,8 @@ from taskglass._model.report.outcomes import CriticalTaskError, UndoneJob
 
 def is_undone(task: Task, ending: Ending) -> bool:
     """In a shutdown: whether it is a job that might have completed, had there been none."""
-    return not (task.policy.long_lived or _was_called_off(task)) and _is_cut_short(task, ending)
+    goes_on_later = task.policy.long_lived or task.stored is not None
+    return not (goes_on_later or _was_called_off(task)) and _is_cut_short(task, ending)
 
 
 def _was_called_off(task: Task) -> bool:

@@ -135,6 +135,11 @@ class Needs(Watcher):
         if (need := self._provided_by(task)) is not None:
             self._refresh(need)
 
+    def are_ready_for(self, policy: Policy) -> bool:
+        """Whether a task of this policy could start now, as far as its needs go."""
+        tasks = [self.task_of(spec._policy) for spec in policy.needs]
+        return all(task is not None and _is_ready(task) for task in tasks)
+
     def is_awaited(self, task: Task) -> bool:
         """Whether it is needed, and is not ready."""
         return (need := self._provided_by(task)) is not None and not need.gate.ready

@@ -64,7 +64,7 @@ class Steering:
 
     def pause(self, task: Task, by: str | None = None) -> bool:
         """Hold the next attempt."""
-        if is_ending(task) or task.request == "pause":
+        if is_ending(task) or task.request == "pause" or task.stored is not None:
             return False
         self._timing.drop_due_ticks(task)
         task.ensure_details().request = "pause"

@@ -18,9 +18,9 @@ MAX_REASONS = 50
 NOT_RUNNING = Health(HealthStatus.DOWN, ("The supervisor is not running.",))
 
 
-def health(engine: Engine, loop_stuck_for: float) -> Health:
+def health(engine: Engine, loop_stuck_for: float, queue_troubles: list[str]) -> Health:
     """The verdict. It takes the lock itself."""
-    troubles = [] if engine.runtime.ended else engine.bus.troubles()
+    troubles = [] if engine.runtime.ended else queue_troubles + engine.bus.troubles()
     with engine.lock.mutex:
         down = tuple(islice(_reasons_down(engine, loop_stuck_for), MAX_REASONS))
         reasons = chain(_reasons_degraded(engine), troubles)

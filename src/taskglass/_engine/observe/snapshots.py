@@ -57,11 +57,8 @@ def slots(engine: Engine, limit: int | None) -> dict[str, SlotInfo]:
         queues = engine.slots.queues
         owners = islice(engine.slots.owners.items(), limit)
         busy = [(slot, owner, list(queues.get(slot, ()))) for slot, owner in owners]
-    text = engine.ids.text
-    return {
-        slot: SlotInfo(text(owner.number), tuple(text(task.number) for task in queued))
-        for slot, owner, queued in busy
-    }
+    id_of = engine.ids.of
+    return {slot: SlotInfo(id_of(owner), tuple(map(id_of, queued))) for slot, owner, queued in busy}
 
 
 def _unix(monotonic: float | None, offset: float) -> float | None:
@@ -108,7 +105,7 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
     attempt = attempt_of(task)
     offset = engine.runtime.clock.wall_offset()
     return TaskInfo(
-        id=engine.ids.text(task.number),
+        id=engine.ids.of(task),
         name=policy.name,
         mode=policy.mode,
         slot=task.slot,

@@ -42,6 +42,21 @@ class Election(Protocol):
 
 NewElection: TypeAlias = Callable[[Engine, Callable[[], bool]], Election]  # It is given `is_down`.
 
+SAVE_TIMEOUT = 2.0
+
+
+class Consumer(Protocol):
+    """The threads that take jobs from a queue and save their results. Call it under the lock."""
+
+    def start(self) -> None: ...
+
+    def is_busy(self) -> bool: ...
+
+    def finish(self) -> None:
+        """Every task has its outcome, so save what is left."""
+
+    def has_saved(self) -> bool: ...
+
 
 class Run:
     """Its public methods take the lock themselves."""
@@ -57,6 +72,7 @@ class Run:
         self._shutdown = Shutdown(engine)
         self._gil_sharings: list[GilSharing] = []
         self._election: Election | None = None
+        self._consumer: Consumer | None = None
         self._threads: Sequence[SubscriberThread] = ()  # The bus's own list passes to the next run.
         self._started = False
         self._aborted: tuple[AbortedTask, ...] = ()
@@ -64,6 +80,10 @@ class Run:
         if isinstance(clock := engine.runtime.clock, VirtualClock):
             clock.holds.append(self._needs_real_time)
             clock.mutexes.append(self._lock.mutex)
+
+    def use_consumer(self, consumer: Consumer) -> None:
+        """Call this before the start."""
+        self._consumer = consumer
 
     async def start(self, supervisor: object, specs: _Specs) -> list[Any]:
         """Start the subscribers, add the specs, open, and return the handles.
@@ -129,6 +149,10 @@ class Run:
             await self._shutdown.next_turn()
         del specs, handles
         await self._shutdown.end_all_tasks()
+        if self._consumer is not None:
+            self._lock.run(self._consumer.finish)
+            deadline = self._runtime.clock.now() + SAVE_TIMEOUT
+            await self._shutdown.wait(self._consumer.has_saved, deadline)
         if self._emit_last_event():
             await self._drain(self._threads)
 
@@ -156,6 +180,8 @@ class Run:
         if self._new_election is not None:
             self._election = self._new_election(engine, self._is_down)
             self._lock.after_release(self._election.start)
+        if self._consumer is not None:
+            self._consumer.start()
         engine.dispatcher.open(engine.attempts.executors)
         return False
 
@@ -211,7 +237,8 @@ class Run:
         lock = self._lock
         changes = self._changes
         block_until(lock, changes, lambda: runtime.requested >= Phase.FORCING, settings.grace)
-        if block_until(lock, changes, lambda: runtime.ended, 2 * KILL_AFTER):
+        to_save = 0.0 if self._consumer is None else SAVE_TIMEOUT
+        if block_until(lock, changes, lambda: runtime.ended, 2 * KILL_AFTER + to_save):
             block_until(lock, changes, lambda: self.report, settings.drain_timeout + KILL_AFTER)
         if self.report is None:
             self.end_without_loop()
@@ -219,6 +246,9 @@ class Run:
     def end_without_loop(self) -> None:
         """End the run from another thread, because the loop has closed or will not answer."""
         self._shutdown.end_all_tasks_without_loop()
+        if self._consumer is not None:
+            self._lock.run(self._consumer.finish)
+            block_until(self._lock, self._changes, self._consumer.has_saved, KILL_AFTER)
         if self._emit_last_event():
             threads = self._threads
             timeout = self._runtime.settings.drain_timeout
@@ -250,7 +280,7 @@ class Run:
             task: task.attempt.stop.stack for task in engine.registry.tasks.values() if task.attempt
         }
         self._aborted = tuple(
-            AbortedTask(engine.ids.text(task.number), task.policy.name, task.slot, stack)
+            AbortedTask(engine.ids.of(task), task.policy.name, task.slot, stack)
             for task, stack in stacks.items()
         )
         report_subscriber_trouble(engine.events)
@@ -301,7 +331,10 @@ class Run:
         """Virtual time must not skip ahead of a thread that is at work."""
         with self._lock.mutex:
             electing = self._election is not None and self._election.is_busy()
-            return electing or self._is_busy() or self._runtime.ended or not self._started
+            consuming = self._consumer is not None and self._consumer.is_busy()
+            return (
+                electing or consuming or self._is_busy() or self._runtime.ended or not self._started
+            )
 
     def _is_busy(self) -> bool:
         return any(each.is_busy() for each in self.engine.attempts.executors.values())

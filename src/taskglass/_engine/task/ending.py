@@ -76,6 +76,7 @@ class Ending:
         failure: Failure | None = None,
         stack: str | None = None,
         rejection: Rejection | None = None,
+        retry_in: float | None = None,
     ) -> None:
         self.kind = kind
         self.value = value
@@ -84,11 +85,16 @@ class Ending:
         self.rejection = rejection
         self.completed = kind == "completed"
         self.undone = False
+        self.retry_in = retry_in  # A stored job waits for that in its queue.
+        self.released = False  # A stored job has left this process without having finished.
         # Of its `task_finished`, which is built only on demand:
         self.seq = 0
         self.at = 0.0
         self.time_ns: int | None = None
         self._built: Outcome[Any] | None = None
+
+    def mark_released(self) -> None:
+        self.released = True
 
     def mark_undone(self) -> None:
         self.undone = True

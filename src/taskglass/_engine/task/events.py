@@ -1,6 +1,7 @@
 """Builds the events, and the task ids in them."""
 
 import os
+from itertools import count
 from typing import Any, Final
 
 from taskglass._delivery.bus import Bus
@@ -21,20 +22,23 @@ class TaskIds:
 
     def __init__(self) -> None:
         self._prefix = os.urandom(8).hex() + "-"
-        self._last = 0
+        self._numbers = count(1)
 
     def next_number(self) -> int:
-        self._last = number = self._last + 1  # Atomic: with no call in it, no thread can switch.
-        return number
+        return next(self._numbers)
 
-    def text(self, number: int) -> str:
+    def of(self, task: Task) -> str:
+        stored = task.stored
+        return self._text(task.number) if stored is None else stored.id
+
+    def _text(self, number: int) -> str:
         return self._prefix + str(number)
 
     def number(self, text: object) -> int | None:
         """The number in an id, if it is one of ours."""
         digits = text.removeprefix(self._prefix) if isinstance(text, str) else ""
         valid = digits.isascii() and digits.isdigit() and len(digits) < 20
-        return int(digits) if valid and self.text(int(digits)) == text else None
+        return int(digits) if valid and self._text(int(digits)) == text else None
 
 
 class Events:
@@ -70,15 +74,16 @@ class Events:
         requested_by: str | None = None,
     ) -> Event:
         """Number an event and publish it. For a frequent kind, check `bus.wanted` first."""
-        task_id = name = mode = slot = parent_id = None
+        task_id = name = mode = slot = parent_id = queue = None
         if task is not None:
             name = task.policy.name
             mode = task.policy.mode
             slot = task.slot
             labels = task.labels
             parent_id = task.parent_id
+            queue = _queue_of(task)
             if task.outcome is None:  # A task that has finished has had its last event.
-                task_id = self.ids.text(task.number)
+                task_id = self.ids.of(task)
         trace_id, span_id, sampled = trace or _NO_TRACE
         # In the order of the fields. Event is not compiled, and keywords would cost a microsecond.
         event = Event(
@@ -111,6 +116,7 @@ class Events:
             parent_id,
             limit,
             requested_by,
+            queue,
         )
         self.bus.publish(event, route or kind, attachments)
         return event
@@ -119,8 +125,8 @@ class Events:
         """Number and date a task's last event, and publish it if anybody wants it."""
         ending.seq = self.bus.next_seq()
         ending.at = now
-        routine = task.attempts == 1 and ending.completed
-        route = ROUTINE_FINISH if routine else "task_finished"
+        routine = task.attempts == 1 and ending.completed and task.stored is None
+        route = ROUTINE_FINISH if routine else _last_kind(ending)
         if route in self.bus.wanted:
             ending.time_ns = self._clock.wall_ns()
             self.bus.publish(self.last_event(task, ending), route, None)
@@ -136,20 +142,22 @@ class Events:
         return Event(
             ending.seq,
             ending.time_ns,
-            EventKind.TASK_FINISHED,
+            _last_kind(ending),
             self.supervisor,
-            self.ids.text(task.number),
+            self.ids.of(task),
             policy.name,
             policy.mode,
             task.slot,
             task.attempts,
             ending.at - task.added,
             streak=task.streak,
-            outcome=ending.kind,
-            rejection=ending.rejection,
+            outcome=None if ending.released else ending.kind,
+            rejection=None if ending.released else ending.rejection,
             exit_code=failure.exit_code if failure else None,
             stack=ending.stack,
-            error=failure.info if failure else None,
+            error=failure.info if failure and not ending.released else None,
+            delay=ending.retry_in,
+            queue=_queue_of(task),
             trace_id=trace_id,
             span_id=span_id,
             sampled=sampled,
@@ -157,3 +165,11 @@ class Events:
             parent_id=task.parent_id,
             detail="undone" if ending.undone else None,
         )
+
+
+def _last_kind(ending: Ending) -> EventKind:
+    return EventKind.TASK_RELEASED if ending.released else EventKind.TASK_FINISHED
+
+
+def _queue_of(task: Task) -> str | None:
+    return None if task.stored is None else task.stored.queue

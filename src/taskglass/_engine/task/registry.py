@@ -122,6 +122,11 @@ class Registry:
         task = self.tasks.get(number)
         return task or next((each for each in self._recent if each.number == number), None)
 
+    def find_stored(self, job_id: str) -> Task | None:
+        """The latest task of this stored job, among the last that finished."""
+        recent = reversed(self._recent)
+        return next((task for task in recent if task.stored and task.stored.id == job_id), None)
+
     def compact(self) -> None:
         if not self.jobs:  # Amid a burst the tables cannot shrink fully, so its end must try again.
             self.removed_lately = 0

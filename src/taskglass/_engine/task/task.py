@@ -8,6 +8,7 @@ from taskglass._engine.base import Timer
 from taskglass._engine.task.ending import Ending
 from taskglass._engine.task.names import NameState
 from taskglass._engine.task.states import StateCount, StateName
+from taskglass._engine.task.stored import StoredJob
 from taskglass._model.declare.policy import Policy
 from taskglass._model.report.events import ErrorInfo, Progress
 from taskglass._model.words import OutcomeKind, Rejection
@@ -55,6 +56,7 @@ class TaskDetails:
         self.priority: float | None = None  # In place of its spec's.
         self.depth = 0  # How many levels of tasks wait for it.
         self.place: tuple[float, int] | None = None  # In line, from the task that waits for it.
+        self.stored: StoredJob | None = None
         self.watchers: tuple[Watcher, ...] = ()
         self.provided: Any = None  # For the tasks that need it,
         self.provided_in = 0  # by this attempt.
@@ -165,6 +167,10 @@ class Task:
         return self.policy.priority if own is None else own
 
     @property
+    def stored(self) -> StoredJob | None:
+        return None if self.details is None else self.details.stored
+
+    @property
     def depth(self) -> int:
         return 0 if self.details is None else self.details.depth
 
@@ -197,6 +203,15 @@ class Task:
         if not parent.policy.worker:  # A worker's place is as old as its attempt.
             # With no priority of its own, it has the benefit of its parent's.
             details.place = min(parent.place if self.priority else parent.rank, self.place)
+
+    def continue_stored(self, job: StoredJob, scheduled_at: float | None, waited: float) -> None:
+        """Go on from where the job's earlier attempts have left it."""
+        details = self.ensure_details()
+        details.stored = job
+        details.retries = details.streak = job.earlier_retries
+        self.attempts = job.earlier_attempts
+        self.run_at = scheduled_at
+        self.added = self.due = self.due - waited
 
     def watch(self, watcher: Watcher) -> None:
         if watcher not in self.watchers:

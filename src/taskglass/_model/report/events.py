@@ -83,6 +83,7 @@ class Event(NamedTuple):
         parent_id: The id of the task whose `children()` block added this one.
         limit: The name of the `Limit` whose breaker changed.
         requested_by: The `by` of the call that steered the task.
+        queue: The name of the `JobQueue`, if the task is a stored job.
         attachment: On an attempt's ending, what this subscriber's own `on_attempt` returned.
     """
 
@@ -115,6 +116,7 @@ class Event(NamedTuple):
     parent_id: str | None = None
     limit: str | None = None
     requested_by: str | None = None
+    queue: str | None = None
     attachment: Any = None
 
     @property
