@@ -107,6 +107,7 @@ async def test_a_retry_with_no_backoff_does_not_starve_the_loop():
         for _ in range(10):
             await asyncio.sleep(0)
         assert 5 <= handle.info().attempts <= 11
+        sup.request_shutdown()
 
 
 async def test_a_retry_after_that_is_no_number_leaves_the_backoff_in_force():
