@@ -31,6 +31,13 @@ COMPILED = [
     "taskglass/_engine/attempt/*.py",
     "taskglass/_engine/dispatch/*.py",
     "taskglass/_engine/lifecycle/*.py",
+    "taskglass/_processes/channel.py",
+    "taskglass/_processes/child/attempt.py",
+    "taskglass/_processes/child/link.py",
+    "taskglass/_processes/child/reports.py",
+    "taskglass/_processes/child/stopping.py",
+    "taskglass/_processes/parent/call.py",
+    "taskglass/_processes/parent/pool.py",
     "taskglass_metrics/counting.py",
 ]
 # Their docstrings say why.

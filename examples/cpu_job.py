@@ -6,7 +6,9 @@ from math import isqrt
 
 from taskglass import Supervisor, TaskSpec, current
 
-PARTS, SIZE, CHUNK = 2, 50_000_000, 10_000
+PARTS = 2
+SIZE = 50_000_000
+CHUNK = 10_000
 
 
 def count_primes(first: int) -> int:

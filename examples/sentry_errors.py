@@ -12,7 +12,8 @@ from taskglass import Backoff, Supervisor, TaskSpec
 class PrintingTransport(Transport):
     def capture_envelope(self, envelope):
         if event := envelope.get_event():
-            error, tags = event["exception"]["values"][-1], event["tags"]
+            error = event["exception"]["values"][-1]
+            tags = event["tags"]
             frames = " > ".join(frame["function"] for frame in error["stacktrace"]["frames"])
             whose = f"tenant {tags['tenant']}, attempt {tags['attempt']}"
             print(f"{event['level']}: {error['type']} in {frames} ({whose})")

@@ -81,7 +81,8 @@ async def test_each_attempt_has_tags_of_its_own(tasks, threads):
     if tasks:  # `init` patches only the first loop of a process.
         sentry_sdk.get_client().integrations["asyncio"] = AsyncioIntegration()
         AsyncioIntegration.setup_once()
-    on_loop, on_threads = asyncio.Barrier(2), threading.Barrier(2)
+    on_loop = asyncio.Barrier(2)
+    on_threads = threading.Barrier(2)
 
     async def coroutine(tenant):
         sentry_sdk.set_tag(tenant, "isolation")
@@ -214,7 +215,8 @@ async def test_no_argument_local_or_secret_in_the_source_is_sent(way):
                 raise
             raise (KeyError() if way == "cause" else ExceptionGroup("", [error])) from error
 
-    events, card = init(), str(4242 * 10_001)
+    events = init()
+    card = str(4242 * 10_001)
     async with Supervisor() as sup:
         await sup.add(TaskSpec.once(connect if way == "thread" else job, timeout=5), card)
     [event] = events
@@ -241,7 +243,8 @@ RENDERERS = {
 @pytest.mark.parametrize("integrations", [True, False])
 @pytest.mark.parametrize("renderer", RENDERERS.values(), ids=RENDERERS)
 async def test_a_logged_failure_makes_no_second_event_but_other_errors_do(renderer, integrations):
-    events, subscribers = init(), [Broken()]
+    events = init()
+    subscribers = [Broken()]
     if renderer:
         logger = structlog.wrap_logger(logging.getLogger("jobs"), processors=[renderer])
         subscribers.append(StructlogExporter(logger))

@@ -126,7 +126,8 @@ def test_under_the_command_lines_have_the_tasks_fields_and_spans_their_parent(tm
         [drawing], [done], [caught] = map(command.records, ("drawing it", "done", "caught"))
         [printed] = command.records("token=***")
         assert not command.records("unseen")
-    [attempt], [page] = receiver.named("render"), receiver.named("page")
+    [attempt] = receiver.named("render")
+    [page] = receiver.named("page")
     assert (page.trace_id, page.parent_id) == (attempt.trace_id, attempt.span_id)
     assert (page.attributes, page.resource) == ({"n": 1}, attempt.resource)
     for line in drawing, done, caught, printed:

@@ -1,41 +1,20 @@
-"""A child's stacks: from its frames, or as `faulthandler` writes them with no interpreter lock."""
+"""Reads a child's stacks as `faulthandler` writes them, which needs no interpreter lock."""
 
 import os
 import re
 import signal
 import time
-from collections.abc import Iterable
-from types import FrameType
 
 from taskglass._model.report.stacks import Place
 from taskglass._processes.channel import readable
+from taskglass._processes.places import users_places
 
 # One that applications leave alone. The upper real-time signals are not reserved by the C library.
 DUMP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGUSR2
 
-MAX_PLACES = 1_000
-
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
 _ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__))
-_CHILD = os.path.join(_PACKAGE, "_processes", "child", "")
-_CALLING = os.path.join(_PACKAGE, "_calling", "")
-
-
-def places_of(frames: Iterable[tuple[FrameType, int]]) -> list[Place]:
-    """Frames and their lines, outermost first, as data that can be sent."""
-    places = _users([(f.f_code.co_filename, line or 0, f.f_code.co_name) for f, line in frames])
-    del places[MAX_PLACES // 2 : -MAX_PLACES // 2]
-    return places
-
-
-def _users(places: list[Place]) -> list[Place]:
-    """Leave out the child's own program, and the frames that lead to the user's code."""
-    ours = [index for index, place in enumerate(places) if place[0].startswith(_CHILD)]
-    calls = [index for index in ours if places[index][2].startswith("_call_")]
-    start = (calls or ours or [-1])[-1] + 1
-    return [place for place in places[start:] if not place[0].startswith((_CHILD, _CALLING))]
 
 
 def read_waiting(pipe: int) -> str:
@@ -64,7 +43,7 @@ def read_crash(pipe: int) -> list[Place]:
 
 def _places(section: str) -> list[Place]:
     frames = _FRAME.findall(section.partition("\n\n")[0])
-    return _users(
+    return users_places(
         [
             (_unescaped(file), int(line) if line.isdigit() else 0, _unescaped(function))
             for file, line, function in reversed(frames)

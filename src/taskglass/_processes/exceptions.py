@@ -13,8 +13,8 @@ from types import FrameType, FunctionType, TracebackType
 from typing import Any, NamedTuple
 
 from taskglass._model.report.stacks import Place
-from taskglass._processes.dumps import places_of
 from taskglass._processes.pickling import try_pickle, try_unpickle
+from taskglass._processes.places import places_of
 from taskglass._util.text import text_of
 
 MAX_MESSAGE = 100_000

@@ -6,13 +6,14 @@ channel is read by a second thread of the child, so it works while the user's co
 A user's value travels beside its message, so that one that cannot be unpickled loses nothing else.
 """
 
+import pickle
 from typing import Any, NamedTuple
 
-from taskglass._calling.stand_in import AttemptFacts
 from taskglass._model.masking import Masker
 from taskglass._model.report.stacks import Place
 from taskglass._processes.exceptions import SentException
 from taskglass._processes.multiprocessing_state import Inheritance
+from taskglass._processes.pickling import pickled
 from taskglass._processes.variables import SentVariable
 
 
@@ -63,7 +64,7 @@ class Run(NamedTuple):
 
     number: int
     folder: str | None
-    facts: AttemptFacts
+    facts: tuple[Any, ...]  # The fields of an `AttemptFacts`.
     variables: list[SentVariable]
     captured: dict[str, Any]  # By each bridge.
 
@@ -136,3 +137,17 @@ class Stack(NamedTuple):
 
     number: int
     places: list[Place]
+
+
+_KINDS = (Run, Done, Output, Report, Question, Answer, Load, Started, Stop, StackRequest, Stack)
+
+
+def encode(message: Any) -> bytes:
+    """As a plain tuple. To pickle its class by name would be a large part of a short call."""
+    return pickled((_KINDS.index(type(message)), tuple(message)))
+
+
+def decode(data: memoryview) -> Any:
+    """The reverse of `encode`."""
+    kind, fields = pickle.loads(data)
+    return _KINDS[kind](*fields)

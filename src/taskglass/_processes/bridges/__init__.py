@@ -7,7 +7,7 @@ So it needs no set-up of its own, and a kill loses nothing that it has reported.
 import logging
 import sys
 from contextvars import Context, copy_context
-from functools import cache
+from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -37,6 +37,11 @@ def bridge(name: str) -> Bridge:
 
 
 def _in_use() -> dict[str, Bridge]:
+    return _in_use_among(len(sys.modules))
+
+
+@lru_cache(1)
+def _in_use_among(module_count: int) -> dict[str, Bridge]:
     return {name: bridge(name) for name, library in _LIBRARIES.items() if library in sys.modules}
 
 

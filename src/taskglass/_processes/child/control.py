@@ -7,8 +7,8 @@ from typing import Any
 from taskglass._model.report.stacks import Place, awaiting_frames, frames_of
 from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.child.stopping import Stopping
-from taskglass._processes.dumps import places_of
 from taskglass._processes.messages import Stack, Stop
+from taskglass._processes.places import places_of
 
 
 class Control:

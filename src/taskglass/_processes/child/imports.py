@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import sys
 from contextlib import suppress
 from importlib.util import find_spec
@@ -14,6 +15,8 @@ from taskglass._processes.addresses import MAIN_MODULES
 from taskglass._processes.exceptions import SentException, pack_exception, unpack_exception
 from taskglass._processes.messages import Setup
 
+_MAY_NAME_MAIN = re.compile(b"_main__")
+
 
 class Imports:
     """One for each process."""
@@ -25,6 +28,8 @@ class Imports:
 
     def unpickle(self, data: bytes | memoryview) -> Any:
         """Raises whatever an import raises."""
+        if self._has_main or not _MAY_NAME_MAIN.search(data):
+            return pickle.loads(data)  # Quicker, and it makes no copy of the data.
         return _Unpickler(data, self).load()
 
     def import_main(self) -> None:

@@ -16,7 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from taskglass._calling.child_imports import refusing_supervisors
-from taskglass._calling.stand_in import FACTS_IN_CHILD, STAND_IN
+from taskglass._calling.stand_in import FACTS_IN_CHILD, STAND_IN, AttemptFacts
 from taskglass._model.errors import ConfigError, FatalError
 from taskglass._processes.bridges import bridge
 from taskglass._processes.channel import Channel, Closed
@@ -126,8 +126,9 @@ class Program:
 
     def _attempt(self, run: Run, data: memoryview) -> None:
         assert self._setup is not None and self._caller is not None  # A `Load` comes first.
-        name = run.facts.name
-        attempt = ChildAttempt(run.facts, self._setup.options, self._link, self._imports)
+        facts = AttemptFacts(*run.facts)
+        name = facts.name
+        attempt = ChildAttempt(facts, self._setup.options, self._link, self._imports)
         self._control.note_call(run.number, stop=attempt.stop)
         try:
             enter_folder(run.folder)
@@ -155,7 +156,7 @@ class Program:
     def _enter_context(self, run: Run, attempt: ChildAttempt) -> None:
         set_variables(run.variables, self._imports.unpickle)
         STAND_IN.set(ChildContext(attempt))
-        FACTS_IN_CHILD.set(run.facts)
+        FACTS_IN_CHILD.set(attempt.facts)
         for name, captured in run.captured.items():
             bridge(name).restore(captured)
 
@@ -177,5 +178,7 @@ class Program:
 
 def _flush_output() -> None:
     for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, OSError, ValueError):  # There is none, or it is closed.
+        try:
             stream.flush()
+        except (AttributeError, OSError, ValueError):  # There is none, or it is closed.
+            continue

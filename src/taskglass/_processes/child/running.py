@@ -58,6 +58,8 @@ class Caller:
         return value
 
     def _integrations_for(self, attempt: ChildAttempt) -> list[Any]:
+        if not (in_use := self._integrations.in_use()):
+            return []
         facts = attempt.facts
         scope = _Scope(
             task_id=facts.task_id,
@@ -66,7 +68,7 @@ class Caller:
             slot=facts.slot,
             labels=facts.labels,
         )
-        return [each for for_attempt in self._integrations.in_use() if (each := for_attempt(scope))]
+        return [each for for_attempt in in_use if (each := for_attempt(scope))]
 
     def _ensure_loop(self) -> asyncio.AbstractEventLoop:
         if self._loop is None or self._loop.is_closed():

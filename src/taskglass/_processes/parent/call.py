@@ -207,7 +207,7 @@ class Call:
         run = Run(
             number=self._number,
             folder=current_folder(),
-            facts=self._facts,
+            facts=tuple(self._facts),
             variables=pack_variables(self._variables),
             captured=bridges.capture(),
         )

@@ -12,6 +12,8 @@ from taskglass._model.errors import ConfigError
 from taskglass._processes.addresses import global_address
 from taskglass._processes.pickling import pickled, reason
 
+_ALWAYS_PICKLED = frozenset({str, bytes, int, float, bool, type(None)})
+
 
 def check_function(name: str, fn: object, around: Sequence[object]) -> None:
     """Raise `ConfigError` unless a child can be given the function and its `around`."""
@@ -28,7 +30,7 @@ def check_function(name: str, fn: object, around: Sequence[object]) -> None:
 def check_arguments(name: str, args: Sequence[object]) -> None:
     """Raise `ConfigError` for an argument that cannot be pickled."""
     for position, value in enumerate(args, 1):
-        if error := _problem(value):
+        if type(value) not in _ALWAYS_PICKLED and (error := _problem(value)):
             what = f"Its argument {position}, a {type(value).__name__},"
             raise _unsendable(name, what, error) from None
 
