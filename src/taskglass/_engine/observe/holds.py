@@ -8,6 +8,7 @@ from taskglass._engine.attempt import has_thread
 from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import not_running
+from taskglass._engine.task import Task
 from taskglass._engine.task.names import NameFigures
 from taskglass._model.names import NameCap
 from taskglass._model.report.snapshots import LimitStats, NeedStats
@@ -35,6 +36,21 @@ class Held:
         if self._no_permit and (rest := figures.counts["ready"].count - self._jobs[figures]):
             held[self._no_permit] = held.get(self._no_permit, 0) + rest
         return held
+
+
+def held_until(engine: Engine, task: Task, held_by: str) -> float | None:
+    """When the rate that holds the task next allows a start, or the open breaker a probe."""
+    kind, _, name = held_by.partition(":")
+    if kind not in ("rate", "breaker"):
+        return None
+    gate = engine.dispatcher.gates.limits[name]
+    usage = gate._usage.get(gate._value(task))
+    if usage is None:
+        return None
+    if kind == "rate" and usage.window is not None:
+        return usage.window.next_start(engine.runtime.clock.now())
+    breaker = usage.breaker
+    return breaker.changes_at if breaker is not None and breaker.state == "open" else None
 
 
 def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitStats]:
@@ -85,9 +101,11 @@ def hold_troubles(engine: Engine) -> Iterator[str]:
         since = need.gate.holding_since
         if since is None or now - since <= _DEGRADED_AFTER:
             continue
-        if waiter := next((task for task in need.dependents if task.state == "ready"), None):
+        ready = (task for task in need.dependents if task.state == "ready")
+        if waiter := next((task for task in ready if now - task.due > _DEGRADED_AFTER), None):
+            waited = now - max(since, waiter.due)
             yield (
-                f"Task {waiter.policy.name} has waited {now - since:.0f} s for {need.name}, which"
+                f"Task {waiter.policy.name} has waited {waited:.0f} s for {need.name}, which"
                 " it needs, to be ready."
             )
     for name, gate in engine.dispatcher.gates.limits.items():

@@ -6,10 +6,10 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from taskglass._delivery.bus import Bus
-from taskglass._engine.attempt import attempt_of
+from taskglass._engine.attempt import Attempt, attempt_of
 from taskglass._engine.base import Phase, Settings
 from taskglass._engine.engine import Engine
-from taskglass._engine.observe.holds import Held, is_ready, limit_stats, need_stats
+from taskglass._engine.observe.holds import Held, held_until, is_ready, limit_stats, need_stats
 from taskglass._engine.task import Task
 from taskglass._engine.task.names import NameFigures
 from taskglass._model.declare.checks import NO_LABELS
@@ -98,12 +98,18 @@ def _request_stack(engine: Engine, task: Task, receiver: Callable[[str | None], 
         receiver(None)
 
 
+def _is_slow(attempt: Attempt) -> bool:
+    timer = attempt.slow_timer
+    return attempt.under_way and timer is not None and timer.subject is None  # It has fired.
+
+
 def task_info(engine: Engine, task: Task) -> TaskInfo:
     """One task."""
     policy = task.policy
     details = task.details
     attempt = attempt_of(task)
     offset = engine.runtime.clock.wall_offset()
+    held_by = engine.dispatcher.held_by(task)
     return TaskInfo(
         id=engine.ids.of(task),
         name=policy.name,
@@ -121,7 +127,9 @@ def task_info(engine: Engine, task: Task) -> TaskInfo:
         outcome=task.outcome,
         rejection=details.rejection if details else None,
         labels=task.labels or NO_LABELS,
-        held_by=engine.dispatcher.held_by(task),
+        held_by=held_by,
+        held_until=_unix(held_until(engine, task, held_by), offset) if held_by else None,
+        slow=attempt is not None and _is_slow(attempt),
         parent_id=task.parent_id,
         priority=task.priority,
         needs=tuple(spec.name for spec in policy.needs),

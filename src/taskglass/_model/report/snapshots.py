@@ -32,6 +32,9 @@ class TaskInfo(NamedTuple):
         rejection: Why it never ran, if it was rejected.
         labels: Its labels.
         held_by: What holds a ready task back, such as `concurrency`, `need:db` or `rate:partner`.
+        held_until: When that rate next allows a start, or that open breaker a probe. Another task
+            may be the one to get it.
+        slow: Whether the running attempt has been reported slow.
         parent_id: The id of the task whose `children()` block added it.
         priority: Its head start, in seconds.
         needs: The names of the tasks that it needs.
@@ -64,6 +67,8 @@ class TaskInfo(NamedTuple):
     limits: tuple[str, ...] = ()
     requested: str | None = None
     singleton: bool = False
+    held_until: float | None = None
+    slow: bool = False
 
 
 class SlotInfo(NamedTuple):
