@@ -77,6 +77,7 @@ def serving(*subscribers, server=None, **options):
     options = usual | options
     with Supervisor(subscribers=[server, *subscribers], **options) as sup:
         yield sup, server
+        sup.request_shutdown()  # Leaving the block would wait for the jobs that hang.
 
 
 def controlled(*subscribers, port=0, **options):
