@@ -79,10 +79,19 @@ TABLE = [
 def test_decide(spec, result, error, retries, also, expected):
     policy = SPECS[spec]._policy
     if error is TIMEOUT:
-        failure = timeout_failure("", None, True, policy, Masker())
+        failure = timeout_failure("", cause=None, seen=True, policy=policy, masker=Masker())
     else:
         failure = error and read_failure(error, policy, Masker(), Clock())
     canceled, closing, lost = (word in also for word in ("canceled", "closing", "need lost"))
-    decision = decide(policy, result, failure, retries, canceled, closing, lambda: 0.25, lost)
+    decision = decide(
+        policy,
+        result,
+        failure,
+        retries=retries,
+        canceled=canceled,
+        closing=closing,
+        draw=lambda: 0.25,
+        need_lost=lost,
+    )
     delay, exhausted = decision.delay and f"{decision.delay:g}", decision.exhausted and "exhausted"
     assert " ".join(filter(None, [decision.step, decision.outcome, delay, exhausted])) == expected

@@ -10,6 +10,7 @@ from asyncio import CancelledError
 from contextvars import ContextVar
 
 from taskglass._engine.attempt import CURRENT
+from taskglass._engine.engine import engine_of
 from taskglass._processes.messages import Stopped
 from taskglass._processes.parent import Calls
 from taskglass._util.waiting import block_until, wake_all
@@ -26,8 +27,8 @@ def sleep_unaware(loop, seconds):
     attempt = CURRENT.get()
     call = _CALL.get()
     over = threading.Event()
-    lock = attempt.engine.lock
-    waiters = lock.run(attempt.engine.stopper.waiters, attempt)  # Time skips while it is in there.
+    lock = engine_of(attempt).lock
+    waiters = lock.run(attempt.ensure_stop_waiters)  # Time skips while it is in there.
 
     def wake():
         over.set()

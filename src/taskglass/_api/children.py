@@ -11,7 +11,7 @@ from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
 from taskglass._api.handle import TaskHandle
 from taskglass._api.lending import await_tasks, block_for_tasks
 from taskglass._engine.attempt import Attempt
-from taskglass._engine.engine import Engine
+from taskglass._engine.engine import engine_of
 from taskglass._engine.lifecycle.children import ChildGroup
 from taskglass._model.declare.checks import Delay, Duration, stray_keywords
 from taskglass._model.declare.specs import TaskSpec
@@ -38,7 +38,7 @@ class Children:
     def __init__(self, attempt: Attempt, fail_fast: bool) -> None:
         self._attempt = attempt
         self._fail_fast = fail_fast
-        self._engine: Engine = attempt.engine
+        self._engine = engine_of(attempt)
         self._group: ChildGroup | None = None
         self._body: asyncio.Task[Any] | None = None  # While it is inside the block.
         self._canceled_body = False
@@ -91,7 +91,7 @@ class Children:
             self._raise_from_add(group)
         try:
             handle: TaskHandle[Any] = self._engine.add(
-                spec, args, delay, labels, priority, group=group
+                spec, args, delay=delay, labels=labels, priority=priority, group=group
             )
         except NotRunningError:
             self._engine.change(None, group.note_undone)

@@ -14,7 +14,7 @@ from taskglass._api.children import Children
 from taskglass._calling.stand_in import STAND_IN
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.base import VirtualClock
-from taskglass._engine.engine import Engine
+from taskglass._engine.engine import engine_of
 from taskglass._model.declare import checks
 from taskglass._model.declare.callables import read_function
 from taskglass._model.declare.checks import Duration
@@ -47,7 +47,7 @@ class TaskContext:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._engine: Engine = attempt.engine
+        self._engine = engine_of(attempt)
 
     @property
     def task_id(self) -> str:
@@ -96,10 +96,12 @@ class TaskContext:
 
     def wait(self, seconds: Duration | None = None) -> bool:
         """Sleep on a thread for `seconds`, or until `stopping`. Returns `stopping`."""
-        runtime, waiters = self._engine.runtime, self._waiters()
+        runtime = self._engine.runtime
+        waiters = self._waiters()
         limit = None if seconds is None else checks.seconds("seconds", seconds)
         self._engine.deadlocks.refuse_blocking("current().wait()", "await asyncio.sleep(seconds)")
-        lock, clock = runtime.lock, runtime.clock
+        lock = runtime.lock
+        clock = runtime.clock
         if limit is None or not isinstance(clock, VirtualClock):
             block_until(lock, waiters, self._is_stopping, limit)
         else:
@@ -110,7 +112,7 @@ class TaskContext:
         return self.stopping
 
     def _waiters(self) -> Waiters:
-        return self._engine.lock.run(self._engine.stopper.waiters, self._attempt)
+        return self._engine.lock.run(self._attempt.ensure_stop_waiters)
 
     @contextmanager
     def protect(self) -> Iterator[None]:
@@ -118,14 +120,14 @@ class TaskContext:
 
         A held cancel is raised at the next unprotected await, or on entering the next block.
         """
-        engine, attempt = self._engine, self._attempt
-        stopper, own_task = engine.stopper, engine.deadlocks.caller() is attempt
-        if not engine.lock.run(stopper.protect, attempt, own_task):
+        engine = self._engine
+        own_task = engine.deadlocks.caller() is self._attempt
+        if not engine.lock.run(engine.stopper.protect, self._attempt, own_task):
             raise asyncio.CancelledError
         try:
             yield
         finally:
-            engine.lock.run(stopper.unprotect, attempt)
+            engine.lock.run(engine.stopper.unprotect, self._attempt)
 
     def heartbeat(self) -> None:
         """Say that the attempt is alive, which restarts its `heartbeat_timeout`."""
@@ -186,7 +188,8 @@ class TaskContext:
         except RuntimeError:  # The loop has closed.
             call.close()
             future = Future()
-        lock, changes = runtime.lock, runtime.changes
+        lock = runtime.lock
+        changes = runtime.changes
         future.add_done_callback(lambda _: lock.run(wake_all, changes))
         block_until(lock, changes, lambda: future.done() or runtime.ended, None)
         if not future.done():

@@ -48,14 +48,10 @@ class TaskHandle(Generic[_R_co]):
     Their `by` says who asked, such as "operator", and becomes the event's `requested_by`.
     """
 
-    __slots__ = ("_ending", "_task")
+    __slots__ = ("_ending", "_engine", "_task")
+    _engine: Engine
     _task: Task
     _ending: Ending | None
-
-    @property
-    def _engine(self) -> Engine:
-        engine: Engine = self._task.name_state.engine
-        return engine
 
     @property
     def outcome(self) -> Outcome[_R_co] | None:

@@ -8,14 +8,14 @@ from threading import get_ident
 
 from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.attempt import Wait
-from taskglass._engine.engine import Engine
+from taskglass._engine.engine import Engine, engine_of
 from taskglass._engine.task import Task
 from taskglass._util.waiting import Waiters, block_until, until
 
 
 def _lender() -> Attempt | None:
     attempt = CURRENT.get(None)
-    return None if attempt is None or attempt.engine.lock.forked else attempt
+    return None if attempt is None or engine_of(attempt).lock.forked else attempt
 
 
 class Lending:
@@ -35,7 +35,7 @@ class Lending:
     async def __aenter__(self) -> None:
         if (attempt := _lender()) is None:
             return
-        own: Engine = attempt.engine
+        own = engine_of(attempt)
         targets = self._targets if own is self._engine else ()
         waiter = asyncio.current_task()
         if waiter is not attempt.runner and asyncio.get_running_loop().get_task_factory():
@@ -45,7 +45,7 @@ class Lending:
     async def __aexit__(self, error_type: object, *_: object) -> None:
         if (wait := self._wait) is None:
             return
-        own: Engine = wait.attempt.engine
+        own = engine_of(wait.attempt)
         try:
             if error_type is None and (repaid := own.lock.run(own.waits.finish, wait)) is not None:
                 await until(own.lock, repaid, partial(own.waits.may_go_on, wait))
@@ -72,7 +72,7 @@ def block_for_tasks(
     """`await_tasks`, for a thread. False if `timeout` passes first."""
     if timeout == 0 or (attempt := _lender()) is None or engine.lock.run(ready):
         return block_until(engine.lock, waiters, ready, timeout)
-    own: Engine = attempt.engine
+    own = engine_of(attempt)
     began = time.monotonic()
     targets = targets if own is engine else ()
     wait = own.lock.run(own.waits.begin, attempt, targets, get_ident(), timeout is not None)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, overload
+from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
 from taskglass._api.children import AsyncWork, PlainWork
 from taskglass._api.context import TaskContext
@@ -220,13 +220,13 @@ class Supervisor:
             # Across a fork the bus is new, and nothing of the last run goes on.
             last = self._engine if self._engine and self._engine.bus is self._bus else None
             self._engine = Engine(
-                self._settings,
-                self._resolver,
-                self._bus,
-                last,
-                on_critical,
-                TaskHandle,
-                TaskContext,
+                settings=self._settings,
+                resolver=self._resolver,
+                bus=self._bus,
+                previous=last,
+                on_critical=on_critical,
+                new_handle=TaskHandle,
+                context_of=TaskContext,
             )
             self._run = Run(self._engine, new_election)
             _started.add(self)
@@ -388,7 +388,9 @@ class Supervisor:
         if stray:
             raise checks.stray_keywords("add", stray)
         engine = self._engine or self._engine_for(spec, args)
-        handle: TaskHandle[Any] = engine.add(spec, args, delay, labels, priority)
+        handle: TaskHandle[Any] = engine.add(
+            spec, args, delay=delay, labels=labels, priority=priority
+        )
         return handle
 
     @overload
@@ -496,7 +498,9 @@ class Supervisor:
         key = options.name if slot is None else checks.slot_label(slot)
         when_busy = checks.word("policy", policy, SlotPolicy)
         engine = self._engine or self._engine_for(spec, args)
-        handle: TaskHandle[Any] = engine.add(spec, args, delay, labels, priority, key, when_busy)
+        handle: TaskHandle[Any] = engine.add(
+            spec, args, delay=delay, labels=labels, priority=priority, slot=key, when_busy=when_busy
+        )
         return handle
 
     def _engine_for(self, spec: Any, args: tuple[Any, ...]) -> Engine:
@@ -550,7 +554,7 @@ class Supervisor:
     def get(self, task_id: str) -> TaskHandle[Any] | None:
         """The handle of the active task with this id."""
         task = self._engine.find(task_id) if self._engine else None
-        return task.handle if task and task.outcome is None else None
+        return cast("TaskHandle[Any]", task.handle) if task and task.outcome is None else None
 
     def tasks(
         self,

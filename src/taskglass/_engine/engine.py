@@ -4,9 +4,10 @@ from asyncio import Future
 from collections.abc import Callable
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, Protocol, cast
 
 from taskglass._delivery.bus import Bus
+from taskglass._engine.attempt import Attempt, AttemptOwner
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.lifecycle.admission import Admission
@@ -23,7 +24,7 @@ from taskglass._engine.lifecycle.steering import Steering, is_ending
 from taskglass._engine.lifecycle.stored_jobs import StoredJobs
 from taskglass._engine.lifecycle.waits import Waits
 from taskglass._engine.resolver import Resolver
-from taskglass._engine.task import Events, Registry, Task, TaskIds
+from taskglass._engine.task import Ending, Events, Registry, Task, TaskIds
 from taskglass._engine.variables import Variables
 from taskglass._model.declare import checks
 from taskglass._model.declare.policy import Policy
@@ -34,7 +35,19 @@ from taskglass._util.lock import perform
 from taskglass._util.waiting import Waiters
 
 
-class Engine:
+class BlankHandle(Protocol):
+    """A new `TaskHandle`, which the engine fills in."""
+
+    _engine: "Engine"
+    _task: Task
+    _ending: Ending | None
+
+
+def engine_of(attempt: Attempt) -> "Engine":
+    return cast("Engine", attempt.owner)
+
+
+class Engine(AttemptOwner):
     """Any thread may call it. Its methods take the lock themselves.
 
     A signal handler or a finalizer may call while its own thread holds the lock, in the middle of
@@ -43,69 +56,104 @@ class Engine:
 
     def __init__(
         self,
+        *,
         settings: Settings,
         resolver: Resolver,
         bus: Bus,
         previous: "Engine | None",
         on_critical: Callable[[], None] | None,
-        handle_type: Any,
-        context_of: Callable[[Any], Any],
+        new_handle: Callable[[], BlankHandle],
+        context_of: Callable[[Attempt], object],
     ) -> None:
         self.settings = settings
         self.bus = bus
         self.lock = bus.lock
         self._resolver = resolver
         self._variables = Variables(settings.carry)
-        self._handle_type = handle_type
+        self._new_handle = new_handle
         self.ids: TaskIds = previous.ids if previous else TaskIds()
         self.slots: Slots = previous.slots if previous else Slots()
-        self.runtime = runtime = Runtime(settings, bus.lock, bus.changes, self._on_error)
-        self.events = events = Events(settings.name, bus, runtime.clock, self.ids)
-        self.registry: Registry = Registry(runtime, self)
-        registry = self.registry
+        self.runtime: Runtime = Runtime(
+            settings, lock=bus.lock, changes=bus.changes, on_error=self._on_error
+        )
+        self.events = Events(settings.name, bus=bus, clock=self.runtime.clock, ids=self.ids)
+        self.registry: Registry = Registry(self.runtime)
         left_over = previous.left_over() if previous else []
-        self.dispatcher: Dispatcher = Dispatcher(runtime, events, self, left_over)
-        self.block = block = Block(runtime)
-        self.losses = losses = Losses(runtime, on_critical)
-        dispatcher = self.dispatcher
-        slots = self.slots
-        leader = self.dispatcher.gates.leader
-        self.lifecycle = lifecycle = Lifecycle(
-            runtime, events, registry, dispatcher, slots, losses, block
+        self.dispatcher: Dispatcher = Dispatcher(
+            self.runtime, self.events, owner=self, left_over=left_over
         )
-        self.attempts = attempts = Attempts(
-            runtime, events, dispatcher, lifecycle, context_of, self._variables.for_process
+        self.block = Block(self.runtime)
+        self.losses = Losses(self.runtime, on_critical)
+        self.lifecycle = Lifecycle(
+            runtime=self.runtime,
+            events=self.events,
+            registry=self.registry,
+            dispatcher=self.dispatcher,
+            slots=self.slots,
+            losses=self.losses,
+            block=self.block,
         )
-        self.stopper = stopper = attempts.stopper
-        self.steering = steering = Steering(runtime, events, lifecycle, stopper)
-        self.needs = needs = Needs(runtime, events, registry, dispatcher, lifecycle, stopper)
-        self.children = ChildGroups(runtime, steering, stopper)
-        self.waits = Waits(dispatcher, slots, runtime.clock)
+        self.attempts = Attempts(
+            runtime=self.runtime,
+            events=self.events,
+            dispatcher=self.dispatcher,
+            lifecycle=self.lifecycle,
+            context_of=context_of,
+            carried=self._variables.for_process,
+        )
+        self.stopper = self.attempts.stopper
+        self.steering = Steering(
+            runtime=self.runtime, events=self.events, lifecycle=self.lifecycle, stopper=self.stopper
+        )
+        self.needs = Needs(
+            runtime=self.runtime,
+            events=self.events,
+            registry=self.registry,
+            dispatcher=self.dispatcher,
+            lifecycle=self.lifecycle,
+            stopper=self.stopper,
+        )
+        self.children = ChildGroups(self.runtime, self.steering, self.stopper)
+        self.waits = Waits(self.dispatcher, self.slots, self.runtime.clock)
         self.admission: Admission = Admission(
-            runtime,
-            events,
-            registry,
-            slots,
-            lifecycle,
-            dispatcher,
-            steering,
-            needs,
-            block,
-            self._missing_needs,
+            runtime=self.runtime,
+            events=self.events,
+            registry=self.registry,
+            slots=self.slots,
+            lifecycle=self.lifecycle,
+            dispatcher=self.dispatcher,
+            steering=self.steering,
+            needs=self.needs,
+            block=self.block,
+            missing_needs=self._missing_needs,
         )
-        self.leadership = Leadership(runtime, events, registry, leader, lifecycle, stopper, needs)
+        self.leadership = Leadership(
+            runtime=self.runtime,
+            events=self.events,
+            registry=self.registry,
+            gate=self.dispatcher.gates.leader,
+            lifecycle=self.lifecycle,
+            stopper=self.stopper,
+            needs=self.needs,
+        )
         self.stored = StoredJobs(
-            runtime=runtime,
-            events=events,
-            registry=registry,
-            gates=dispatcher.gates,
+            runtime=self.runtime,
+            events=self.events,
+            registry=self.registry,
+            gates=self.dispatcher.gates,
             admission=self.admission,
-            lifecycle=lifecycle,
-            needs=needs,
-            stopper=stopper,
+            lifecycle=self.lifecycle,
+            needs=self.needs,
+            stopper=self.stopper,
         )
-        self.deadlocks = Deadlocks(runtime, self)
-        self.faults = Faults(runtime, registry, dispatcher, lifecycle, attempts)
+        self.deadlocks = Deadlocks(self.runtime, self)
+        self.faults = Faults(
+            runtime=self.runtime,
+            registry=self.registry,
+            dispatcher=self.dispatcher,
+            lifecycle=self.lifecycle,
+            attempts=self.attempts,
+        )
 
     def left_over(self) -> list[Task]:
         """Once the run has ended: the tasks that it, or one before it, has abandoned."""
@@ -115,6 +163,7 @@ class Engine:
         self,
         spec: Any,
         args: Any,
+        *,
         delay: Any,
         labels: Any,
         priority: Any,
@@ -129,10 +178,10 @@ class Engine:
             self._resolver.check_arguments(policy, args)
         start = policy.delay if delay is None else checks.start_delay("delay", delay)
         context = self._variables.base if policy.long_lived else self._variables.for_job()
-        task = self._new_task(spec, args, context, policy, slot)
+        task = self._new_task(spec, policy, args=args, context=context, slot=slot)
         handle = task.handle
         if labels is not None or priority is not None or group is not None:
-            self._customize(task, labels, priority, group)
+            self._customize(task, labels=labels, priority=priority, group=group)
         if lock.held_here():
             self._put_off(task, self.admission.admit_or_reject, task, start, when_busy)
             return handle
@@ -153,8 +202,10 @@ class Engine:
             perform(actions)
         return handle
 
-    def _customize(self, task: Task, labels: Any, priority: Any, group: ChildGroup | None) -> None:
-        details = task.ensure_details()
+    def _customize(
+        self, task: Task, *, labels: Any, priority: Any, group: ChildGroup | None
+    ) -> None:
+        task.ensure_details()  # It is no longer simply as its spec declares it.
         inherited = task.policy.labels
         if group is not None:
             parent = group.parent.task
@@ -166,11 +217,11 @@ class Engine:
             if parent.labels is not None:
                 inherited = checks.labels("labels", inherited, parent.labels)
             if "priority" not in task.policy.given:
-                details.priority = parent.priority
+                task.use_priority(parent.priority)
         if labels is not None or inherited is not task.policy.labels:
-            details.labels = self._resolver.labels_for(labels, inherited) or checks.NO_LABELS
+            task.use_labels(self._resolver.labels_for(labels, inherited) or checks.NO_LABELS)
         if priority is not None:
-            details.priority = checks.head_start("priority", priority)
+            task.use_priority(checks.head_start("priority", priority))
         if group is not None:
             group.adopt(task, self.ids.of(group.parent.task))
 
@@ -178,7 +229,7 @@ class Engine:
         """Add one of the supervisor's own specs. For this one, hold the lock."""
         if (needed := self.registry.claim_needed(policy)) is not None:
             return needed.handle
-        task = self._new_task(spec, (), self._variables.base, policy, None)
+        task = self._new_task(spec, policy)
         handle = task.handle
         self.runtime.guarded(partial(self.admission.add, delay=policy.delay), task)
         return handle
@@ -195,8 +246,8 @@ class Engine:
         slot: str | None,
     ) -> Task:
         """For `stored.add`. Its `context` is a copy of `start_context()`. Needs no lock."""
-        task = self._new_task(spec, args, context or self._variables.base, policy, slot)
-        self._customize(task, labels, priority or None, None)
+        task = self._new_task(spec, policy, args=args, context=context, slot=slot)
+        self._customize(task, labels=labels, priority=priority or None, group=None)
         return task
 
     def start_context(self) -> Context:
@@ -214,17 +265,30 @@ class Engine:
 
     def _missing_needs(self, policy: Policy) -> list[Task]:
         missing = self._resolver.needs_of([policy], self.needs.task_of)
-        return [self._new_task(spec, (), self._variables.base, its, None) for spec, its in missing]
+        return [self._new_task(spec, its_policy) for spec, its_policy in missing]
 
     def _new_task(
-        self, spec: Any, args: Any, context: Any, policy: Policy, slot: str | None
+        self,
+        spec: Any,
+        policy: Policy,
+        *,
+        args: Any = (),
+        context: Context | None = None,
+        slot: str | None = None,
     ) -> Task:
-        fn = spec._fn if type(spec) is TaskSpec else spec
-        name = self.registry.not_admitted
-        now = self.runtime.clock.now()
-        handle = self._handle_type()
-        number = self.ids.next_number()
-        task = Task(number, handle, fn, args, context, policy, slot, name, now)
+        handle = self._new_handle()
+        task = Task(
+            number=self.ids.next_number(),
+            handle=handle,
+            fn=spec._fn if type(spec) is TaskSpec else spec,
+            args=args,
+            context=self._variables.base if context is None else context,
+            policy=policy,
+            slot=slot,
+            name_state=self.registry.not_admitted,
+            now=self.runtime.clock.now(),
+        )
+        handle._engine = self
         handle._task = task
         handle._ending = None
         return task

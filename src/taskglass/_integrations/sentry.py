@@ -22,7 +22,8 @@ from taskglass._delivery.subscriber import AttemptScope
 from taskglass._integrations.attempt import AttemptIntegration
 from taskglass._model.errors import AttemptTimeout, ProcessDied
 from taskglass._model.masking import Masker
-from taskglass._model.report.stacks import MAX_FRAMES, frames_of
+from taskglass._model.report.stacks import MAX_FRAMES
+from taskglass._model.report.threads import frames_of
 
 _ENGINE = ("taskglass._engine.", "taskglass._calling.")
 _EXIT_WAIT = 2.0  # As long as Sentry itself waits for its queue.

@@ -62,7 +62,7 @@ class Starter:
         if task.policy.schedule is not None:
             if position.last_success is not None:
                 self._note_last_success(task, position.last_success - self._clock.wall_offset())
-            task.streak = position.streak
+            task.set_streak(position.streak)
             self._timing.restore(task, position)
         if start.failed_run is not None:
             self._report_failure(task, start.failed_run)

@@ -1,37 +1,25 @@
 """One call of a task's function."""
 
 import asyncio
-from contextvars import ContextVar
-from typing import Any, Final
+from collections.abc import Collection
+from concurrent.futures import Future
+from contextvars import Context, ContextVar
+from math import inf
+from typing import Any, Final, cast
 
 from taskglass._calling.executor_calls import ExecutorCalls
 from taskglass._delivery.queue import EventQueue
 from taskglass._delivery.subscriber import Trace
+from taskglass._engine.attempt.gate import Gate
+from taskglass._engine.attempt.stop import Stop
 from taskglass._engine.base import Timer
 from taskglass._engine.task import Failure, Task, Watcher
+from taskglass._engine.task.task import BaseAttempt
 from taskglass._util.waiting import Waiters
 
 
-class Stop:
-    """Exists from the moment that an attempt is told to stop."""
-
-    def __init__(self) -> None:
-        self.seen = False  # The code noticed, so it may have cut its work short.
-        self.canceled = False  # The attempt counts as canceled, whatever the code does now.
-        self.timeout_message: str | None = None
-        self.cancel_pending = False  # One CancelledError is to be raised in the code,
-        self.urgent = False  # and protect() may not hold it back.
-        self.cancel_held = self.cancel_sent = False
-        self.force_at: float | None = None
-        self.forced = False
-        self.stack: str | None = None
-        self.need_lost = False  # The first reason for it was that a need is no longer ready.
-        self.after_function = False  # It is only for calls that the function has left running.
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether it is more than a shutdown's request to finish."""
-        return self.cancel_pending or self.cancel_sent or self.forced
+class AttemptOwner:
+    """The engine, as its attempts and its parts know it: they only compare it. See `engine_of`."""
 
 
 class OpenBlock(Watcher):
@@ -46,14 +34,14 @@ class OpenBlock(Watcher):
     def note_unprotected(self) -> None:
         """The attempt has left `protect()`, which may have held back a child's failure."""
 
-    def cancel_at_end(self) -> Any:
+    def cancel_at_end(self) -> Future[None] | None:
         """The attempt's function has ended. Returns a future for the children's end, if any run."""
 
 
 class Wait:
     """Some code of an attempt waits for other tasks. `waiter` is its asyncio task or thread id."""
 
-    def __init__(self, attempt: "Attempt", targets: Any, waiter: Any) -> None:
+    def __init__(self, attempt: "Attempt", targets: Collection[Task], waiter: Any) -> None:
         self.attempt = attempt
         self.targets = targets
         self.waiter = waiter
@@ -75,7 +63,15 @@ class OpenWaits:
         self.asleep_on = waiters
 
 
-class Attempt:
+class ProgressPace:
+    """How soon an attempt may emit its next progress event."""
+
+    def __init__(self) -> None:
+        self.paid_until = -inf
+        self.timer: Timer | None = None  # While a report is held back.
+
+
+class Attempt(BaseAttempt):
     """It is launched when it has passed the gates, begins as its function is called, and ends."""
 
     __slots__ = (
@@ -87,7 +83,6 @@ class Attempt:
         "coroutine",
         "during_shutdown",
         "ended",
-        "engine",
         "executor_calls",
         "failure",
         "gates",
@@ -95,9 +90,9 @@ class Attempt:
         "integrations",
         "made_calls",
         "number",
+        "owner",
         "policy",
-        "progress_paid_until",
-        "progress_timer",
+        "progress_pace",
         "protected",
         "run_again",
         "run_in",
@@ -114,37 +109,48 @@ class Attempt:
         "waits",
     )
 
-    def __init__(self, task: Task, gates: list[Any], engine: Any) -> None:
+    def __init__(self, task: Task, gates: list[Gate], owner: AttemptOwner) -> None:
+        assert task.context is not None
         self.task = task
         self.gates = gates
-        self.engine = engine  # Whose it is. The parts of the engine only compare it.
+        self.owner = owner
         self.number = task.attempts + 1
-        self.context: Any = task.context.copy()
-        self.run_in = task.policy.run_in
         self.policy = task.policy  # Fixed when it begins, since `update` leaves it alone.
+
+        # How far it has got.
+        self.begun = False
         self.started = 0.0
-        self.heartbeat: float | None = None
-        self.begun = self.ended = self.code_running = False
-        self.during_shutdown = self.run_again = False
+        self.during_shutdown = False
+        self.code_running = False
+        self.ended = False
+        self.succeeded = False
+        self.failure: Failure | None = None  # Not for one that was canceled.
+        self.run_again = False
+
+        # Where its code is.
+        self.run_in = task.policy.run_in
+        self.context: Context = task.context.copy()
         self.runner: asyncio.Task[None] | None = None
         self.coroutine: Any = None
         self.thread: int | None = None
+        self.made_calls: ExecutorCalls | None = None
+        self.executor_calls: list[Future[Any]] | None = None  # Those that count as its code.
+        self.blocks: list[OpenBlock] | None = None
+        self.waits: OpenWaits | None = None
+
+        # What may stop it.
         self.stop: Stop | None = None
         self.stop_timer: Timer | None = None
         self.stop_waiters: Waiters | None = None
-        self.slow_timer: Timer | None = None
+        self.heartbeat: float | None = None
         self.protected = 0
+
+        # What is reported about it.
         self.trace: Trace | None = None
         self.attachments: dict[EventQueue, Any] | None = None
         self.integrations: list[Any] | None = None
-        self.made_calls: ExecutorCalls | None = None
-        self.executor_calls: list[Any] | None = None  # Those that count as its code.
-        self.progress_paid_until: float | None = None
-        self.progress_timer: Timer | None = None
-        self.succeeded = False
-        self.failure: Failure | None = None  # Not for one that was canceled.
-        self.blocks: list[OpenBlock] | None = None
-        self.waits: OpenWaits | None = None
+        self.slow_timer: Timer | None = None
+        self.progress_pace: ProgressPace | None = None
 
     @property
     def under_way(self) -> bool:
@@ -156,16 +162,74 @@ class Attempt:
         """Whether its function runs inside context managers."""
         return bool(self.policy.around or self.integrations)
 
+    def begin(self, now: float, *, during_shutdown: bool) -> None:
+        """Nothing can keep its function from being called any more."""
+        self.policy = self.task.policy
+        self.started = now
+        self.during_shutdown = during_shutdown
+        self.task.note_begin(self.number)
+        self.begun = True
+
+    def note_code_start(self) -> None:
+        self.code_running = True
+
+    def note_code_end(self, *, survives: bool = False) -> None:
+        """If it `survives`, some of its code runs on, and this is called again."""
+        self.code_running = survives
+
+    def note_success(self) -> None:
+        self.succeeded = True
+
+    def note_failure(self, failure: Failure) -> None:
+        self.failure = failure
+
+    def note_end(self) -> None:
+        """It has its result, or was withdrawn. Abandoned code may run on."""
+        self.ended = True
+
+    def request_rerun(self) -> None:
+        """The next attempt is to follow this one at once."""
+        self.run_again = True
+
+    def withdraw_rerun(self) -> None:
+        self.run_again = False
+
+    def note_runner(self, runner: asyncio.Task[None]) -> None:
+        self.runner = runner
+
+    def enter_thread(self, thread: int) -> None:
+        self.thread = thread
+
+    def leave_thread(self) -> None:
+        self.thread = None
+
+    def note_wrapped(self, coroutine: Any) -> None:
+        """This coroutine enters its context managers, and calls its function inside them."""
+        self.coroutine = coroutine
+
     def make_coroutine(self) -> Any:
         """Call its function, and return the coroutine."""
         self.coroutine = self.task.fn(*self.task.args)
         return self.coroutine
 
-    def unfinished_call(self) -> Any:
+    def recorded_calls(self) -> ExecutorCalls | None:
+        """Where its calls of an executor are recorded, while it runs on the loop."""
+        if self.runner is None:
+            return None
+        if self.made_calls is None:
+            self.made_calls = ExecutorCalls(self.runner, self.integrations)
+        return self.made_calls
+
+    def adopt_own_calls(self) -> None:
+        """Count the recorded calls that are its own as its code."""
+        if self.made_calls is not None:
+            self.add_calls(self.made_calls.own())
+
+    def unfinished_call(self) -> Future[Any] | None:
         """An executor's call that runs on, and so still counts as its code."""
         return next((call for call in self.executor_calls or () if not call.done()), None)
 
-    def add_calls(self, calls: list[Any]) -> None:
+    def add_calls(self, calls: list[Future[Any]]) -> None:
         self.executor_calls = list({*(self.executor_calls or ()), *calls})
 
     def add_block(self, block: OpenBlock) -> None:
@@ -173,6 +237,20 @@ class Attempt:
 
     def remove_block(self, block: OpenBlock) -> None:
         self.blocks = [each for each in self.blocks or () if each is not block]
+
+    def add_wait(self, wait: Wait) -> None:
+        if self.waits is None:
+            self.waits = OpenWaits()
+        self.waits.open[wait] = None
+
+    def remove_wait(self, wait: Wait) -> None:
+        if self.waits is not None:
+            self.waits.open.pop(wait, None)
+
+    def is_waiting(self) -> bool:
+        """Whether some of its code waits for other tasks."""
+        waits = self.waits
+        return waits is not None and bool(waits.open)
 
     def is_asleep(self) -> bool:
         """Whether its thread waits for a stop, or for other tasks."""
@@ -184,17 +262,78 @@ class Attempt:
         self.run_in = "loop"
         self.coroutine = coroutine
 
+    def ensure_stop(self) -> Stop:
+        if self.stop is None:
+            self.stop = Stop()
+        return self.stop
+
+    def ensure_stop_waiters(self) -> Waiters:
+        """Woken when it is told to stop, or ends."""
+        if self.stop_waiters is None:
+            self.stop_waiters = {}
+        return self.stop_waiters
+
+    def replace_stop_timer(self, timer: Timer | None) -> Timer | None:
+        """Returns the last one, for the caller to cancel."""
+        last = self.stop_timer
+        self.stop_timer = timer
+        return last
+
+    def note_heartbeat(self, now: float) -> None:
+        heartbeats = self.task.name_state.figures.heartbeats
+        heartbeats.pop(self, None)  # So that it moves to the end.
+        heartbeats[self] = now
+        self.heartbeat = now
+
+    def forget_heartbeat(self) -> None:
+        if self.heartbeat is not None:
+            del self.task.name_state.figures.heartbeats[self]
+            self.heartbeat = None
+
+    def enter_protection(self) -> None:
+        self.protected += 1
+
+    def leave_protection(self) -> None:
+        self.protected -= 1
+
+    def note_trace(self, trace: Trace | None) -> None:
+        self.trace = trace
+
+    def attach(self, queue: EventQueue, attachment: object) -> None:
+        """A subscriber's hook has returned this, to get it back with the attempt's ending."""
+        if self.attachments is None:
+            self.attachments = {}
+        self.attachments[queue] = attachment
+
+    def add_integration(self, integration: object) -> None:
+        self.integrations = [*(self.integrations or ()), integration]
+
+    def note_slow_timer(self, timer: Timer) -> None:
+        """It stays here once it has fired, so that no later sweep sets another."""
+        self.slow_timer = timer
+
+    def ensure_progress_pace(self) -> ProgressPace:
+        if self.progress_pace is None:
+            self.progress_pace = ProgressPace()
+        return self.progress_pace
+
     def release(self) -> None:
         """Let go of the user's objects, without the lock. Copies of its context keep it alive."""
-        self.context = self.runner = self.coroutine = None
-        self.attachments = self.integrations = self.made_calls = self.executor_calls = None
-        self.blocks = self.waits = self.failure = None
+        self.context = Context()
+        self.runner = None
+        self.coroutine = None
+        self.attachments = None
+        self.integrations = None
+        self.made_calls = None
+        self.executor_calls = None
+        self.blocks = None
+        self.waits = None
+        self.failure = None
 
 
 def attempt_of(task: Task) -> Attempt | None:
     """The task's attempt, from its launch until its code has really ended."""
-    attempt: Attempt | None = task.attempt
-    return attempt
+    return cast("Attempt | None", task.attempt)
 
 
 def running_attempt(task: Task) -> Attempt | None:

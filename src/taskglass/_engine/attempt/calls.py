@@ -6,6 +6,7 @@ objects alive until the engine has released its lock.
 
 import asyncio
 import sys
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from types import CoroutineType
@@ -28,7 +29,8 @@ async def run_on_loop(host: AttemptHost, attempt: Attempt, coroutine: Any) -> No
         return
     try:
         if attempt.is_wrapped:
-            attempt.coroutine = coroutine = _wrapped(host, attempt, coroutine)
+            coroutine = _wrapped(host, attempt, coroutine)
+            attempt.note_wrapped(coroutine)
         elif coroutine is None:
             coroutine = attempt.make_coroutine()
         value = await coroutine
@@ -50,10 +52,11 @@ def _wrappers_of(attempt: Attempt, *, on_loop: bool) -> list[Any]:
 
 
 def _wrapped(host: AttemptHost, attempt: Attempt, coroutine: Any) -> Any:
-    task = attempt.task
-    fn, args = (task.fn, task.args) if coroutine is None else (await_value, (coroutine,))
+    fn = attempt.task.fn if coroutine is None else await_value
+    args = attempt.task.args if coroutine is None else (coroutine,)
     if attempt.policy.around:
-        fn, args = _with_executor_calls, (host, attempt, fn, args)
+        args = (host, attempt, fn, args)
+        fn = _with_executor_calls
     return await_wrapped(_wrappers_of(attempt, on_loop=True), fn, args)
 
 
@@ -69,8 +72,7 @@ async def _with_executor_calls(host: AttemptHost, attempt: Attempt, fn: Any, arg
 async def _wait_for_calls(host: AttemptHost, attempt: Attempt) -> None:
     """Until the attempt's own calls have ended, or it is force-aborted. No other cancel counts."""
     while True:
-        if attempt.made_calls is not None:
-            attempt.add_calls(attempt.made_calls.own())
+        attempt.adopt_own_calls()
         if (call := attempt.unfinished_call()) is None:
             return
         ended = _future_for_end_of(call)
@@ -102,7 +104,9 @@ def close_coroutine(host: AttemptHost, attempt: Attempt) -> None:
     host.end(attempt, None, error, survives=getattr(coroutine, "cr_frame", None) is not None)
 
 
-def run_on_thread(host: AttemptHost, attempt: Attempt, on_return: Any) -> None:
+def run_on_thread(
+    host: AttemptHost, attempt: Attempt, on_return: Callable[[Attempt], None]
+) -> None:
     """Call a plain function, then `on_return(attempt)`, and then report to the host."""
     # Read first: once the attempt has begun, it may be abandoned and the task emptied.
     fn = attempt.task.fn

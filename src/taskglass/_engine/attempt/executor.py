@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from taskglass._engine.attempt.attempt import Attempt
@@ -27,7 +28,7 @@ class AttemptHost(ABC):
         """A plain function returned something to await."""
 
     @abstractmethod
-    def wait_for_call(self, attempt: Attempt, call: Any) -> bool:
+    def wait_for_call(self, attempt: Attempt, call: Future[Any]) -> bool:
         """The function has ended, but not this executor's call. False: wait no longer."""
 
     @abstractmethod
@@ -70,7 +71,7 @@ class Executor(ABC):
     def kill(self, attempt: Attempt) -> None:  # noqa: B027
         """If it `can_interrupt`: end the code by force. On the loop, without the lock."""
 
-    def note_outlasting(self, attempt: Attempt, call: Any) -> None:  # noqa: B027
+    def note_outlasting(self, attempt: Attempt, call: Future[Any]) -> None:  # noqa: B027
         """The function has ended, and this executor's call of it runs on. Without the lock."""
 
     def trouble(self) -> str | None:

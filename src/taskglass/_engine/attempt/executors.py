@@ -15,6 +15,7 @@ from taskglass._engine.base import Runtime
 
 def make_executors(
     runtime: Runtime,
+    *,
     host: AttemptHost,
     stopper: Stopper,
     context_of: Callable[[Attempt], Any],
@@ -23,5 +24,7 @@ def make_executors(
     return {
         "loop": LoopExecutor(runtime, host),
         "thread": ThreadExecutor(runtime, host),
-        "process": ProcessExecutor(runtime, host, stopper, context_of, carried),
+        "process": ProcessExecutor(
+            runtime, host, stopper=stopper, context_of=context_of, carried=carried
+        ),
     }

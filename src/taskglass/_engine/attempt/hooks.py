@@ -35,7 +35,8 @@ def run_hooks(attempt: Attempt, events: Events, integrations: list[Any]) -> None
         try:
             attachment = subscriber.on_attempt(scope)
             if (trace := scope.trace) is not attempt.trace:  # A malformed one must fail here.
-                attempt.trace = scope.trace = _checked_trace(trace)
+                attempt.note_trace(_checked_trace(trace))
+                scope.trace = attempt.trace
         except BaseException as error:
             if issubclass(type(error), KeyboardInterrupt) and attempt.thread is None:
                 raise
@@ -43,11 +44,10 @@ def run_hooks(attempt: Attempt, events: Events, integrations: list[Any]) -> None
             events.bus.lock.run(queue.count_error, describe(error, events.bus.masker))
         else:
             if attachment is not None:
-                attempt.attachments = attempt.attachments or {}
-                attempt.attachments[queue] = attachment
+                attempt.attach(queue, attachment)
     for for_attempt in integrations:
         if (integration := _guarded(events, for_attempt, scope)) is not None:
-            attempt.integrations = [*(attempt.integrations or ()), integration]
+            attempt.add_integration(integration)
 
 
 def _checked_trace(trace: Any) -> Trace | None:
@@ -55,15 +55,13 @@ def _checked_trace(trace: Any) -> Trace | None:
         return None
     trace_id, span_id, sampled = trace
     exact = type(trace_id) is type(span_id) is str and type(sampled) is bool
-    return (
-        trace
-        if exact and type(trace) is Trace
-        else Trace(str(trace_id), str(span_id), bool(sampled))
-    )
+    if exact and type(trace) is Trace:
+        return trace
+    return Trace(str(trace_id), str(span_id), bool(sampled))
 
 
 def report_failure(
-    integrations: list[Any], events: Events, error: BaseException, final: bool, first: bool
+    integrations: list[Any], events: Events, error: BaseException, *, final: bool, first: bool
 ) -> None:
     """Tell an attempt's integrations that it has failed."""
     masker = events.bus.masker

@@ -3,6 +3,7 @@
 from asyncio import CancelledError, Task
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,8 @@ from taskglass._engine.attempt.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.calls import close_coroutine, run_on_loop
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.base import Runtime
-from taskglass._model.report.stacks import await_chain, call_behind
+from taskglass._model.asyncio_internals import awaited_by, call_behind
+from taskglass._model.report.stacks import await_chain
 from taskglass._model.report.threads import can_inspect
 
 
@@ -26,7 +28,7 @@ class LoopExecutor(Executor):
         self._to_create: deque[Attempt] = deque()
         self._created: list[Attempt] = []  # Some may not have begun.
         self._stop_recording: Callable[[], None] | None = None
-        self._outlasting: dict[Any, Attempt] = {}  # Calls that run on after their function.
+        self._outlasting: dict[Future[Any], Attempt] = {}  # Calls that run on after their function.
 
     def start(self, attempt: Attempt) -> None:
         self._to_create.append(attempt)
@@ -51,7 +53,7 @@ class LoopExecutor(Executor):
             body = run_on_loop(host, attempt, attempt.coroutine)
             name = attempt.policy.name
             if not has_factory:
-                attempt.runner = Task(body, loop=loop, context=attempt.context, name=name)
+                attempt.note_runner(Task(body, loop=loop, context=attempt.context, name=name))
             elif not self._create_through_factory(attempt, body):
                 continue
             if attempt.runner is not None and attempt.begun:  # It comes from a thread.
@@ -73,7 +75,7 @@ class LoopExecutor(Executor):
             body.close()
             self._fail_unstarted(attempt, error)
             return False
-        attempt.runner = runner
+        attempt.note_runner(runner)
         runner.set_name(name)  # Python 3.14 would pass a `name=` on to the factory.
         return True
 
@@ -113,13 +115,12 @@ class LoopExecutor(Executor):
         close_coroutine(self._host, attempt)
 
     def _note_calls(self, attempt: Attempt) -> None:
-        if attempt.made_calls is not None:
-            attempt.add_calls(attempt.made_calls.own())
+        attempt.adopt_own_calls()
         # One from `wrap_future` is not recorded.
-        if (call := call_behind(getattr(attempt.runner, "_fut_waiter", None))) is not None:
+        if (call := call_behind(awaited_by(attempt.runner))) is not None:
             attempt.add_calls([call])
 
-    def note_outlasting(self, attempt: Attempt, call: Any) -> None:
+    def note_outlasting(self, attempt: Attempt, call: Future[Any]) -> None:
         self._outlasting[call] = attempt
         call.add_done_callback(lambda _: self._outlasting.pop(call, None))
 
@@ -153,8 +154,5 @@ class LoopExecutor(Executor):
 
 
 def _calls_of_current_attempt() -> ExecutorCalls | None:
-    if (attempt := CURRENT.get(None)) is None or attempt.runner is None:
-        return None
-    if attempt.made_calls is None:
-        attempt.made_calls = ExecutorCalls(attempt.runner, attempt.integrations)
-    return attempt.made_calls
+    attempt = CURRENT.get(None)
+    return None if attempt is None else attempt.recorded_calls()

@@ -8,7 +8,8 @@ from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.calls import run_on_thread
 from taskglass._engine.attempt.executor import AttemptHost, Executor
 from taskglass._engine.base import Runtime
-from taskglass._model.report.stacks import frames_of, render_stack
+from taskglass._model.report.stacks import render_stack
+from taskglass._model.report.threads import frames_of
 from taskglass._util.waiting import wake_all
 
 _IDLE_THREAD_LIFE: Final = 60.0
@@ -62,7 +63,7 @@ class ThreadExecutor(Executor):
                 continue
             if attempt is None:
                 return
-            attempt.thread = threading.get_ident()
+            attempt.enter_thread(threading.get_ident())
             run_on_thread(self._host, attempt, self._on_return)
             self._in_pool.discard(attempt)
             attempt = None
@@ -72,7 +73,7 @@ class ThreadExecutor(Executor):
     def _on_return(self, attempt: Attempt) -> None:
         """Count this thread as idle before the attempt ends, so that it takes the next one."""
         with self._runtime.lock.mutex:
-            attempt.thread = None
+            attempt.leave_thread()
             self._spare += 1
             if self._runtime.ended:
                 self.close()

@@ -1,12 +1,10 @@
 """What a running attempt reports about its progress."""
 
-import math
 from typing import Final
 
 from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.base import Runtime
 from taskglass._engine.task import Events
-from taskglass._engine.task.task import TaskDetails
 from taskglass._model.report.events import Progress
 from taskglass._model.words import EventKind
 
@@ -25,29 +23,33 @@ class ProgressReports:
         """Keep the report, and emit it now or soon."""
         if not attempt.under_way:
             return
-        attempt.task.ensure_details().progress = progress
-        if attempt.progress_timer is None and "progress" in self._events.bus.wanted:
-            now = self._runtime.clock.now()
-            paid_until = max(attempt.progress_paid_until or -math.inf, now - _BURST * _SPACING)
-            attempt.progress_paid_until = paid_until = paid_until + _SPACING
-            if paid_until <= now + _SPACING / 2:
-                self.flush(attempt)
-            else:
-                attempt.progress_timer = self._runtime.timers.set(paid_until, self.flush, attempt)
+        attempt.task.note_progress(progress)
+        if "progress" in self._events.bus.wanted:
+            self._emit_in_time(attempt)
+
+    def _emit_in_time(self, attempt: Attempt) -> None:
+        pace = attempt.ensure_progress_pace()
+        if pace.timer is not None:
+            return
+        now = self._runtime.clock.now()
+        pace.paid_until = max(pace.paid_until, now - _BURST * _SPACING) + _SPACING
+        if pace.paid_until <= now + _SPACING / 2:
+            self._emit(attempt)
+        else:
+            pace.timer = self._runtime.timers.set(pace.paid_until, self.flush, attempt)
 
     def flush(self, attempt: Attempt) -> None:
-        """Emit the last report."""
-        self._runtime.timers.cancel(attempt.progress_timer)
-        task = attempt.task
-        attempt.progress_timer = None
+        """Emit the report that is held back, if there is one."""
+        if (pace := attempt.progress_pace) is not None and pace.timer is not None:
+            self._runtime.timers.cancel(pace.timer)
+            pace.timer = None
+            self._emit(attempt)
+
+    def _emit(self, attempt: Attempt) -> None:
         self._events.emit(
             EventKind.PROGRESS,
-            task,
+            attempt.task,
             attempt=attempt.number,
             trace=attempt.trace,
-            progress=task.ensure_details().progress,
+            progress=attempt.task.ensure_details().progress,
         )
-
-    def forget(self, details: TaskDetails) -> None:
-        """A new attempt starts with no progress."""
-        details.progress = None

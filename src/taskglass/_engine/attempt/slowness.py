@@ -7,7 +7,7 @@ from typing import Final
 from taskglass._engine.attempt.attempt import Attempt, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import EARLY, Runtime
-from taskglass._engine.task import Events
+from taskglass._engine.task import Events, started_tasks
 from taskglass._engine.task.names import NameFigures
 from taskglass._model.words import EventKind
 
@@ -57,9 +57,10 @@ class SlowAttempts:
             figures.slow_sweep = self._timers.set(when, self._sweep, figures)
 
     def _sweep(self, figures: NameFigures) -> None:
-        figures.slow_sweep_at = again = inf
+        figures.slow_sweep_at = inf
+        again = inf
         now = self._clock.now()
-        for task in figures.started:
+        for task in started_tasks(figures):
             attempt = running_attempt(task)
             if attempt is not None and attempt.slow_timer is None:
                 soonest = _soonest(attempt)
@@ -70,9 +71,8 @@ class SlowAttempts:
         self._sweep_by(figures, again)
 
     def _arm(self, attempt: Attempt) -> None:
-        # It stays on the attempt once it has fired, so that no later sweep sets another.
         when = attempt.started + _threshold(attempt)
-        attempt.slow_timer = self._timers.set(when, self._check, attempt)
+        attempt.note_slow_timer(self._timers.set(when, self._check, attempt))
 
     def _check(self, attempt: Attempt) -> None:
         if self._clock.now() + 2 * EARLY < attempt.started + _threshold(attempt):

@@ -6,10 +6,11 @@ from functools import partial
 from math import inf
 from typing import Final
 
-from taskglass._engine.attempt.attempt import Attempt, Stop
+from taskglass._engine.attempt.attempt import Attempt
 from taskglass._engine.attempt.executor import AttemptHost, Executor
+from taskglass._engine.attempt.stop import Stop
 from taskglass._engine.base import EARLY, Runtime
-from taskglass._util.waiting import Waiters, wake_all
+from taskglass._util.waiting import wake_all
 
 KILL_AFTER: Final = 0.5  # Between the forced cancel and closing the coroutine.
 KILL_AFTER_TIMEOUT: Final = 1.0  # Where the executor can kill.
@@ -33,7 +34,7 @@ def _timeout_message(attempt: Attempt) -> str:
 
 
 class Stopper:
-    """Owns each attempt's `Stop`, its one timer, its heartbeat and its protection."""
+    """Decides when each attempt is stopped, and how hard."""
 
     def __init__(self, runtime: Runtime, host: AttemptHost, executors: dict[str, Executor]) -> None:
         self._runtime = runtime
@@ -51,28 +52,23 @@ class Stopper:
         """The attempt ends. Code that blocked the loop past its limit has timed out unnoticed."""
         if attempt.stop_timer is not None:
             if now > _expiry(attempt) + EARLY:
-                attempt.stop = stop = attempt.stop or Stop()
-                stop.timeout_message = stop.timeout_message or _timeout_message(attempt)
+                attempt.ensure_stop().note_timeout(_timeout_message(attempt))
             self._timers.cancel(attempt.stop_timer)
         if attempt.slow_timer is not None:
             self._timers.cancel(attempt.slow_timer)
         if attempt.stop_waiters:
             wake_all(attempt.stop_waiters)
-        if attempt.heartbeat is not None:
-            del attempt.task.name_state.figures.heartbeats[attempt]
-            attempt.heartbeat = None
+        attempt.forget_heartbeat()
 
     def heartbeat(self, attempt: Attempt) -> None:
         """Record a sign of life. The attempt's timer reads it when it next fires."""
         if attempt.under_way:
-            heartbeats = attempt.task.name_state.figures.heartbeats
-            heartbeats.pop(attempt, None)  # So that it moves to the end.
-            heartbeats[attempt] = attempt.heartbeat = self._runtime.clock.now()
+            attempt.note_heartbeat(self._runtime.clock.now())
 
     def flag(self, attempt: Attempt) -> Stop:
         """Set `stopping`, and no more."""
         if (stop := attempt.stop) is None:
-            stop = attempt.stop = Stop()
+            stop = attempt.ensure_stop()
             attempt.task.move("stopping")
             if attempt.stop_waiters:
                 wake_all(attempt.stop_waiters)
@@ -81,21 +77,18 @@ class Stopper:
         self._executors[attempt.run_in].notify_stop(attempt)
         return stop
 
-    def interrupt(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> Stop:
+    def interrupt(self, attempt: Attempt, grace: float | None, *, urgent: bool = False) -> Stop:
         """Also raise one cancel in the code, and force-abort after `grace` if there is one."""
         stop = self.flag(attempt)
         if grace is not None:
             self._force_after(attempt, stop, grace)
-        stop.cancel_pending = not stop.cancel_sent
-        stop.urgent = stop.urgent or urgent
+        stop.request_cancel(urgent=urgent)
         self.send_pending_cancel(attempt)
         self.interrupt_blocks(attempt)
         return stop
 
     def _force_after(self, attempt: Attempt, stop: Stop, grace: float) -> None:
-        force_at = self._runtime.clock.now() + grace
-        if not stop.forced and (stop.force_at is None or force_at < stop.force_at):
-            stop.force_at = force_at
+        if stop.force_by(self._runtime.clock.now() + grace):
             self._arm(attempt)
 
     def stop_calls(self, attempt: Attempt) -> bool:
@@ -103,7 +96,7 @@ class Stopper:
         if not attempt.under_way:
             return False
         stop = self.flag(attempt)
-        stop.after_function = stop.after_function or not (stop.seen or stop.interrupted)
+        stop.note_function_ended()
         self._force_after(attempt, stop, self._runtime.settings.grace)
         return not stop.forced
 
@@ -111,7 +104,8 @@ class Stopper:
         """Interrupt it because a task that it needs is no longer ready."""
         first = attempt.stop is None or not attempt.stop.interrupted
         stop = self.interrupt(attempt, grace)
-        stop.need_lost = stop.need_lost or first
+        if first:
+            stop.note_need_lost()
 
     def interrupt_blocks(self, attempt: Attempt) -> None:
         """Cancel its children when it is, or would be, canceled. A thread never is."""
@@ -128,59 +122,47 @@ class Stopper:
         grace = inf if force_at is None else force_at - self._runtime.clock.now()
         if parent.urgent and self.can_kill(attempt):
             grace = min(grace, KILL_AFTER_TIMEOUT)
-        self.interrupt(attempt, None if grace == inf else grace, parent.urgent)
+        self.interrupt(attempt, None if grace == inf else grace, urgent=parent.urgent)
 
     def can_kill(self, attempt: Attempt) -> bool:
         return self._executors[attempt.run_in].can_kill
 
-    def cancel(self, attempt: Attempt, grace: float | None, urgent: bool = False) -> None:
+    def cancel(self, attempt: Attempt, grace: float | None, *, urgent: bool = False) -> None:
         """Interrupt it, and count it as canceled even if its code goes on to succeed."""
-        stop = self.interrupt(attempt, grace, urgent)
-        stop.canceled = True
-        stop.stack = stop.stack or self._stack(attempt) or None
+        stop = self.interrupt(attempt, grace, urgent=urgent)
+        stop.count_as_canceled()
+        stop.note_stack(stop.stack or self._stack(attempt))
 
     def note_foreign_cancel(self, attempt: Attempt, own_task: bool = True) -> None:
         """The loop's end, or a `children()` block, has raised a cancel: maybe in a child task."""
         if attempt.under_way:
-            stop = self.flag(attempt)
-            stop.seen = True
-            stop.cancel_sent = stop.cancel_sent or own_task
+            self.flag(attempt).note_cancel_raised(own_task=own_task)
 
     def note_remote_stop(self, attempt: Attempt, seen: bool, canceled: bool, stack: str) -> None:
         """Code in another process has ended, and this is how it took its stop."""
         if (stop := attempt.stop) is not None and attempt.under_way:
-            stop.seen = stop.seen or seen
-            stop.cancel_sent = canceled
-            if stack and (stop.timeout_message or stop.canceled or stop.forced):
-                stop.stack = stack
+            stop.note_remote_end(seen=seen, canceled=canceled, stack=stack)
 
     def is_stopping(self, attempt: Attempt) -> bool:
         """Answer the attempt's own code, and remember that it knows. Needs no lock."""
         if attempt.stop is None:
             return attempt.ended
-        attempt.stop.seen = True
+        attempt.stop.note_seen()
         return True
-
-    def waiters(self, attempt: Attempt) -> Waiters:
-        """Woken when `is_stopping` comes true."""
-        if attempt.stop_waiters is None:
-            attempt.stop_waiters = {}
-        return attempt.stop_waiters
 
     def protect(self, attempt: Attempt, own_task: bool) -> bool:
         """Enter a protected block. False if the caller must raise the held cancel instead."""
         stop = attempt.stop
         held = stop is not None and stop.cancel_held and not stop.cancel_sent
         if stop and held and not attempt.protected and self._runtime.loop.is_current():
-            stop.cancel_sent = own_task  # If a child raises it, the attempt's task needs one too.
-            stop.seen = True
+            stop.note_cancel_raised(own_task=own_task)
             return False
-        attempt.protected += 1
+        attempt.enter_protection()
         return True
 
     def unprotect(self, attempt: Attempt) -> None:
         """Leave a protected block."""
-        attempt.protected -= 1
+        attempt.leave_protection()
         if not attempt.protected and attempt.stop and attempt.stop.cancel_held:
             self._runtime.loop.post(self._send_cancel, attempt)
         self.interrupt_blocks(attempt)
@@ -200,38 +182,36 @@ class Stopper:
             if attempt.ended or stop is None or stop.cancel_sent:
                 return
             if attempt.protected and not stop.urgent:
-                stop.cancel_held = True
+                stop.hold_cancel()
                 return
             if attempt.runner is not None and attempt.runner is asyncio.current_task(loop.raw):
                 # It is canceling itself. Task.cancel() now would go off inside a later protect().
-                stop.cancel_held = True
+                stop.hold_cancel()
                 loop.post(self._send_cancel, attempt)
                 return
-            stop.cancel_sent = stop.seen = True
+            stop.note_cancel_raised()
         self._executors[attempt.run_in].interrupt(attempt)
 
     def force_abort(
-        self, attempt: Attempt, abandon: bool = False, kill_after: float = KILL_AFTER
+        self, attempt: Attempt, *, abandon: bool = False, kill_after: float = KILL_AFTER
     ) -> None:
         """Cancel it whatever protects it and kill it soon, or else `abandon` it now."""
         stop = self.flag(attempt)
         executor = self._executors[attempt.run_in]
         if stop.forced and not abandon:
             return
-        stop.forced = True
-        stop.stack = self._stack(attempt) or stop.stack
+        stop.note_forced()
+        stop.note_stack(self._stack(attempt) or stop.stack)
         self.interrupt_blocks(attempt)
         if executor.can_kill and not abandon:
             return
         if abandon or not executor.can_interrupt:
-            stop.after_function = False  # What it returned or raised will not reach us.
+            stop.note_result_lost()
             self._host.abandon(attempt)
             return
-        stop.cancel_sent = stop.seen = True
+        stop.note_cancel_raised()
         self._runtime.loop.call_unlocked(partial(executor.interrupt, attempt))
-        self._timers.cancel(attempt.stop_timer)
-        kill_at = self._runtime.clock.now() + kill_after
-        attempt.stop_timer = self._timers.set(kill_at, self._kill, attempt)
+        self._set_timer(attempt, self._runtime.clock.now() + kill_after, self._kill)
 
     def request_stack(self, attempt: Attempt, receiver: Callable[[str], object]) -> None:
         """Tell `receiver`, under the lock, where the code is. A child process answers later."""
@@ -242,9 +222,9 @@ class Stopper:
         return self._runtime.masker.mask(self._executors[attempt.run_in].stack(attempt))
 
     def _kill(self, attempt: Attempt) -> None:
-        attempt.stop_timer = None
+        attempt.replace_stop_timer(None)
         if (stop := attempt.stop) is not None:
-            stop.after_function = False
+            stop.note_result_lost()
         self._runtime.loop.post(self._executors[attempt.run_in].kill, attempt)
 
     def _arm(self, attempt: Attempt) -> None:
@@ -254,11 +234,14 @@ class Stopper:
             when = min(when, attempt.started + STABLE_WORKER)
         if stop is not None and stop.force_at is not None:
             when = min(when, stop.force_at)
-        self._timers.cancel(attempt.stop_timer)
-        attempt.stop_timer = None if when == inf else self._timers.set(when, self._check, attempt)
+        self._set_timer(attempt, when, self._check)
+
+    def _set_timer(self, attempt: Attempt, when: float, action: Callable[[Attempt], None]) -> None:
+        timer = None if when == inf else self._timers.set(when, action, attempt)
+        self._timers.cancel(attempt.replace_stop_timer(timer))
 
     def _check(self, attempt: Attempt) -> None:
-        attempt.stop_timer = None
+        attempt.replace_stop_timer(None)
         stop = attempt.stop
         now = self._runtime.clock.now() + 2 * EARLY
         if stop is not None and stop.force_at is not None and now >= stop.force_at:
@@ -270,6 +253,6 @@ class Stopper:
             stack = self._stack(attempt)
             grace = None if self.can_kill(attempt) else self._runtime.settings.grace
             stop = self.interrupt(attempt, grace, urgent=True)
-            stop.timeout_message = _timeout_message(attempt)
-            stop.stack = stack or None
+            stop.note_timeout(_timeout_message(attempt))
+            stop.note_stack(stack)
         self._arm(attempt)

@@ -49,7 +49,9 @@ class Phase(IntEnum):
 class Runtime:
     """Knows no task. `changes` is woken whenever the phase changes."""
 
-    def __init__(self, settings: Settings, lock: Lock, changes: Waiters, on_error: ErrorHandler):
+    def __init__(
+        self, settings: Settings, *, lock: Lock, changes: Waiters, on_error: ErrorHandler
+    ) -> None:
         self.settings = settings
         self.lock = lock
         self.changes = changes

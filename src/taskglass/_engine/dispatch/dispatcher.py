@@ -2,12 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Reversible
-from typing import Final, cast
+from typing import Final
 
-from taskglass._engine.attempt import Attempt, Executor, attempt_of
+from taskglass._engine.attempt import Attempt, AttemptOwner, Executor, Gate, attempt_of
 from taskglass._engine.base import Runtime, compact
 from taskglass._engine.dispatch.gate_set import Gates
-from taskglass._engine.dispatch.gates import Gate, ReadyQueue
+from taskglass._engine.dispatch.gates import ReadyQueue
 from taskglass._engine.dispatch.lines import Lines
 from taskglass._engine.task import Events, Task
 from taskglass._engine.task.names import NameFigures
@@ -23,9 +23,9 @@ class Dispatcher(ReadyQueue):
     """First come, first served, but for priorities and turns. A held task blocks nobody else."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, engine: object, left_over: list[Task]
+        self, runtime: Runtime, events: Events, *, owner: AttemptOwner, left_over: list[Task]
     ) -> None:
-        self._engine = engine
+        self._owner = owner
         self._bus = events.bus
         self._clock = runtime.clock
         self._timers = runtime.timers
@@ -38,7 +38,7 @@ class Dispatcher(ReadyQueue):
         self._void = 0
         self._lines = Lines()
         self._workers = Lines()  # They need no permit, so they do not wait behind those that do.
-        self.gates: Gates = Gates(runtime, events, self, left_over)
+        self.gates: Gates = Gates(runtime, events, queue=self, left_over=left_over)
         self._loans = self.gates.loans
         self._permits = self.gates.concurrency
         self._threads = self.gates.threads
@@ -137,13 +137,12 @@ class Dispatcher(ReadyQueue):
     def end(self, attempt: Attempt) -> None:
         """Let the attempt out of its gates. Call this again if its code runs on and ends later."""
         task = attempt.task
-        gates = cast(list[Gate], attempt.gates)
         inside = not attempt.ended
-        attempt.ended = True
+        attempt.note_end()
         if self._loans.lent:
             self._loans.repay(task)
         try:
-            for gate in gates:
+            for gate in attempt.gates:
                 if inside:
                     gate.leave(task)
                 elif not attempt.code_running:
@@ -152,7 +151,7 @@ class Dispatcher(ReadyQueue):
                     self.unblock(gate.line(task))
         finally:
             if not attempt.code_running:
-                task.attempt = None
+                task.note_attempt_gone()
 
     def leave_thread_gate(self, task: Task) -> None:
         """The task's attempt goes on without its thread."""
@@ -206,7 +205,8 @@ class Dispatcher(ReadyQueue):
                 if task.policy.worker or (self._lines.line_of and task in self._lines.line_of):
                     self._lines_of(task).remove(task)
                 room -= 1
-                task.attempt = attempt = Attempt(task, gates, self._engine)
+                attempt = Attempt(task, gates, self._owner)
+                task.note_launch(attempt)
                 if attempt.run_in == "loop":
                     self.starting += 1
                 executors[attempt.run_in].start(attempt)

@@ -2,7 +2,8 @@
 
 from typing import Final
 
-from taskglass._engine.dispatch.gates import Gate, ReadyQueue
+from taskglass._engine.attempt import Gate
+from taskglass._engine.dispatch.gates import ReadyQueue
 from taskglass._engine.task import Task
 from taskglass._engine.task.names import decrement
 from taskglass._model.declare.policy import Policy

@@ -1,15 +1,15 @@
 """All the gates of a run, and which of them a task must pass."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Final
+from typing import Final
 
+from taskglass._engine.attempt import Gate
 from taskglass._engine.base import Runtime, remember
 from taskglass._engine.dispatch.fan_outs import FanOutGate
 from taskglass._engine.dispatch.gates import (
     AbandonedGate,
     ConcurrencyGate,
     EarlierRunGate,
-    Gate,
     NeedGate,
     PoolGate,
     ReadyQueue,
@@ -18,6 +18,7 @@ from taskglass._engine.dispatch.leader_gate import LeaderGate
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.dispatch.loans import Loans
 from taskglass._engine.task import Events, Task
+from taskglass._model.declare.limits import Limit
 from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import ConfigError
 
@@ -28,15 +29,15 @@ class Gates:
     """Needs and limits have gates that come and go. The others are fixed."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, queue: ReadyQueue, left_over: list[Task]
+        self, runtime: Runtime, events: Events, *, queue: ReadyQueue, left_over: list[Task]
     ) -> None:
         self._runtime = runtime
         self._events = events
         self._queue = queue
         settings = runtime.settings
         self.concurrency = ConcurrencyGate(settings.max_concurrent, queue)
-        self.threads = PoolGate("thread", settings.max_threads, "threads")
-        self.processes = PoolGate("process", settings.max_processes, "processes")
+        self.threads = PoolGate("thread", limit=settings.max_threads, name="threads")
+        self.processes = PoolGate("process", limit=settings.max_processes, name="processes")
         self.leader = LeaderGate()
         fan_outs = FanOutGate(queue)
         self.loans = Loans(self.concurrency, self.threads, fan_outs)
@@ -67,17 +68,20 @@ class Gates:
         gates: list[Gate] = [gate for gate in needs if gate is not None]
         return gates + [self.limits[limit.name] for limit in policy.limits]
 
-    def add_limits(self, limits: Sequence[Any]) -> None:
+    def add_limits(self, limits: Sequence[Limit]) -> None:
         """Make a gate for each limit that has none yet, or for none of them, and raise."""
-        if not (limits := [limit for limit in limits if not self._has_gate(limit)]):
+        if not (unknown := [limit for limit in limits if not self._has_gate(limit)]):
             return
-        known = [self.limits[limit.name].limit for limit in limits if limit.name in self.limits]
-        check_limits([*known, *limits], others=len(self.limits) - len({x.name for x in known}))
-        for limit in limits:
+        names = {limit.name for limit in unknown}
+        namesakes = [self.limits[name].limit for name in names if name in self.limits]
+        check_limits([*namesakes, *unknown], others=len(self.limits) - len(namesakes))
+        for limit in unknown:
             if limit.name not in self.limits:
-                self.limits[limit.name] = LimitGate(limit, self._runtime, self._events, self._queue)
+                self.limits[limit.name] = LimitGate(
+                    limit, runtime=self._runtime, events=self._events, queue=self._queue
+                )
 
-    def _has_gate(self, limit: Any) -> bool:
+    def _has_gate(self, limit: Limit) -> bool:
         return (gate := self.limits.get(limit.name)) is not None and gate.limit is limit
 
     def set_need(self, identity: object, gate: NeedGate | None) -> None:
@@ -89,9 +93,9 @@ class Gates:
             self._needs[identity] = gate
 
 
-def check_limits(limits: Iterable[Any], others: int = 0) -> None:
+def check_limits(limits: Iterable[Limit], others: int = 0) -> None:
     """Raise if these cannot all be a supervisor's, beside so many of other names."""
-    by_name: dict[str, Any] = {}
+    by_name: dict[str, Limit] = {}
     for limit in limits:
         if (first := by_name.setdefault(limit.name, limit)) != limit:
             raise ConfigError(

@@ -1,11 +1,11 @@
-"""What can hold a ready task back."""
+"""The simple gates: permits, pools, abandoned code and needs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Reversible
 
-from taskglass._engine.attempt import has_thread
+from taskglass._engine.attempt import Gate, has_thread
 from taskglass._engine.base import Clock, Runtime
-from taskglass._engine.task import Task
+from taskglass._engine.task import Task, started_tasks
 from taskglass._model.declare.policy import Policy
 
 
@@ -31,49 +31,6 @@ class ReadyQueue(ABC):
     @abstractmethod
     def change_line(self, task: Task) -> None:
         """A gate now gives this held task another key."""
-
-
-class Gate(ABC):
-    """An attempt starts once it has entered every gate that applies, and leaves them at its end."""
-
-    by_value: bool = False  # Whether its lines are those of a label's values.
-
-    def applies_to(self, policy: Policy) -> bool:
-        """Whether tasks of this policy must pass. It is asked once for each spec."""
-        return True
-
-    @abstractmethod
-    def enter(self, task: Task) -> bool:
-        """Let the task in, or say that it must wait."""
-
-    @abstractmethod
-    def leave(self, task: Task) -> None:
-        """Its attempt has ended or was withdrawn, or a later gate has held it."""
-
-    @abstractmethod
-    def held_by(self, task: Task) -> str:
-        """What to tell users about a task that it has just refused."""
-
-    def obstacle(self, task: Task) -> str | None:
-        """For a gate that stays closed for long: `held_by`, if `enter` would say no now."""
-        return None
-
-    def note_wait(self, task: Task) -> None:  # noqa: B027
-        """Its attempt has begun to wait for other tasks."""
-
-    def note_abandoned_end(self, task: Task) -> None:  # noqa: B027
-        """Code that ran on after `leave` has ended."""
-
-    def line(self, task: Task) -> object:
-        """A key. If the gate refuses a task, it would refuse all with the same key.
-
-        They are tried again when one of them ends, or the key is given to `ReadyQueue.reopen`.
-        """
-        return self
-
-    def holders(self, task: Task) -> list[Task]:
-        """The tasks of which one must get on before this one can enter, if there are such."""
-        return []
 
 
 class ConcurrencyGate(Gate):
@@ -115,7 +72,7 @@ class ConcurrencyGate(Gate):
         limit = task.policy.max_concurrent
         if limit is None or name.permits_held < limit:
             return []
-        started = [each for each in name.figures.started if each.name_state is name]
+        started = [each for each in started_tasks(name.figures) if each.name_state is name]
         holders = [each for each in started if each.state != "abandoned"]
         return holders if len(holders) >= name.permits_held else []  # Or one is about to begin.
 
@@ -127,7 +84,7 @@ class ConcurrencyGate(Gate):
 class PoolGate(Gate):
     """`max_threads` or `max_processes`. Workers have threads and processes of their own."""
 
-    def __init__(self, run_in: str, limit: int, name: str) -> None:
+    def __init__(self, run_in: str, *, limit: int, name: str) -> None:
         self._run_in = run_in
         self._limit = limit
         self._name = name

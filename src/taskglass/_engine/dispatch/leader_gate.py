@@ -3,8 +3,8 @@
 import math
 import time
 
+from taskglass._engine.attempt import Gate
 from taskglass._engine.dispatch.claims import Claims
-from taskglass._engine.dispatch.gates import Gate
 from taskglass._engine.task import Task
 from taskglass._model.declare.policy import Policy
 

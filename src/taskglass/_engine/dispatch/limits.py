@@ -1,15 +1,16 @@
 """The gate of a `Limit`: its rate, its number at once and its breaker, for each label value."""
 
 from math import inf
-from typing import Any, Final
+from typing import Final
 
-from taskglass._engine.attempt import attempt_of
+from taskglass._engine.attempt import Gate, attempt_of
 from taskglass._engine.base import EARLY, Runtime, Timer, compact, discard
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, Breaker
-from taskglass._engine.dispatch.gates import Gate, ReadyQueue
+from taskglass._engine.dispatch.gates import ReadyQueue
 from taskglass._engine.dispatch.rate import RateWindow
 from taskglass._engine.task import Events, Task
 from taskglass._model.declare.checks import Labels
+from taskglass._model.declare.limits import Limit
 from taskglass._model.words import EventKind
 
 _KEPT_IDLE: Final = 1.0  # So that a breaker's first success lasts until the next attempt.
@@ -18,7 +19,7 @@ _KEPT_IDLE: Final = 1.0  # So that a breaker's first success lasts until the nex
 class Usage:
     """What one value of the label has used of the limit. An idle value has none."""
 
-    def __init__(self, limit: Any, value: str) -> None:
+    def __init__(self, limit: Limit, value: str) -> None:
         self.value = value
         self.running: dict[Task, None] = {}
         self.abandoned = 0  # How many ended attempts have code that runs on. They count too.
@@ -38,7 +39,9 @@ class Usage:
 class LimitGate(Gate):
     """A value is kept while it has something to remember. One timer opens it, and forgets it."""
 
-    def __init__(self, limit: Any, runtime: Runtime, events: Events, queue: ReadyQueue) -> None:
+    def __init__(
+        self, limit: Limit, *, runtime: Runtime, events: Events, queue: ReadyQueue
+    ) -> None:
         self.limit = limit
         self.by_value = limit.by is not None
         self._clock = runtime.clock
@@ -51,14 +54,15 @@ class LimitGate(Gate):
         self._usage_of_abandoned: dict[Task, Usage] = {}
         self._by_rate = f"rate:{limit.name}"
         self._by_number = f"limit:{limit.name}"
-        self._by_breaker = self._last_refusal = f"breaker:{limit.name}"
+        self._by_breaker = f"breaker:{limit.name}"
+        self._last_refusal = self._by_breaker
         self.running = 0
         self.tripped: dict[str, Breaker] = {}  # By value, oldest first.
 
     def _value(self, task: Task) -> str:
-        labels = None if self._by is None else task.labels
-        value: str = "" if labels is None else labels.get(self._by, "")
-        return value
+        if self._by is None or (labels := task.labels) is None:
+            return ""
+        return labels.get(self._by, "")
 
     def line(self, task: Task) -> object:
         value = self._value(task)

@@ -11,8 +11,8 @@ from abc import ABC, abstractmethod
 from collections import OrderedDict
 from collections.abc import Iterator, Reversible
 
+from taskglass._engine.attempt import Gate
 from taskglass._engine.base import compact
-from taskglass._engine.dispatch.gates import Gate
 from taskglass._engine.dispatch.ranking import Rank, Ranking
 from taskglass._engine.task import Task
 
@@ -57,14 +57,14 @@ class Line(Node):
     A line is made for the task that is added next, and is dropped once it is empty.
     """
 
-    def __init__(self, key: object, parent: "Group", turn: int, first: Task) -> None:
+    def __init__(self, key: object, parent: "Group", *, turn: int, first: Task) -> None:
         super().__init__(key, parent)
         self.home = parent if turn else None  # The group of a label value's line.
         self.next_turn = turn
         self.length = 0
         self._first = first
         self._queues: dict[object, OrderedDict[Task, None]] = {}
-        self._candidates: Ranking | None = None  # Most lines never see a second standing.
+        self._candidates: Ranking[Task] | None = None  # Most lines never see a second standing.
 
     def is_empty(self) -> bool:
         return not self.length
@@ -113,8 +113,8 @@ class Group(Node):
 
     def __init__(self, key: object, parent: "Group | None") -> None:
         super().__init__(key, parent)
-        self.by_rank = Ranking()
-        self.by_turn = Ranking()
+        self.by_rank: Ranking[Node] = Ranking()
+        self.by_turn: Ranking[Node] = Ranking()
         self.held_by: str | None = None  # Of a barrier.
         self.value_lines = 0  # How many call this one home, wherever they wait.
 
@@ -122,15 +122,14 @@ class Group(Node):
         return not self.by_rank.entries
 
     def first(self, in_turn: bool = False) -> Task:
-        node: Node = (self.by_turn if in_turn else self.by_rank).first()
-        return node.first(in_turn)
+        ranking = self.by_turn if in_turn else self.by_rank
+        return ranking.first().first(in_turn)
 
     def rank(self) -> Rank:
         return self.by_rank.lowest()
 
     def queues(self) -> list[Reversible[Task]]:
-        members: list[Node] = list(self.by_rank.entries)
-        return [queue for member in members for queue in member.queues()]
+        return [queue for member in self.by_rank.entries for queue in member.queues()]
 
     def turn(self) -> int:
         return int(self.by_turn.lowest()[0]) if self.by_turn.entries else 0
@@ -181,12 +180,12 @@ class Lines:
 
     def _new_line(self, key: object, task: Task, gates: list[Gate]) -> Line:
         if not task.policy.takes_turns:
-            return Line(key, self._root, 0, task)
+            return Line(key, self._root, turn=0, first=task)
         shared = tuple([gate.line(task) for gate in gates if not gate.by_value])
         if (home := self._homes.get(shared)) is None:
             self._homes[shared] = home = Group(shared, self._root)
         home.value_lines += 1
-        return Line(key, home, self._next_turn(), task)
+        return Line(key, home, turn=self._next_turn(), first=task)
 
     def _next_turn(self) -> int:
         self._turns += 1

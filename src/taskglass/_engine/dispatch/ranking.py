@@ -1,20 +1,22 @@
 """A heap whose members can move or leave."""
 
 from heapq import heapify, heappop, heappush
-from typing import Any, TypeAlias
+from typing import Any, Generic, TypeAlias, TypeVar
 
 Rank: TypeAlias = tuple[float, int]  # The lowest goes first.
+_Member = TypeVar("_Member")
 
 
-class Ranking:
+class Ranking(Generic[_Member]):
     """A member's old entries stay in the heap until they reach its top, or fill half of it."""
 
     def __init__(self) -> None:
-        self.entries: dict[Any, tuple[Any, ...]] = {}
+        # An entry has the two parts of the rank, a number that breaks ties, and the member.
+        self.entries: dict[_Member, tuple[Any, ...]] = {}
         self._heap: list[tuple[Any, ...]] = []
-        self._puts = 0  # Breaks ties, since members cannot be compared.
+        self._puts = 0
 
-    def put(self, member: object, rank: Rank) -> bool:
+    def put(self, member: _Member, rank: Rank) -> bool:
         """False if it has that rank already."""
         old = self.entries.get(member)
         if old is not None and old[1] == rank[1] and old[0] == rank[0]:
@@ -27,7 +29,7 @@ class Ranking:
             self._prune()
         return True
 
-    def remove(self, member: object) -> bool:
+    def remove(self, member: _Member) -> bool:
         """False if it is no member."""
         if found := member in self.entries:
             del self.entries[member]
@@ -43,8 +45,9 @@ class Ranking:
             self._heap = list(entries.values())
             heapify(self._heap)
 
-    def first(self) -> Any:
-        return self._heap[0][3]
+    def first(self) -> _Member:
+        member: _Member = self._heap[0][3]
+        return member
 
     def lowest(self) -> Rank:
         top = self._heap[0]

@@ -27,7 +27,12 @@ class Timing:
     """Owns every time of a task. It calls `on_due` when a sleeping one must be planned again."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, leader: LeaderGate, on_due: Callable[[Task], None]
+        self,
+        runtime: Runtime,
+        events: Events,
+        *,
+        leader: LeaderGate,
+        on_due: Callable[[Task], None],
     ) -> None:
         self._clock = runtime.clock
         self._timers = runtime.timers

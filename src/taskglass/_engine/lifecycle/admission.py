@@ -29,6 +29,7 @@ class Admission:
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         registry: Registry,

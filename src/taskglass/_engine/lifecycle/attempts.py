@@ -2,6 +2,7 @@
 
 from asyncio import CancelledError
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextvars import Context
 from functools import partial
 from typing import Any
@@ -28,6 +29,7 @@ class Attempts(AttemptHost):
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         dispatcher: Dispatcher,
@@ -44,10 +46,19 @@ class Attempts(AttemptHost):
         self.progress = ProgressReports(runtime, events)
         self.executors: dict[str, Executor] = {}
         self.stopper = Stopper(runtime, self, self.executors)
-        self.executors.update(make_executors(runtime, self, self.stopper, context_of, carried))
+        self.executors.update(
+            make_executors(
+                runtime, host=self, stopper=self.stopper, context_of=context_of, carried=carried
+            )
+        )
         self._slow = SlowAttempts(runtime, events, self.stopper)
         self.conclusions = Conclusions(
-            runtime, events, dispatcher, lifecycle, self.stopper, self.progress
+            runtime=runtime,
+            events=events,
+            dispatcher=dispatcher,
+            lifecycle=lifecycle,
+            stopper=self.stopper,
+            progress=self.progress,
         )
 
     def begin(self, attempt: Attempt) -> bool:
@@ -74,21 +85,16 @@ class Attempts(AttemptHost):
     def _begin(self, attempt: Attempt) -> None:
         task = attempt.task
         runtime = self._runtime
-        attempt.policy = policy = task.policy
-        attempt.during_shutdown = runtime.closing
+        policy = task.policy
         # A shutdown may have begun, or the lead been lost, since the launch.
         too_late = runtime.closing and not self._lifecycle.may_start_late(task)
         if too_late or (policy.singleton and not self._dispatcher.gates.leader.admits(task)):
             self._lifecycle.replan(task)
             self._dispatcher.refill()
             return
-        attempt.started = now = runtime.clock.now()
+        now = runtime.clock.now()
         self._timing.begin_attempt(task, now)
-        task.move("running")
-        task.attempts = attempt.number
-        attempt.begun = True
-        if task.details is not None:
-            self.progress.forget(task.details)
+        attempt.begin(now, during_shutdown=runtime.closing)
         if "attempt_started" in self._events.bus.wanted:
             self._events.emit(
                 EventKind.ATTEMPT_STARTED,
@@ -103,7 +109,7 @@ class Attempts(AttemptHost):
             self.stopper.watch(attempt)
         if not policy.worker:
             self._slow.watch(attempt)
-        attempt.code_running = True
+        attempt.note_code_start()
 
     def continue_on_loop(self, attempt: Attempt, coroutine: Any) -> None:
         if not self._runtime.lock.run(self._move_to_loop, attempt, coroutine):
@@ -119,7 +125,7 @@ class Attempts(AttemptHost):
         self._dispatcher.leave_thread_gate(attempt.task)
         return True
 
-    def wait_for_call(self, attempt: Attempt, call: Any) -> bool:
+    def wait_for_call(self, attempt: Attempt, call: Future[Any]) -> bool:
         self.executors[attempt.run_in].note_outlasting(attempt, call)
         return self._runtime.lock.run(self.stopper.stop_calls, attempt)
 
@@ -138,14 +144,14 @@ class Attempts(AttemptHost):
             return
         try:
             with lock.mutex:
-                attempt.code_running = survives
+                attempt.note_code_end(survives=survives)
                 if attempt.stop is not None and error is None and not survives:
                     self._note_return(attempt)
                 if attempt.ended:
                     self.conclusions.abandoned_code_ended(attempt, value, failure)
                 else:
                     self.conclusions.conclude(attempt, value, failure)
-                self._dispatcher.refill(attempt.run_in != "loop")
+                self._dispatcher.refill(at_once=attempt.run_in != "loop")
                 finished = attempt.task.outcome is not None
                 actions = lock.take_actions()
         except BaseException as internal:
@@ -169,7 +175,7 @@ class Attempts(AttemptHost):
         if attempt.policy.singleton and attempt.stop is not None and not attempt.stop.seen:
             self._dispatcher.gates.leader.claims.note_return(attempt.task)
 
-    def _end_after(self, call: Any, attempt: Attempt, value: Any, error: Any) -> None:
+    def _end_after(self, call: Future[Any], attempt: Attempt, value: Any, error: Any) -> None:
         """As with a thread, the attempt is stopping until the call returns or the grace is over."""
         if attempt.stop is not None and attempt.stop.forced:
             self.end(attempt, value, error, survives=True)
@@ -196,7 +202,7 @@ class Attempts(AttemptHost):
     def end_with_loop(self, attempt: Attempt) -> None:
         """End an attempt whose loop has closed, so that its code will never run again."""
         self.stopper.cancel(attempt, None)
-        attempt.code_running = False
+        attempt.note_code_end()
         self.abandon(attempt)
 
     def end_after_error(self, attempt: Attempt, failure: Failure) -> None:
@@ -209,4 +215,4 @@ class Attempts(AttemptHost):
         self._dispatcher.end(attempt)
         if under_way:
             self.stopper.unwatch(attempt, now)
-            self.conclusions.report(attempt, "failed", failure, None, now)
+            self.conclusions.report(attempt, "failed", failure=failure, decision=None, now=now)

@@ -6,12 +6,13 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from taskglass._engine.attempt import CURRENT, Attempt, running_attempt
-from taskglass._engine.attempt.attempt import OpenBlock, Stop
+from taskglass._engine.attempt import CURRENT, Attempt, Stop, running_attempt
+from taskglass._engine.attempt.attempt import OpenBlock
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
 from taskglass._engine.lifecycle.steering import Steering
 from taskglass._engine.task import Ending, Task
+from taskglass._model.report.outcomes import Outcome
 from taskglass._util.waiting import Waiters, wake_all
 
 
@@ -26,7 +27,7 @@ class ChildGroups:
 
     def open(self, parent: Attempt, on_failure: Callable[[], None] | None) -> "ChildGroup":
         """With `on_failure`, which is called without the lock, one bad child ends the rest."""
-        group = ChildGroup(self._runtime, self.cancel, parent, on_failure)
+        group = ChildGroup(self._runtime, cancel=self.cancel, parent=parent, on_failure=on_failure)
         parent.add_block(group)
         self._stopper.interrupt_blocks(parent)
         return group
@@ -52,6 +53,7 @@ class ChildGroup(OpenBlock):
     def __init__(
         self,
         runtime: Runtime,
+        *,
         cancel: Callable[[list[Task], Stop | None], None],
         parent: Attempt,
         on_failure: Callable[[], None] | None,
@@ -61,8 +63,9 @@ class ChildGroup(OpenBlock):
         self._on_failure = on_failure
         self.parent = parent
         self.active: dict[Task, None] = {}
-        self.failures: list[tuple[str, Any]] = []  # A name and an `Outcome` each.
-        self.canceled = self._interrupted = False
+        self.failures: list[tuple[str, Outcome[Any]]] = []  # With the child's name.
+        self.canceled = False
+        self._interrupted = False
         self.cut_short = False  # A child was, by a stop of the parent or by the shutdown.
         self.waiters: Waiters = {}  # Woken when none is active.
         self._dismissed: set[Task] = set()  # Canceled from inside the block, so no failure.
@@ -71,11 +74,7 @@ class ChildGroup(OpenBlock):
 
     def adopt(self, task: Task, parent_id: str) -> None:
         """Make a new task its child. Needs no lock."""
-        details = task.ensure_details()
-        parent = self.parent.task
-        details.parent_id = parent_id
-        details.redone_by_parent = not parent.policy.worker
-        task.put_under(parent)
+        task.become_child(self.parent.task, parent_id)
         task.watch(self)
 
     def on_added(self, task: Task) -> None:
@@ -85,7 +84,8 @@ class ChildGroup(OpenBlock):
                 self._cancel([task], None)
 
     def on_cancel(self, task: Task) -> None:
-        task.ensure_details().canceled_by_parent = self.canceled
+        if self.canceled:
+            task.note_canceled_by_parent()
         caller = CURRENT.get(None)
         if caller is self.parent or (caller and caller.task in self.active):
             self._dismissed.add(task)

@@ -4,8 +4,7 @@ from functools import partial
 from typing import Any, Final
 
 from taskglass._delivery.subscription import ROUTINE_SUCCESS
-from taskglass._engine.attempt import Attempt
-from taskglass._engine.attempt.attempt import Stop
+from taskglass._engine.attempt import Attempt, Stop
 from taskglass._engine.attempt.hooks import report_failure
 from taskglass._engine.attempt.progress import ProgressReports
 from taskglass._engine.attempt.stopping import STABLE_WORKER, Stopper
@@ -22,7 +21,7 @@ from taskglass._model.masking import Masker
 from taskglass._model.report.failures import describe
 from taskglass._model.words import ATTEMPT_ENDINGS, EventKind, OutcomeKind
 
-_EVENT_KINDS: Final[dict[str, Any]] = {
+_EVENT_KINDS: Final[dict[str, EventKind]] = {
     result.value: kind for kind, result in ATTEMPT_ENDINGS.items()
 }
 
@@ -32,6 +31,7 @@ class Conclusions:
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         dispatcher: Dispatcher,
@@ -88,7 +88,7 @@ class Conclusions:
         result: Result = "succeeded" if failure is None else "failed"
         if (stop := attempt.stop) is not None:
             result, failure = _result_after_stop(
-                attempt, stop, result, failure, self._runtime.masker
+                attempt, stop, result=result, failure=failure, masker=self._runtime.masker
             )
         canceled = task.request == "cancel"
         closing = self._runtime.closing
@@ -99,59 +99,64 @@ class Conclusions:
             result = "failed" if result == "canceled" else result
             need_lost = False
         if result == "succeeded":
-            attempt.succeeded = True
+            attempt.note_success()
             self._note_success(attempt, value, now)
         else:
-            if task.policy.worker and now - attempt.started >= STABLE_WORKER - EARLY:
-                task.end_streak()
-            if failure is not None:
-                task.note_error(failure.info, now, counts=result != "canceled")
-                attempt.failure = None if result == "canceled" else failure
+            _note_no_success(attempt, result, failure, now)
         if task.stored is None:
             decision = decide(
-                task.policy, result, failure, task.retries, canceled, closing, need_lost=need_lost
+                task.policy,
+                result,
+                failure,
+                retries=task.retries,
+                canceled=canceled,
+                closing=closing,
+                need_lost=need_lost,
             )
         else:
             decision = _decide_for_stored(task, result, failure)
         try:
-            self.report(attempt, result, failure, decision, now)
+            self.report(attempt, result, failure=failure, decision=decision, now=now)
         finally:
             self._dispatcher.end(attempt)
-        if attempt.integrations and failure is not None:
+        if failure is not None:
             final = decision.step != "retry" and not need_lost
-            first = task.streak == 1
-            report = (attempt.integrations, self._events, failure.error, final, first)
-            self._runtime.lock.after_release(partial(report_failure, *report))
+            self._tell_integrations(attempt, failure, final=final)
         if task.policy.singleton:
             self._dispatcher.gates.leader.claims.note_result(task, result, failure)
-        if decision.outcome is not None and task.policy.long_lived:
-            settle_last_run(self._timing, task, result, failure, now)
-        if decision.outcome is None and task.stored is not None:
+        if decision.outcome is not None:
+            if task.policy.long_lived:
+                settle_last_run(self._timing, task, result=result, failure=failure, now=now)
+            stack = stop.stack if stop and result != "succeeded" else None
+            ending = Ending(decision.outcome, value, failure=failure, stack=stack)
+            self._lifecycle.record_outcome(task, ending, now)
+        elif task.stored is not None:  # It waits for its retry in its queue.
             self._announce_retry(attempt, decision)
             retry_in = 0.0 if attempt.run_again else decision.delay
             ending = Ending(OutcomeKind.FAILED, failure=failure, retry_in=retry_in)
             self._lifecycle.record_outcome(task, ending, now)
-        elif decision.outcome is None:
-            self._plan_next(attempt, decision, result, now)
         else:
-            stack = stop.stack if stop and result != "succeeded" else None
-            ending = Ending(decision.outcome, value, failure, stack)
-            self._lifecycle.record_outcome(task, ending, now)
+            self._plan_next(attempt, decision, result, now)
+
+    def _tell_integrations(self, attempt: Attempt, failure: Failure, *, final: bool) -> None:
+        if attempt.integrations:
+            first = attempt.task.streak == 1
+            report = partial(report_failure, attempt.integrations, self._events, failure.error)
+            self._runtime.lock.after_release(partial(report, final=final, first=first))
 
     def report(
         self,
         attempt: Attempt,
         result: Result,
+        *,
         failure: Failure | None,
         decision: Decision | None,
         now: float,
     ) -> None:
         task = attempt.task
         error = failure.info if failure else None
-        if attempt.progress_timer is not None:
-            self._progress.flush(attempt)
-        if attempt.trace is not None or task.details is not None:
-            task.ensure_details().last_trace = attempt.trace
+        self._progress.flush(attempt)
+        task.note_trace(attempt.trace)
         stop = attempt.stop
         late = result == "succeeded" and stop is not None and stop.timeout_message is not None
         if late or result in self._events.bus.wanted:
@@ -213,12 +218,22 @@ class Conclusions:
             )
 
 
+def _note_no_success(attempt: Attempt, result: Result, failure: Failure | None, now: float) -> None:
+    task = attempt.task
+    if task.policy.worker and now - attempt.started >= STABLE_WORKER - EARLY:
+        task.end_streak()
+    if failure is not None:
+        task.note_error(failure.info, now, counts=result != "canceled")
+        if result != "canceled":
+            attempt.note_failure(failure)
+
+
 def _decide_for_stored(task: Task, result: Result, failure: Failure | None) -> Decision:
     """Its retry is in its queue, so neither a shutdown nor abandoned code stands in the way."""
     canceled = task.request == "cancel"
     if result == "aborted" and failure is not None and failure.timed_out and not canceled:
         result = "timed_out"
-    return decide(task.policy, result, failure, task.retries, canceled=canceled)
+    return decide(task.policy, result, failure, retries=task.retries, canceled=canceled)
 
 
 def _lost_its_need(stop: Stop, result: Result) -> bool:
@@ -239,14 +254,20 @@ def _returned_late(stop: Stop, failure: Failure | None) -> bool:
 
 
 def _result_after_stop(
-    attempt: Attempt, stop: Stop, result: Result, failure: Failure | None, masker: Masker
+    attempt: Attempt, stop: Stop, *, result: Result, failure: Failure | None, masker: Masker
 ) -> tuple[Result, Failure | None]:
     if stop.after_function and not stop.canceled and (failure is None or failure.info is not None):
         return result, failure
     if _returned_late(stop, failure) and not stop.forced:
         return "succeeded", None
     if stop.timeout_message is not None:
-        failure = timeout_failure(stop.timeout_message, failure, stop.seen, attempt.policy, masker)
+        failure = timeout_failure(
+            stop.timeout_message,
+            cause=failure,
+            seen=stop.seen,
+            policy=attempt.policy,
+            masker=masker,
+        )
         result = "timed_out"
     elif stop.canceled or stop.seen or stop.forced or (stop.need_lost and failure is not None):
         result = "canceled"

@@ -3,7 +3,7 @@
 import asyncio
 from threading import get_ident
 
-from taskglass._engine.attempt import CURRENT, Attempt
+from taskglass._engine.attempt import CURRENT, Attempt, AttemptOwner
 from taskglass._engine.base import Runtime
 from taskglass._engine.task import Task
 from taskglass._model.errors import DeadlockError
@@ -12,15 +12,15 @@ from taskglass._model.errors import DeadlockError
 class Deadlocks:
     """Its methods need no lock."""
 
-    def __init__(self, runtime: Runtime, engine: object) -> None:
+    def __init__(self, runtime: Runtime, owner: AttemptOwner) -> None:
         self._loop = runtime.loop
         self._lock = runtime.lock
-        self._engine = engine
+        self._owner = owner
 
     def caller(self) -> Attempt | None:
         """The attempt whose own asyncio task or thread this is. A child that it started is not."""
         attempt = CURRENT.get(None)
-        if attempt is None or attempt.engine is not self._engine or attempt.ended:
+        if attempt is None or attempt.owner is not self._owner or attempt.ended:
             return None
         on_loop = self._loop.is_current() and attempt.runner is asyncio.current_task(self._loop.raw)
         return attempt if on_loop or attempt.thread == get_ident() else None

@@ -21,6 +21,7 @@ class Faults:
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         registry: Registry,
         dispatcher: Dispatcher,

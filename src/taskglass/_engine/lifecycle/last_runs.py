@@ -11,12 +11,12 @@ def was_cut_short(result: Result, failure: Failure | None) -> bool:
 
 
 def settle_last_run(
-    timing: Timing, task: Task, result: Result, failure: Failure | None, now: float
+    timing: Timing, task: Task, *, result: Result, failure: Failure | None, now: float
 ) -> None:
     """Leave the run as if the task went on, so that `run_at` tells whether work is left."""
     if (schedule := task.policy.schedule) is None or was_cut_short(result, failure):
         return
-    decision = decide(task.policy, result, failure, task.retries, False, False)
+    decision = decide(task.policy, result, failure, retries=task.retries)
     if decision.step == "retry":
         task.set_retries(task.retries + 1)
         timing.set_due(task, now + decision.delay)

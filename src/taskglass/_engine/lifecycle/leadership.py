@@ -24,6 +24,7 @@ class Leadership(Watcher):
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         registry: Registry,

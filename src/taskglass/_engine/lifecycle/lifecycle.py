@@ -22,6 +22,7 @@ class Lifecycle:
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         registry: Registry,
@@ -38,7 +39,7 @@ class Lifecycle:
         self._losses = losses
         self._leader = dispatcher.gates.leader
         self._block = block
-        self.timing = Timing(runtime, events, self._leader, self.plan)
+        self.timing = Timing(runtime, events, leader=self._leader, on_due=self.plan)
         slots.begin_run(self._hand_on)
 
     def plan(self, task: Task, announce: bool = False) -> None:
@@ -128,7 +129,7 @@ class Lifecycle:
     def record_outcome(self, task: Task, ending: Ending, now: float) -> None:
         """`finish`, for a caller that calls `task.release` itself."""
         registry = self._registry
-        task.outcome = ending.kind
+        task.note_outcome(ending)
         try:
             if not ending.completed:
                 self._runtime.guarded(self.timing.drop_pending_runs, task)
@@ -153,7 +154,10 @@ class Lifecycle:
                 else:
                     _stay_or_move(task, "abandoned")
             finally:
-                task.handle._ending = ending  # Only now: whoever sees it finds name and slot free.
+                # Only now, so that whoever sees it finds the name and the slot free. It is no
+                # call, since a Ctrl-C can be raised as one is entered.
+                if task.handle is not None:
+                    task.handle._ending = ending
                 registry.count_outcome(task)
                 if task.details is not None:
                     self._tell_watchers(task, ending)

@@ -20,7 +20,7 @@ def _was_called_off(task: Task) -> bool:
 
 def _is_cut_short(task: Task, ending: Ending) -> bool:
     if ending.kind == "failed":
-        return decide(task.policy, "failed", ending.failure, task.retries).step == "retry"
+        return decide(task.policy, "failed", ending.failure, retries=task.retries).step == "retry"
     return ending.kind in ("canceled", "force_aborted") or ending.rejection == "shutting_down"
 
 
@@ -41,8 +41,6 @@ class Losses:
         kind = ending.kind
         details = task.details
         failed = kind in ("failed", "fatal", "force_aborted")
-        if ending.rejection is not None:
-            task.ensure_details().rejection = ending.rejection
         if not self._runtime.closing:
             if policy.long_lived and failed and not _was_called_off(task):
                 task.name_state.figures.record_long_lived(died=True)
@@ -74,8 +72,12 @@ class Losses:
 
     def _describe(self, task: Task) -> UndoneJob:
         clock = self._runtime.clock
-        labels = dict(task.labels or ())
-        due_at = task.due + clock.wall_offset() if task.due > clock.now() else None
-        name = task.policy.name
-        attempts = task.attempts
-        return UndoneJob(name, task.slot, task.args, labels, attempts, task.fn, due_at)
+        return UndoneJob(
+            name=task.policy.name,
+            slot=task.slot,
+            args=task.args,
+            labels=dict(task.labels or {}),
+            attempts=task.attempts,
+            fn=task.fn,
+            due_at=task.due + clock.wall_offset() if task.due > clock.now() else None,
+        )

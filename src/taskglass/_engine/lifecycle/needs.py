@@ -44,6 +44,7 @@ class Needs(Watcher):
 
     def __init__(
         self,
+        *,
         runtime: Runtime,
         events: Events,
         registry: Registry,

@@ -1,7 +1,5 @@
 """What a handle can do to a live task. Each method returns whether it changed anything."""
 
-from typing import Any
-
 from taskglass._engine.attempt import running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Runtime
@@ -19,7 +17,7 @@ class Steering:
     """Owns what was requested of a task, and the changes to its policy."""
 
     def __init__(
-        self, runtime: Runtime, events: Events, lifecycle: Lifecycle, stopper: Stopper
+        self, *, runtime: Runtime, events: Events, lifecycle: Lifecycle, stopper: Stopper
     ) -> None:
         self._runtime = runtime
         self._events = events
@@ -31,7 +29,7 @@ class Steering:
         """End the task: at once if it waits, otherwise when its attempt has stopped."""
         if is_ending(task):
             return False
-        task.ensure_details().request = "cancel"
+        task.note_request("cancel")
         if "cancel_requested" in self._events.bus.wanted:
             self._events.emit(EventKind.CANCEL_REQUESTED, task, detail=why, requested_by=by)
         for watcher in task.watchers:
@@ -67,11 +65,11 @@ class Steering:
         if is_ending(task) or task.request == "pause" or task.stored is not None:
             return False
         self._timing.drop_due_ticks(task)
-        task.ensure_details().request = "pause"
+        task.note_request("pause")
         self._events.emit(EventKind.TASK_PAUSED, task, requested_by=by)
         self._timing.save_position(task)
         if (attempt := running_attempt(task)) is not None:
-            attempt.run_again = False
+            attempt.withdraw_rerun()
         elif task.state in PLANNED:
             self._lifecycle.replan(task)
         return True
@@ -80,7 +78,7 @@ class Steering:
         """Undo `pause`. Nothing starts sooner than `delay` from now."""
         if is_ending(task) or task.request != "pause":
             return False
-        task.ensure_details().request = None
+        task.note_request(None)
         self._events.emit(EventKind.TASK_RESUMED, task, delay=delay, requested_by=by)
         if task.state == "paused":
             self.release_hold(task, delay, shared=task.policy.singleton)
@@ -107,8 +105,12 @@ class Steering:
             return self._timing.queue_run(task, tick)
         if (attempt := running_attempt(task)) is not None:
             retries = task.policy.max_retries
-            attempt.run_again = task.policy.long_lived or retries is None or task.retries < retries
-            return attempt.run_again
+            may_follow = task.policy.long_lived or retries is None or task.retries < retries
+            if may_follow:
+                attempt.request_rerun()
+            else:
+                attempt.withdraw_rerun()
+            return may_follow
         if task.state in ("backoff", "scheduled"):
             self._lifecycle.withdraw(task)
             self._timing.make_due_now(task, tick)
@@ -119,9 +121,9 @@ class Steering:
             self._timing.make_due_now(task)
         return task.state != "queued"
 
-    def run_now_for(self, task: Task, by: str | None, *args: Any) -> bool:
+    def run_now_for(self, task: Task, by: str | None, tick: float | None) -> bool:
         """`run_now`, with an event that says who asked, if somebody is named."""
-        if (accepted := self.run_now(task, *args)) and by is not None:
+        if (accepted := self.run_now(task, tick)) and by is not None:
             self._events.emit(EventKind.RUN_REQUESTED, task, requested_by=by)
         return accepted
 
@@ -130,7 +132,8 @@ class Steering:
         old = task.policy
         if is_ending(task) or all(getattr(old, key) == value for key, value in fields.items()):
             return False
-        task.policy = new = old.replace(fields)
+        new = old.replace(fields)
+        task.change_policy(new)
         self._events.emit(EventKind.TASK_UPDATED, task, detail=keywords)
         self._timing.follow_timeout(task, old)
         # Otherwise a ready task keeps its place in line.

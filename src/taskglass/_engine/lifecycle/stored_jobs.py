@@ -135,5 +135,4 @@ def _is_unbounded(policy: Policy) -> bool:
 def _counts_as_unbounded(task: Task) -> bool:
     """One that waits for other tasks does not, since it may be waiting for a stored job."""
     attempt = attempt_of(task)
-    waits = None if attempt is None else attempt.waits
-    return _is_unbounded(task.policy) and not (waits is not None and waits.open)
+    return _is_unbounded(task.policy) and not (attempt is not None and attempt.is_waiting())

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, Final
 
 from taskglass._engine.attempt import Attempt, running_attempt
-from taskglass._engine.attempt.attempt import OpenWaits, Wait
+from taskglass._engine.attempt.attempt import Wait
 from taskglass._engine.base import Clock
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.task import Task
@@ -14,9 +14,7 @@ from taskglass._model.errors import DeadlockError
 from taskglass._model.report.waiters import last_waiters
 from taskglass._util.waiting import Waiters
 
-_DEGRADED_AFTER: Final = (
-    60.0  # With a circle of waits that may yet be broken, before health says so.
-)
+_DEGRADED_AFTER: Final = 60.0  # For a circle of waits that may yet be broken.
 _LONGEST_CIRCLE: Final = 32
 
 
@@ -38,8 +36,7 @@ class Waits:
             return wait
         for target in targets:
             self._dispatcher.put_under(task, target)
-        attempt.waits = waits = attempt.waits or OpenWaits()
-        waits.open[wait] = None
+        attempt.add_wait(wait)
         self._dispatcher.lend(task, fans_out=bool(targets))
         if self._is_stuck(wait, verified=False):
             # Finding out whether each attempt really hangs on its wait is slow, so it comes last.
@@ -78,9 +75,9 @@ class Waits:
     def _close(self, wait: Wait) -> bool:
         """Whether the attempt runs on, and waits for nothing else."""
         self._suspected.pop(wait, None)
-        if (waits := wait.attempt.waits) is not None:
-            waits.open.pop(wait, None)
-        return waits is not None and not waits.open and wait.attempt.under_way
+        attempt = wait.attempt
+        attempt.remove_wait(wait)
+        return attempt.waits is not None and not attempt.is_waiting() and attempt.under_way
 
     def _is_stuck(self, wait: Wait, verified: bool) -> bool:
         start = wait.attempt.task
@@ -123,7 +120,7 @@ class Waits:
 
     def _explain(self, wait: Wait) -> str:
         task = wait.attempt.task
-        target = next((t for t in wait.targets if self._obstacles(t, False)), None)
+        target = next((t for t in wait.targets if self._obstacles(t, verified=False)), None)
         target = target or next(iter(wait.targets))
         waits_for = f"Task {task.policy.name} waits for {target.policy.name}, which"
         if running_attempt(target) is not None:
@@ -136,7 +133,7 @@ class Waits:
 
 def _is_waiting(task: Task) -> bool:
     attempt = running_attempt(task)
-    return attempt is None or (attempt.waits is not None and bool(attempt.waits.open))
+    return attempt is None or attempt.is_waiting()
 
 
 def _blocks_attempt(wait: Wait) -> bool:

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Mapping
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, cast
 
 from taskglass._delivery.bus import Bus
 from taskglass._engine.attempt import Attempt, attempt_of
 from taskglass._engine.base import Phase, Settings
 from taskglass._engine.engine import Engine
 from taskglass._engine.observe.holds import Held, held_until, is_ready, limit_stats, need_stats
-from taskglass._engine.task import Task
+from taskglass._engine.task import StateName, Task, started_tasks, waiting_tasks
 from taskglass._engine.task.names import NameFigures
 from taskglass._model.declare.checks import NO_LABELS
 from taskglass._model.declare.schedules import Cron
@@ -144,12 +144,15 @@ def _name_stats(figures: NameFigures, offset: float, held: dict[str, int]) -> Na
     worst = figures.successes.earliest()
     if last_success is not None and worst is not None and worst + 1 <= last_success:
         last_success = worst
+    attempts = (attempt_of(task) for task in started_tasks(figures))
+    started = next((attempt.started for attempt in attempts if attempt is not None), None)
     # A queued task's `due` may be later than that of those behind.
-    started = next((t.attempt.started for t in figures.started if t.attempt), None)
-    waiting = next((t.added if t.state == "queued" else t.due for t in figures.waiting), None)
+    waiting = next(
+        (t.added if t.state == "queued" else t.due for t in waiting_tasks(figures)), None
+    )
     return NameStats(
         long_lived=figures.long_lived,
-        states={state: figures.count(state) for state in _ACTIVE_STATES},
+        states={state: figures.count(cast("StateName", state)) for state in _ACTIVE_STATES},
         failing=sum(figures.streaks.values()),
         streak=max(figures.streaks, default=(0,))[0],
         dead=figures.dead,

@@ -143,7 +143,7 @@ class Watchdog:
     def _look(self) -> _Sighting:
         frames = frames_of(self._loop.thread)
         attempt = _attempt_in(frames, self._loop.raw)
-        if attempt is not None and attempt.engine is not self._engine:
+        if attempt is not None and attempt.owner is not self._engine:
             attempt = None
         return _Sighting(attempt, self._engine.runtime.masker.mask(render_stack(frames)))
 

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeAlias
 
 from taskglass._delivery.failure_log import log_without_waiting, logger
 from taskglass._delivery.thread import SubscriberThread
+from taskglass._engine.attempt import attempt_of
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import EventLoop, Phase, VirtualClock
 from taskglass._engine.engine import Engine
@@ -276,9 +277,10 @@ class Run:
         engine = self.engine
         if self._runtime.ended:
             return False
-        stacks = engine.losses.aborted | {  # Only abandoned code is left.
-            task: task.attempt.stop.stack for task in engine.registry.tasks.values() if task.attempt
-        }
+        stacks = dict(engine.losses.aborted)
+        for task in engine.registry.tasks.values():  # Only abandoned code is left.
+            if (attempt := attempt_of(task)) is not None:
+                stacks[task] = attempt.stop.stack if attempt.stop else None
         self._aborted = tuple(
             AbortedTask(engine.ids.of(task), task.policy.name, task.slot, stack)
             for task, stack in stacks.items()

@@ -4,7 +4,7 @@ from taskglass._engine.task.ending import Ending, Failure
 from taskglass._engine.task.events import Events, TaskIds
 from taskglass._engine.task.registry import Registry
 from taskglass._engine.task.states import PLANNED, StateName
-from taskglass._engine.task.task import Task, Watcher
+from taskglass._engine.task.task import Task, Watcher, started_tasks, waiting_tasks
 
 __all__ = [
     "PLANNED",
@@ -16,4 +16,6 @@ __all__ = [
     "Task",
     "TaskIds",
     "Watcher",
+    "started_tasks",
+    "waiting_tasks",
 ]

@@ -37,6 +37,7 @@ def decide(
     policy: Policy,
     result: Result,
     failure: Failure | None,
+    *,
     retries: int,
     canceled: bool = False,
     closing: bool = False,

@@ -19,7 +19,8 @@ class Failure:
     def __init__(self, error: BaseException, info: ErrorInfo | None) -> None:
         self.error = error
         self.info = info  # None for the CancelledError that we raised ourselves.
-        self.fatal = self.timed_out = False
+        self.fatal = False
+        self.timed_out = False
         self.types: list[type] = [type(error)]  # With those of a group's leaves.
         self.exit_code: int | None = None
         self.retry_after: float | None = None
@@ -51,7 +52,7 @@ def _retry_after(errors: list[BaseException], clock: Clock) -> float | None:
 
 
 def timeout_failure(
-    message: str, cause: Failure | None, seen: bool, policy: Policy, masker: Masker
+    message: str, *, cause: Failure | None, seen: bool, policy: Policy, masker: Masker
 ) -> Failure:
     """The failure of an attempt that timed out, and that may have raised `cause` afterwards."""
     error = AttemptTimeout(message)
@@ -73,6 +74,7 @@ class Ending:
         self,
         kind: OutcomeKind,
         value: object = None,
+        *,
         failure: Failure | None = None,
         stack: str | None = None,
         rejection: Rejection | None = None,
@@ -90,8 +92,21 @@ class Ending:
         # Of its `task_finished`, which is built only on demand:
         self.seq = 0
         self.at = 0.0
-        self.time_ns: int | None = None
+        self._time_ns: int | None = None
         self._built: Outcome[Any] | None = None
+
+    def note_last_event(self, seq: int, at: float) -> None:
+        self.seq = seq
+        self.at = at
+
+    def wall_time_ns(self, clock: Clock) -> int:
+        """That of its last event. It is worked out once, so that every copy of that agrees."""
+        if self._time_ns is None:
+            self._time_ns = clock.wall_ns() - round((clock.now() - self.at) * 1e9)
+        return self._time_ns
+
+    def note_wall_time(self, time_ns: int) -> None:
+        self._time_ns = time_ns
 
     def mark_released(self) -> None:
         self.released = True
@@ -102,10 +117,15 @@ class Ending:
     def outcome(self, attempts: int) -> Outcome[Any]:
         """The `Outcome`, made on first use, since many are never read."""
         if self._built is None:
-            error = self.failure.error if self.failure else None
-            exit_code = self.failure.exit_code if self.failure else None
+            failure = self.failure
             outcome = Outcome(
-                self.kind, self.value, error, attempts, self.rejection, exit_code, self.undone
+                kind=self.kind,
+                value=self.value,
+                error=failure.error if failure else None,
+                attempts=attempts,
+                rejection=self.rejection,
+                exit_code=failure.exit_code if failure else None,
+                undone=self.undone,
             )
             self._built = self._built or outcome  # Another thread may have been quicker.
         return self._built

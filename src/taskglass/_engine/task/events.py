@@ -1,6 +1,7 @@
 """Builds the events, and the task ids in them."""
 
 import os
+from collections.abc import Mapping
 from itertools import count
 from typing import Any, Final
 
@@ -54,6 +55,7 @@ class Events:
         self,
         kind: EventKind,
         task: Task | None = None,
+        *,
         attempt: int | None = None,
         trace: Trace | None = None,
         duration: float | None = None,
@@ -69,7 +71,7 @@ class Events:
         progress: Progress | None = None,
         attachments: dict[EventQueue, Any] | None = None,
         route: str | None = None,
-        labels: Any = None,
+        labels: Mapping[str, str] | None = None,
         limit: str | None = None,
         requested_by: str | None = None,
     ) -> Event:
@@ -123,33 +125,29 @@ class Events:
 
     def task_finished(self, task: Task, ending: Ending, now: float) -> None:
         """Number and date a task's last event, and publish it if anybody wants it."""
-        ending.seq = self.bus.next_seq()
-        ending.at = now
+        ending.note_last_event(self.bus.next_seq(), now)
         routine = task.attempts == 1 and ending.completed and task.stored is None
         route = ROUTINE_FINISH if routine else _last_kind(ending)
         if route in self.bus.wanted:
-            ending.time_ns = self._clock.wall_ns()
+            ending.note_wall_time(self._clock.wall_ns())
             self.bus.publish(self.last_event(task, ending), route, None)
 
     def last_event(self, task: Task, ending: Ending) -> Event:
         """The `task_finished` of a task: the same, whenever it is built."""
         policy = task.policy
         failure = ending.failure
-        clock = self._clock
-        if ending.time_ns is None:
-            ending.time_ns = clock.wall_ns() - round((clock.now() - ending.at) * 1e9)
         trace_id, span_id, sampled = (task.details and task.details.last_trace) or _NO_TRACE
         return Event(
-            ending.seq,
-            ending.time_ns,
-            _last_kind(ending),
-            self.supervisor,
-            self.ids.of(task),
-            policy.name,
-            policy.mode,
-            task.slot,
-            task.attempts,
-            ending.at - task.added,
+            seq=ending.seq,
+            time_ns=ending.wall_time_ns(self._clock),
+            kind=_last_kind(ending),
+            supervisor=self.supervisor,
+            task_id=self.ids.of(task),
+            task=policy.name,
+            mode=policy.mode,
+            slot=task.slot,
+            attempt=task.attempts,
+            duration=ending.at - task.added,
             streak=task.streak,
             outcome=None if ending.released else ending.kind,
             rejection=None if ending.released else ending.rejection,

@@ -1,10 +1,10 @@
 """What is kept for each name, so that a snapshot never has to visit the tasks."""
 
 from math import inf
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from taskglass._engine.base import Timer, compact
-from taskglass._engine.task.states import state_counts
+from taskglass._engine.task.states import StateName, state_counts
 
 _Key = TypeVar("_Key")
 
@@ -50,13 +50,14 @@ class NameFigures:
         self.long_lived = False
         self.dead = 0
         self.last_success: float | None = None
-        self.last_duration = self.last_failure = 0.0
+        self.last_duration = 0.0
+        self.last_failure = 0.0
         self.usual_duration: float | None = None  # A moving average, of the successes.
         self.slow_sweep: Timer | None = None
         self.slow_sweep_at = inf
         self.failures_in_a_row = 0
-        self.waiting: dict[Any, None] = {}
-        self.started: dict[Any, None] = {}
+        self.waiting: dict[object, None] = {}
+        self.started: dict[object, None] = {}
         self.heartbeats: dict[object, float] = {}  # The oldest first.
         self.successes = EarliestTimeIndex()
         self.deadlines = EarliestTimeIndex()
@@ -66,7 +67,7 @@ class NameFigures:
         self.counts = state_counts(self.waiting, self.started)
         self.worker_counts = state_counts(self.waiting, None)  # They are meant to run long.
 
-    def count(self, state: Any) -> int:
+    def count(self, state: StateName) -> int:
         return self.counts[state].count + self.worker_counts[state].count
 
     def record_long_lived(self, *, died: bool) -> None:
@@ -90,10 +91,13 @@ class NameFigures:
         """How many attempts have failed in a row. Five quiet minutes start the count afresh."""
         return self.failures_in_a_row if now < self.last_failure + 300 else 0
 
-    def record_streak(self, task: object, streak: int, long_lived: bool, timeout: str = "") -> None:
-        """Report `streak` for this task from now on; 0 takes it out."""
+    def forget_streak(self, task: object) -> None:
         if (old := self._failing.pop(task, None)) is not None:
             decrement(self.streaks, old)
+
+    def record_streak(self, task: object, streak: int, *, long_lived: bool, timeout: str) -> None:
+        """Report `streak` for this task from now on."""
+        self.forget_streak(task)
         if streak:
             self._failing[task] = key = (streak, long_lived, timeout)
             self.streaks[key] = self.streaks.get(key, 0) + 1
@@ -105,10 +109,10 @@ class NameFigures:
 class NameState:
     """What the active tasks of one name share. Its counts are exact past the cap on names too."""
 
-    def __init__(self, figures: NameFigures, past_cap: bool, engine: Any) -> None:
+    def __init__(self, figures: NameFigures, *, past_cap: bool) -> None:
         self.figures = figures
         self.past_cap = past_cap
-        self.engine = engine  # For the handles, which would otherwise each have to hold it.
         self.new_jobs = figures.counts["new"]
         self.new_workers = figures.worker_counts["new"]
-        self.active_tasks = self.permits_held = 0
+        self.active_tasks = 0
+        self.permits_held = 0

@@ -17,20 +17,20 @@ RECENT_TASKS: Final = 1_000
 class Registry:
     """A task is here from its admission until it has its outcome and its code has ended."""
 
-    def __init__(self, runtime: Runtime, engine: object) -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
-        self._engine = engine
-        self.not_admitted = NameState(NameFigures(), False, engine)
+        self.not_admitted = NameState(NameFigures(), past_cap=False)
         self.tasks: dict[int, Task] = {}
         self.critical: dict[Task, None] = {}  # The long-lived ones.
         self.singletons: dict[Task, None] = {}
         self.names: dict[str, NameState] = {}
         self.figures: dict[str, NameFigures] = {}
-        self.jobs = self.unfinished = 0  # Tasks with no outcome yet.
+        self.unfinished = 0  # Tasks with no outcome yet.
+        self.jobs = 0  # The jobs among them.
         self.only_needed: dict[object, Task] = {}  # By spec: those that no user has added.
-        self.job_waiters: Waiters = {}  # Woken when `jobs` reaches 0,
-        self.idle_waiters: Waiters = {}  # when `is_idle`,
-        self.room_waiters: Waiters = {}  # and one at a time, when a task leaves.
+        self.job_waiters: Waiters = {}  # Woken when `jobs` reaches 0.
+        self.idle_waiters: Waiters = {}  # Woken when `is_idle`.
+        self.room_waiters: Waiters = {}  # Woken one at a time, when a task leaves.
         self.wide_room_waiters: Waiters = {}  # All at once: each needs room for its needs too.
         self.removed_lately = 0  # Since the last compaction that found no job left.
         self._recent: deque[Task] = deque(maxlen=RECENT_TASKS)
@@ -38,8 +38,8 @@ class Registry:
 
     def add(self, task: Task) -> None:
         policy = task.policy
-        task.name_state = name = self.names.get(policy.name) or self._open_name(policy)
-        task.state_count = name.new_workers if policy.worker else name.new_jobs
+        name = self.names.get(policy.name) or self._open_name(policy)
+        task.note_admitted(name)
         name.active_tasks += 1
         self.unfinished += 1
         self.tasks[task.number] = task
@@ -56,7 +56,7 @@ class Registry:
         key = self._cap.key(policy.name, policy.long_lived)
         if key not in self.figures:
             self.figures[key] = NameFigures()
-        self.names[policy.name] = NameState(self.figures[key], key != policy.name, self._engine)
+        self.names[policy.name] = NameState(self.figures[key], past_cap=key != policy.name)
         return self.names[policy.name]
 
     def count_outcome(self, task: Task) -> None:

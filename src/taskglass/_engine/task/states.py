@@ -1,6 +1,6 @@
 """The states of a task, the legal changes between them, and how many tasks are in each."""
 
-from typing import Any, Final, Literal, TypeAlias
+from typing import Final, Literal, TypeAlias
 
 # The values of `State`, and "new" before admission. That enum is public, so it is never compiled.
 StateName: TypeAlias = Literal[
@@ -37,7 +37,7 @@ TRANSITIONS: Final[dict[StateName, set[StateName]]] = {
 class StateCount:
     """The tasks of one name in one state. If their age matters, `listed` has them, oldest first."""
 
-    def __init__(self, state: StateName, listed: dict[Any, None] | None) -> None:
+    def __init__(self, state: StateName, listed: dict[object, None] | None) -> None:
         self.state = state
         self.listed = listed
         self.count = 0
@@ -45,7 +45,7 @@ class StateCount:
 
 
 def state_counts(
-    waiting: dict[Any, None], started: dict[Any, None] | None
+    waiting: dict[object, None], started: dict[object, None] | None
 ) -> dict[StateName, StateCount]:
     """A count for each state, linked to the states that may follow it."""
     lists = dict.fromkeys(("running", "stopping", "abandoned"), started)

@@ -1,18 +1,34 @@
 """One task, from `add` to its outcome."""
 
+from collections.abc import Collection, Mapping
+from contextvars import Context
 from math import floor
-from typing import Any, Literal
+from typing import Any, Literal, Protocol, TypeAlias, cast
 
 from taskglass._delivery.subscriber import Trace
 from taskglass._engine.base import Timer
 from taskglass._engine.task.ending import Ending
-from taskglass._engine.task.names import NameState
+from taskglass._engine.task.names import NameFigures, NameState
 from taskglass._engine.task.states import StateCount, StateName
 from taskglass._engine.task.stored import StoredJob
 from taskglass._model.declare.policy import Policy
 from taskglass._model.report.events import ErrorInfo, Progress
 from taskglass._model.words import OutcomeKind, Rejection
 from taskglass._util.waiting import Waiters, wake_all
+
+Request: TypeAlias = Literal["pause", "cancel"]
+
+
+class Handle(Protocol):
+    """A `TaskHandle`, as its task knows it."""
+
+    _ending: Ending | None
+
+
+class BaseAttempt:
+    """An attempt, as its task knows it. `attempt_of` gives the whole `Attempt`."""
+
+    __slots__ = ()
 
 
 class Watcher:
@@ -41,9 +57,10 @@ class TaskDetails:
     """What only some tasks have, kept apart so that the others stay small."""
 
     def __init__(self) -> None:
-        self.request: Literal["pause", "cancel"] | None = None
-        self.streak = self.retries = 0
-        self.labels: Any = None  # In place of its spec's.
+        self.request: Request | None = None
+        self.streak = 0
+        self.retries = 0
+        self.labels: Mapping[str, str] | None = None  # In place of its spec's.
         self.last_error: ErrorInfo | None = None
         self.last_trace: Trace | None = None
         self.not_before: float | None = None
@@ -58,8 +75,8 @@ class TaskDetails:
         self.place: tuple[float, int] | None = None  # In line, from the task that waits for it.
         self.stored: StoredJob | None = None
         self.watchers: tuple[Watcher, ...] = ()
-        self.provided: Any = None  # For the tasks that need it,
-        self.provided_in = 0  # by this attempt.
+        self.provided: Any = None  # For the tasks that need it.
+        self.provided_in = 0  # The number of the attempt that provided it.
 
     @property
     def changes_rank(self) -> bool:
@@ -95,29 +112,32 @@ class Task:
 
     def __init__(
         self,
+        *,
         number: int,
-        handle: Any,
+        handle: Handle,
         fn: Any,
         args: Any,
-        context: Any,
+        context: Context,
         policy: Policy,
         slot: str | None,
         name_state: NameState,
         now: float,
     ) -> None:
         self.number = number
-        self.handle = handle
+        self.handle: Handle | None = handle
         self.slot = slot
         self.fn = fn
         self.args = args
-        self.context = context
+        self.context: Context | None = context
         self.policy = policy
         self.name_state = name_state
         self.state_count: StateCount = name_state.new_jobs
         self.outcome: OutcomeKind | None = None
-        self.attempt: Any = None  # From its launch until its code has ended. See `attempt_of`.
+        self.attempt: BaseAttempt | None = None  # From its launch until its code has ended.
         self.attempts = 0
-        self.added = self.due = now
+        # `Timing` owns the times, from here to `run_at`.
+        self.added = now
+        self.due = now
         self.timer: Timer | None = None
         # A schedule's position: the next tick that no run has used, on the schedule's own clock,
         # and the Unix time that the run in progress is for.
@@ -133,7 +153,7 @@ class Task:
         return self.state_count.state
 
     @property
-    def request(self) -> Literal["pause", "cancel"] | None:
+    def request(self) -> Request | None:
         """What a handle has asked for."""
         return None if self.details is None else self.details.request
 
@@ -142,20 +162,16 @@ class Task:
         """How many attempts have failed in a row."""
         return 0 if self.details is None else self.details.streak
 
-    @streak.setter
-    def streak(self, failures: int) -> None:
-        if failures != self.streak:
-            self.ensure_details().streak = failures
-
     @property
     def retries(self) -> int:
         """How many were used in this streak or run."""
         return 0 if self.details is None else self.details.retries
 
     @property
-    def labels(self) -> Any:
+    def labels(self) -> Mapping[str, str] | None:
         own = None if self.details is None else self.details.labels
-        return self.policy.labels if own is None else own or None
+        labels: Mapping[str, str] | None = self.policy.labels if own is None else own
+        return labels or None
 
     @property
     def parent_id(self) -> str | None:
@@ -196,6 +212,18 @@ class Task:
         time, number = self.place
         return time - self.priority, number
 
+    def use_labels(self, labels: Mapping[str, str]) -> None:
+        self.ensure_details().labels = labels
+
+    def use_priority(self, priority: float) -> None:
+        self.ensure_details().priority = priority
+
+    def become_child(self, parent: "Task", parent_id: str) -> None:
+        details = self.ensure_details()
+        details.parent_id = parent_id
+        details.redone_by_parent = not parent.policy.worker
+        self.put_under(parent)
+
     def put_under(self, parent: "Task") -> None:
         """The parent waits for this task, so it goes ahead of all that came after the parent."""
         details = self.ensure_details()
@@ -208,10 +236,12 @@ class Task:
         """Go on from where the job's earlier attempts have left it."""
         details = self.ensure_details()
         details.stored = job
-        details.retries = details.streak = job.earlier_retries
+        details.retries = job.earlier_retries
+        details.streak = job.earlier_retries
         self.attempts = job.earlier_attempts
         self.run_at = scheduled_at
-        self.added = self.due = self.due - waited
+        self.due -= waited
+        self.added = self.due
 
     def watch(self, watcher: Watcher) -> None:
         if watcher not in self.watchers:
@@ -250,6 +280,48 @@ class Task:
             if new.listed is not None:
                 new.listed[self] = None
 
+    def note_admitted(self, name_state: NameState) -> None:
+        """From now on it counts under its name."""
+        self.name_state = name_state
+        self.state_count = name_state.new_workers if self.policy.worker else name_state.new_jobs
+
+    def note_request(self, request: Request | None) -> None:
+        """With `None`, it was resumed."""
+        self.ensure_details().request = request
+
+    def note_canceled_by_parent(self) -> None:
+        self.ensure_details().canceled_by_parent = True
+
+    def change_policy(self, policy: Policy) -> None:
+        self.policy = policy
+
+    def note_launch(self, attempt: BaseAttempt) -> None:
+        self.attempt = attempt
+
+    def note_begin(self, attempt_number: int) -> None:
+        """A new attempt has no progress yet."""
+        self.move("running")
+        self.attempts = attempt_number
+        if self.details is not None:
+            self.details.progress = None
+
+    def note_progress(self, progress: Progress) -> None:
+        self.ensure_details().progress = progress
+
+    def note_trace(self, trace: Trace | None) -> None:
+        """That of the attempt which has just ended."""
+        if trace is not None or self.details is not None:
+            self.ensure_details().last_trace = trace
+
+    def note_attempt_gone(self) -> None:
+        """Its code has ended, or will never be called."""
+        self.attempt = None
+
+    def note_outcome(self, ending: Ending) -> None:
+        self.outcome = ending.kind
+        if ending.rejection is not None:
+            self.ensure_details().rejection = ending.rejection
+
     def note_success(self, now: float, duration: float) -> None:
         figures = self.name_state.figures
         figures.record_success(now, duration)
@@ -262,8 +334,12 @@ class Task:
         """An attempt has raised. If that `counts` as a failure, the streak grows."""
         self.ensure_details().last_error = error
         if counts:
-            self.streak += 1
+            self.set_streak(self.streak + 1)
             self.name_state.figures.record_failure(now)
+
+    def set_streak(self, failures: int) -> None:
+        if failures != self.streak:
+            self.ensure_details().streak = failures
 
     def set_retries(self, used: int) -> None:
         if used != self.retries:
@@ -271,13 +347,15 @@ class Task:
 
     def end_streak(self) -> None:
         """Forget the failures so far, and with them the backoff."""
-        self.streak = 0
+        self.set_streak(0)
         self.set_retries(0)
         self.report_streak()
 
     def report_streak(self) -> None:
         timeout = self.last_timeout if self.policy.long_lived else ""
-        self.name_state.figures.record_streak(self, self.streak, self.policy.long_lived, timeout)
+        self.name_state.figures.record_streak(
+            self, self.streak, long_lived=self.policy.long_lived, timeout=timeout
+        )
 
     def set_deadline(self, second: int | None) -> None:
         self.deadline = self.name_state.figures.deadlines.replace(self.deadline, second)
@@ -285,7 +363,7 @@ class Task:
     def clear_health_tracking(self) -> None:
         """A task that has ended, or is held on purpose, is neither failing nor overdue."""
         figures = self.name_state.figures
-        figures.record_streak(self, 0, False)
+        figures.forget_streak(self)
         self.set_deadline(None)
         if self.outcome is not None:
             self.succeeded = figures.successes.replace(self.succeeded, None)
@@ -296,7 +374,10 @@ class Task:
             if self.details.waiters is not None:
                 wake_all(self.details.waiters)
             self.details.provided = None
-        self.handle = self.fn = self.args = self.context = None
+        self.handle = None
+        self.fn = None
+        self.args = None
+        self.context = None
         if self.policy.around or self.policy.needs:
             self.policy = self.policy.without_functions()
 
@@ -304,3 +385,13 @@ class Task:
         """A finished task is remembered for a while, and must not keep its parent alive."""
         if self.details is not None:
             self.details.watchers = ()
+
+
+def started_tasks(figures: NameFigures) -> Collection[Task]:
+    """Those of a name whose code runs, oldest first. Workers are left out."""
+    return cast("Collection[Task]", figures.started)
+
+
+def waiting_tasks(figures: NameFigures) -> Collection[Task]:
+    """Those of a name that are ready or queued, oldest first."""
+    return cast("Collection[Task]", figures.waiting)

@@ -18,18 +18,6 @@ from taskglass._model.report.threads import can_inspect, frames_of, innermost_fr
 from taskglass._util.gil import has_gil
 from taskglass._util.text import clean, one_line
 
-__all__ = [
-    "MAX_FRAMES",
-    "Place",
-    "await_chain",
-    "awaiting_frames",
-    "call_behind",
-    "frames_of",
-    "render",
-    "render_position",
-    "render_stack",
-]
-
 Place: TypeAlias = tuple[str, int, str]  # File, line and function.
 
 MAX_FRAMES = 60

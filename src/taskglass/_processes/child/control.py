@@ -4,7 +4,8 @@ import threading
 from contextlib import suppress
 from typing import Any
 
-from taskglass._model.report.stacks import Place, awaiting_frames, frames_of
+from taskglass._model.report.stacks import Place, awaiting_frames
+from taskglass._model.report.threads import frames_of
 from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.child.stopping import Stopping
 from taskglass._processes.messages import Stack, Stop
