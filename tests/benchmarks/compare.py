@@ -23,7 +23,19 @@ class Case(NamedTuple):
     largest: int | None = None  # Past this size our side drops events, so a run would not count.
 
 
+PER_TURN = {"steady": 1, "steady-ten": 10}  # How many jobs are added in each turn of the loop.
+
 CASES = [
+    *(
+        Case(
+            key,
+            "aiojobs",
+            partial(jobs.our_steady, per_turn=per_turn),
+            partial(jobs.aiojobs_steady, per_turn=per_turn),
+            PLAIN,
+        )
+        for key, per_turn in PER_TURN.items()
+    ),
     Case("burst", "aiojobs", jobs.our_burst, jobs.aiojobs_burst, PLAIN),
     Case(
         "limited",
@@ -89,6 +101,7 @@ CASES = [
     ),
 ]
 FLOORS = {
+    **{key: partial(floors.steady, per_turn=per_turn) for key, per_turn in PER_TURN.items()},
     **dict.fromkeys(("burst", "limited", "logged", "prometheus", "exporters"), floors.burst),
     "one-by-one": floors.one_by_one,
     "retries": floors.retries,

@@ -15,9 +15,9 @@ async def _call(body, *args):
         pass
 
 
-async def _start_in_batches(work, call):
-    for start in range(0, work.size, _BATCH):
-        for key in range(start, min(start + _BATCH, work.size)):
+async def _start_in_batches(work, call, per_turn=_BATCH):
+    for batch in work.batches(per_turn):
+        for key in batch:
             asyncio.create_task(call(key))  # noqa: RUF006 (the loop holds a task that only yields)
         await asyncio.sleep(0)
     while work.calls < work.size:
@@ -27,6 +27,11 @@ async def _start_in_batches(work, call):
 async def burst(work):
     with work.timed():
         await _start_in_batches(work, lambda _: _call(work.body))
+
+
+async def steady(work, per_turn):
+    with work.timed():
+        await _start_in_batches(work, lambda _: _call(work.body), per_turn)
 
 
 async def one_by_one(work):

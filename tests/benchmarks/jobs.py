@@ -37,6 +37,28 @@ async def aiojobs_burst(work, limit=None):
     await scheduler.close()
 
 
+async def our_steady(work, per_turn):
+    async with Supervisor(log_failures=False) as sup:
+        with work.timed():
+            for batch in work.batches(per_turn):
+                for _ in batch:
+                    sup.add(work.body)
+                await asyncio.sleep(0)
+            await sup.join()
+
+
+async def aiojobs_steady(work, per_turn):
+    scheduler = _scheduler()
+    with work.timed():
+        for batch in work.batches(per_turn):
+            for _ in batch:
+                await scheduler.spawn(work.body())  # With no limit, this never suspends.
+            await asyncio.sleep(0)
+        while len(scheduler):
+            await asyncio.sleep(0)
+    await scheduler.close()
+
+
 async def our_one_by_one(work):
     async with Supervisor(log_failures=False) as sup:
         with work.timed():

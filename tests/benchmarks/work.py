@@ -20,7 +20,10 @@ class Work:
         self.size = size
         self.calls = 0
         self.fails = body == "fail"
-        self.seconds = self.loop_seconds = self.seconds_since_added = self._added = None
+        self.seconds = None
+        self.loop_seconds = None
+        self.seconds_since_added = None
+        self._added = None
         self.body = self._make(body)
 
     def _make(self, body):
@@ -62,6 +65,11 @@ class Work:
             raise ValueError("refused")
 
         return locals()[body]
+
+    def batches(self, length):
+        """The tasks' numbers, in ranges of this length. The last may be shorter."""
+        numbers = range(self.size)
+        return (numbers[start : start + length] for start in numbers[::length])
 
     def note_added(self):
         """All the tasks have been added."""
