@@ -41,6 +41,9 @@ COMPILED = [
 ]
 # Their docstrings say why.
 NEVER_COMPILED = {"__init__.py", "calls.py", "claims.py", "timer.py", "position.py"}
+# An installer that cannot get a package ends the build without asking us, but quotes the
+# requirement. So the advice rides on it, as a version to exclude that does not exist.
+WAY_OUT = "!=0+set-TASKGLASS_PURE-to-1-to-install-without-this"
 
 
 class BuildHook(BuildHookInterface):
@@ -48,7 +51,9 @@ class BuildHook(BuildHookInterface):
 
     def dependencies(self) -> list[str]:
         """What compiling needs. mypyc checks types first, so a newer one might refuse the code."""
-        return [] if _wants_pure() else ["mypy>=2.5,<2.6", "setuptools>=70"]
+        if _wants_pure():
+            return []
+        return [f"mypy>=2.5,<2.6,{WAY_OUT}", f"setuptools>=70,{WAY_OUT}"]
 
     def initialize(self, version: str, build_data: dict) -> None:
         """An editable install finds the exporters where they are, and is not compiled."""
@@ -68,10 +73,7 @@ class BuildHook(BuildHookInterface):
         for package in PACKAGES:
             shutil.copytree(Path(self.root, package), folder / Path(package).name)
         command = [sys.executable, __file__, "--quiet", "build_ext", "--build-lib", "built"]
-        command += [
-            "--parallel",
-            str(os.cpu_count() or 1),
-        ]  # Each module has a small extension too.
+        command += ["--parallel", str(os.cpu_count() or 1)]  # Each module has an extension too.
         if subprocess.run(command, cwd=folder).returncode:
             self.app.display_warning("Compiling failed, so Taskglass is installed as plain Python.")
             return

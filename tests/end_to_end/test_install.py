@@ -19,7 +19,9 @@ pytestmark = [pytest.mark.service, pytest.mark.timeout(600)]
 
 def pip(*arguments, **variables):
     command = [sys.executable, "-m", "pip", "--disable-pip-version-check", "-q", *arguments]
-    subprocess.run(command, env=environment(**variables), check=True)
+    done = subprocess.run(command, env=environment(**variables), stderr=subprocess.PIPE, text=True)
+    print(done.stderr)  # For pytest to show with a failure.
+    done.check_returncode()
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +84,14 @@ def test_without_compiling_the_same_source_installs_as_plain_python(installed, t
     assert not [name for name in ZipFile(wheel).namelist() if name.endswith(".so")]
     pip("--python", installed.parent, "install", "--no-deps", "--force-reinstall", wheel)
     check_demo_and_dashboards(installed / "taskglass", "not compiled")
+
+
+def test_an_install_that_cannot_get_the_compiler_names_the_way_out(tmp_path):
+    pip("download", "--dest", tmp_path / "only", "hatchling")
+    build = ("wheel", "--no-deps", "--no-index", "--wheel-dir", tmp_path, ROOT)
+    offline = {"PIP_FIND_LINKS": tmp_path / "only", "PIP_CONFIG_FILE": os.devnull}
+    with pytest.raises(subprocess.CalledProcessError) as failure:
+        pip(*build, **offline)
+    assert "set-TASKGLASS_PURE-to-1" in failure.value.stderr
+    pip(*build, **offline, TASKGLASS_PURE=1)
+    assert list(tmp_path.glob("taskglass-*-py3-none-any.whl"))
