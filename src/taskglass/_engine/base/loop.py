@@ -7,7 +7,7 @@ from contextvars import Context
 from threading import get_ident
 from typing import Any
 
-from taskglass._util.lock import Action, Lock
+from taskglass._util.lock import Action, Lock, perform
 
 
 class EventLoop:
@@ -18,6 +18,7 @@ class EventLoop:
         self.thread = get_ident()
         self.main_task: asyncio.Task[None] | None = None
         self._lock = lock
+        self._from_other_threads: list[Action] = []
 
     def start_main_task(self, coroutine: Any) -> asyncio.Task[None]:
         """Start the task that spans the run, so that a teardown of the loop waits for us."""
@@ -45,5 +46,14 @@ class EventLoop:
         """Call it on the loop as soon as the lock, which the caller holds, is released."""
         if self.is_current():
             self._lock.after_release(action)
-        else:
-            self.post(action)
+            return
+        # One wake-up serves all that pile up: each is a system call, which gives the GIL away.
+        if not self._from_other_threads:
+            self.post(self._call_from_other_threads)
+        self._from_other_threads.append(action)
+
+    def _call_from_other_threads(self) -> None:
+        with self._lock.mutex:
+            actions = self._from_other_threads
+            self._from_other_threads = []
+        perform(actions)

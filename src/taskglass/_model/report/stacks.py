@@ -111,11 +111,12 @@ def await_chain(coroutine: object, loop_thread: int, call: Future[Any] | None = 
         return render_stack(frames_of(loop_thread)) if is_running else ""
     links = list(_links(coroutine))
     frames = [link for link in links if type(link) is FrameType]
+    awaits_nothing = bool(links) and type(links[-1]) is FrameType
     if links and issubclass(type(links[-1]), asyncio.Future):
         call = call_behind(links[-1]) or call
     if call is not None and call.running():
         frames += _frames_of_call(call)
-    elif frames and frames[-1] in (running := frames_of(loop_thread)):  # It awaits nothing.
+    elif awaits_nothing and frames[-1] in (running := frames_of(loop_thread)):
         frames += _called_by(running, running.index(frames[-1]))
     return _render_frames(frames)
 
