@@ -28,7 +28,8 @@ async def our_rate(work, binds):
 
 
 async def aiolimiter_rate(work, binds):
-    limiter, done = AsyncLimiter(_rate(work, binds), PER), asyncio.Event()
+    limiter = AsyncLimiter(_rate(work, binds), PER)
+    done = asyncio.Event()
     scheduler = aiojobs.Scheduler(limit=None, pending_limit=0)
 
     async def job():

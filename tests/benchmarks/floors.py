@@ -52,7 +52,8 @@ async def retries(work):
 
 
 async def periodic(work):
-    loop, first_tick = asyncio.get_running_loop(), time.time() + 0.2 + work.size * 30e-6
+    loop = asyncio.get_running_loop()
+    first_tick = time.time() + 0.2 + work.size * 30e-6
     for _ in range(work.size):
         loop.call_later(first_tick - time.time(), lambda: loop.create_task(work.body()))
     await fire_all(work, first_tick)

@@ -43,7 +43,8 @@ async def _timers(sup, size):
 
 
 async def _shutdown(sup, size):
-    spec, never = TaskSpec.worker(asyncio.Event.wait), asyncio.Event
+    spec = TaskSpec.worker(asyncio.Event.wait)
+    never = asyncio.Event
     for _ in range(size):
         sup.add(spec, never())
     await _until(sup, "running", size)
@@ -106,7 +107,8 @@ async def _restart_need(sup, size):
             await asyncio.Event().wait()
 
     need = TaskSpec.worker(_connection, backoff=Backoff.constant(0))
-    handle, spec = sup.add(need), TaskSpec.once(query, needs=need)
+    handle = sup.add(need)
+    spec = TaskSpec.once(query, needs=need)
     for _ in range(size):
         sup.add(spec)
     await _until(sup, "running", size + 1)
@@ -117,7 +119,8 @@ async def _restart_need(sup, size):
 
 async def _end_need(sup, size):
     need = TaskSpec.worker(asyncio.Event().wait)
-    handle, spec = sup.add(need), TaskSpec.once(nothing, needs=need)
+    handle = sup.add(need)
+    spec = TaskSpec.once(nothing, needs=need)
     for _ in range(size):
         sup.add(spec)
     yield
@@ -163,9 +166,21 @@ async def _shut_down_held(sup, size):
 
 
 OPERATIONS = (
-    _add, _cancel, _submit, _timers, _shutdown, _partials, _cancel_children, _parents, _gather,
-    _restart_need, _end_need, _breakers, _snapshots, _shut_down_held,
-)  # fmt: skip
+    _add,
+    _cancel,
+    _submit,
+    _timers,
+    _shutdown,
+    _partials,
+    _cancel_children,
+    _parents,
+    _gather,
+    _restart_need,
+    _end_need,
+    _breakers,
+    _snapshots,
+    _shut_down_held,
+)
 
 
 async def _cost(operation, size):

@@ -10,7 +10,8 @@ from benchmarks.telemetry import Sinks
 from benchmarks.work import run
 from taskglass import Supervisor, TaskSpec
 
-RATE, SECONDS = 5_000, 10
+RATE = 5_000
+SECONDS = 10
 
 
 async def _job():
@@ -27,7 +28,9 @@ async def _round_trips():
     near, far = socket.socketpair()
     reader, writer = await asyncio.open_connection(sock=near)
     echo = asyncio.create_task(_echo(*await asyncio.open_connection(sock=far)))
-    sinks, trips, added = Sinks(), [], 0
+    sinks = Sinks()
+    trips = []
+    added = 0
     async with Supervisor(subscribers=sinks.exporters(everything=True)) as sup:
         began = time.perf_counter()
         while added < RATE * SECONDS:
@@ -52,7 +55,8 @@ async def _round_trips():
 
 
 async def _longest_stall(during):
-    task, longest = asyncio.ensure_future(during), 0.0
+    task = asyncio.ensure_future(during)
+    longest = 0.0
     while not task.done():
         began = time.perf_counter()
         await asyncio.sleep(0)
@@ -75,7 +79,8 @@ async def _stalls(label, spec, state, size=100_000):
 
     gc.disable()
     try:
-        starting, stopping = await _longest_stall(start()), await _longest_stall(sup.shutdown())
+        starting = await _longest_stall(start())
+        stopping = await _longest_stall(sup.shutdown())
     finally:
         gc.enable()
     print(

@@ -56,7 +56,8 @@ async def _bytes_per_task(side, size, *, after_a_run):
         calls.append(None)
 
     async with Supervisor(log_failures=False) as sup:
-        spec, delay = TaskSpec.periodic(body, every=3600), 0 if after_a_run else 3600
+        spec = TaskSpec.periodic(body, every=3600)
+        delay = 0 if after_a_run else 3600
         gc.collect()
         tracemalloc.start()
         if side == "ours":

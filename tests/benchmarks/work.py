@@ -78,7 +78,8 @@ class Work:
     @contextmanager
     def timed(self):
         """Measures processor time: of the process, and of the loop's thread."""
-        began, began_on_loop = time.process_time(), time.thread_time()
+        began = time.process_time()
+        began_on_loop = time.thread_time()
         yield
         self.seconds = time.process_time() - began
         self.seconds_since_added = self.seconds - ((self._added or began) - began)

@@ -29,7 +29,10 @@ async def test_a_spec_can_be_copied_and_pickled(clone):
 
 async def test_a_subscribers_options_are_read_loosely_and_once():
     class Loose(Subscriber):
-        name, tick_interval, routine_finishes, starts_trace = None, timedelta(seconds=9), 0, 1
+        name = None
+        tick_interval = timedelta(seconds=9)
+        routine_finishes = 0
+        starts_trace = 1
         logs_failures = property(lambda self: reads.append(1) or 1)
 
         def on_attempt(self, attempt):
@@ -73,7 +76,8 @@ async def test_a_refused_task_keeps_nothing_and_shows_no_frame_of_the_engine():
 
 async def test_only_a_late_success_reaches_a_subscriber_that_wants_no_routine_ones():
     class Late(Subscriber):
-        kinds, routine_successes = "attempt_succeeded", False
+        kinds = "attempt_succeeded"
+        routine_successes = False
 
         def on_event(self, event):
             details.append(event.detail)
@@ -82,7 +86,8 @@ async def test_only_a_late_success_reaches_a_subscriber_that_wants_no_routine_on
         while handle is None or handle.state != "stopping":
             time.sleep(0.005)
 
-    details, handle = [], None
+    details = []
+    handle = None
     async with Supervisor(subscribers=Late()) as sup:
         await sup.add(ok)
         await (handle := sup.add(TaskSpec.once(slow, timeout=0.01)))

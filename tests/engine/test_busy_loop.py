@@ -129,7 +129,8 @@ async def test_a_users_mock_of_sleep_sees_no_call(monkeypatch):
 
 
 def test_a_loop_whose_time_is_patched_skips_a_backoff_and_is_not_looked_at(clocks):
-    loop, skipped = asyncio.SelectorEventLoop(), 0.0
+    loop = asyncio.SelectorEventLoop()
+    skipped = 0.0
     select = loop._selector.select
     spec = TaskSpec.restartable(Script(ValueError(), 0), backoff=Backoff.constant(3_600))
 

@@ -27,7 +27,9 @@ class Parent:
     """Adds the children, and then does `then`. It notes the states that they have afterwards."""
 
     def __init__(self, threaded, *children, then=None, **options):
-        self.handles, self.states_after, self.went_on = [], [], False
+        self.handles = []
+        self.states_after = []
+        self.went_on = False
 
         async def on_loop():
             try:
@@ -242,7 +244,8 @@ async def test_a_child_that_exits_or_is_aborted_becomes_an_ordinary_exception():
 
 @on_both
 async def test_a_child_thread_that_ignores_the_stop_holds_back_the_parents_retry(threaded):
-    release, starts = threading.Event(), []
+    release = threading.Event()
+    starts = []
 
     def hang():
         starts.append(current().task_id)
@@ -260,7 +263,8 @@ async def test_a_child_thread_that_ignores_the_stop_holds_back_the_parents_retry
 
 
 async def test_a_block_that_was_left_open_in_a_stray_task_ends_with_the_attempt():
-    parent, strays = Parent(False, slow_to_stop), []
+    parent = Parent(False, slow_to_stop)
+    strays = []
 
     async def careless():
         strays.append(asyncio.create_task(parent.fn()))

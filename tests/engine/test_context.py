@@ -114,7 +114,8 @@ async def test_a_live_object_comes_along_if_it_is_listed_and_is_otherwise_not_ke
     async with Supervisor(carry=value) as sup:
         value.set(session := threading.Event())
         token = other.set(threading.Event())
-        gone, handle = weakref.ref(other.get()), sup.add(read, delay=5)
+        gone = weakref.ref(other.get())
+        handle = sup.add(read, delay=5)
         other.reset(token)
         assert gone() is None
         assert (await handle).value is session
@@ -155,7 +156,8 @@ def noting(log, name, *, swallow=False):
 
 @pytest.mark.parametrize("threaded", [False, True])
 async def test_around_is_entered_in_order_on_the_attempts_thread_and_hides_no_failure(threaded):
-    log, threads = [], []
+    log = []
+    threads = []
 
     def plain():
         threads.append(threading.get_ident())

@@ -21,7 +21,9 @@ NEW_YEAR = datetime(2030, 1, 1, tzinfo=UTC)  # A Tuesday.
 
 
 def first_ticks(expression, count, tz="UTC", start=NEW_YEAR):
-    cron, tick, found = parse_cron(expression, tz), start.timestamp(), []
+    cron = parse_cron(expression, tz)
+    tick = start.timestamp()
+    found = []
     for _ in range(count):
         tick = cron.after(tick)
         found.append(datetime.fromtimestamp(tick, UTC))
@@ -54,7 +56,8 @@ def minutes_by_watching_the_clock(zone, start, end, matches, fixed_time):
     """A fixed time runs when the clock first reaches it; any other, whenever the clock shows it."""
     reached = datetime.fromtimestamp(start, zone).replace(tzinfo=None)
     for moment in range(start + 60, end, 60):
-        shown, passed = datetime.fromtimestamp(moment, zone).replace(tzinfo=None), []
+        shown = datetime.fromtimestamp(moment, zone).replace(tzinfo=None)
+        passed = []
         while reached < shown:
             reached += timedelta(minutes=1)
             passed.append(reached)
@@ -129,7 +132,8 @@ def test_an_ordinary_spelling_means_what_it_says(spelling, plain):
 
 
 def field(first, last, *special):
-    number, step = st.integers(first, last), st.integers(1, min(last, 12))
+    number = st.integers(first, last)
+    step = st.integers(1, min(last, 12))
     span = st.tuples(number, number).map(lambda ends: f"{min(ends)}-{max(ends)}")
     base = st.just("*") | number.map(str) | span
     term = base | st.builds("{}/{}".format, base, step) | st.sampled_from(["*", *special])

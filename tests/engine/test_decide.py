@@ -21,7 +21,8 @@ SPECS = {
     "periodic": TaskSpec.periodic(ok, 5, max_retries=2, **DOUBLING),
     "last run": TaskSpec.periodic(ok, 5, max_retries=0, stop_when_exhausted=True),
 }
-ERROR, TIMEOUT = ValueError(), "timeout"
+ERROR = ValueError()
+TIMEOUT = "timeout"
 
 # The spec, the result, the error, retries used, what else is true; then the step and its detail.
 TABLE = [
@@ -93,5 +94,6 @@ def test_decide(spec, result, error, retries, also, expected):
         draw=lambda: 0.25,
         need_lost=lost,
     )
-    delay, exhausted = decision.delay and f"{decision.delay:g}", decision.exhausted and "exhausted"
+    delay = decision.delay and f"{decision.delay:g}"
+    exhausted = decision.exhausted and "exhausted"
     assert " ".join(filter(None, [decision.step, decision.outcome, delay, exhausted])) == expected

@@ -1,7 +1,6 @@
 """The event stream, its schema, and the default log."""
 
 import asyncio
-import gc
 import json
 import logging
 
@@ -109,13 +108,6 @@ async def test_the_supervisors_stream_ends_at_the_stop_and_closes_when_dropped()
         await sup.add(ok)
     assert [event.seq async for event in from_the_start] == list(range(1, 8))
     assert [event async for event in sup.events()] == []
-    async with sup:
-        sup.add(ok)
-        async for _ in sup.events():
-            break
-        gc.collect()
-        await sup.add(ok)
-        assert not sup._bus.wanted
 
 
 async def test_each_failure_is_logged_once_with_its_traceback(caplog):

@@ -4,6 +4,7 @@ import asyncio
 import socket
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -29,7 +30,9 @@ class Writer:
     """Each way gives up on a call that has begun, and that lasts until it is released."""
 
     def __init__(self):
-        self.calls, self.release, self.kept = 0, threading.Event(), []
+        self.calls = 0
+        self.release = threading.Event()
+        self.kept = []
 
     def write(self):
         self.calls += 1
@@ -158,7 +161,8 @@ def test_the_retry_and_the_slots_next_owner_wait_for_it(writer, way, returns):
 def test_one_that_hangs_is_abandoned_and_the_functions_result_stands(writer, returns, around):
     spec = TaskSpec.once(giving_up(writer.timeout, returns=returns), name="sync", around=around)
     with Supervisor(grace=0.05, log_failures=False) as sup:
-        owner, behind = sup.submit(spec, slot="s"), sup.submit(ok, slot="s")
+        owner = sup.submit(spec, slot="s")
+        behind = sup.submit(ok, slot="s")
         outcome = owner.wait(30)
         result = outcome.kind, outcome.value, type(outcome.error)
         assert result == (
@@ -207,7 +211,8 @@ def test_a_timeout_meanwhile_does_not_undo_a_success_but_a_cancel_counts(writer,
 
 @pytest.mark.real_time
 async def test_the_call_is_told_to_stop_inside_around_and_the_job_still_completes():
-    steps, began = [], threading.Event()
+    steps = []
+    began = threading.Event()
 
     def patient():
         began.set()
@@ -290,12 +295,14 @@ def test_a_name_lookup_under_a_connect_timeout_holds_nothing(writer, monkeypatch
 @pytest.mark.real_time
 @pytest.mark.parametrize("patched", [False, True])
 async def test_supervisors_share_a_loop_and_leave_it_as_it_was(writer, patched):
-    loop, seen = asyncio.get_running_loop(), []
+    loop = asyncio.get_running_loop()
+    seen = []
     if patched:
         usual = loop.run_in_executor
         loop.run_in_executor = lambda *args: seen.append(1) or usual(*args)
     before = vars(loop).get("run_in_executor")
-    first, second = Supervisor(), Supervisor()
+    first = Supervisor()
+    second = Supervisor()
     for sup in first, second:
         await sup.start()
         await sup.add(ok)
@@ -325,10 +332,12 @@ async def test_a_wrapped_future_that_is_awaited_at_a_cancel_counts(writer):
 
 @pytest.mark.real_time
 async def test_finished_calls_are_forgotten():
+    class Result:
+        pass
+
     async def job():
-        for _ in range(20):
-            await asyncio.to_thread(int)
-        await until(lambda: not handle._task.attempt.made_calls._calls)
+        results = [weakref.ref(await asyncio.to_thread(Result)) for _ in range(20)]
+        await until(lambda: not any(result() for result in results[:-1]))
 
     async with Supervisor() as sup:
         handle = sup.add(job)

@@ -82,7 +82,8 @@ async def test_an_internal_error_ends_that_task_alone_and_is_told(when, caplog):
     async with recorded(max_concurrent=1, log_failures=False) as (sup, events):
         if when == "hand-over":
             sup.submit(Script(100), slot="s")
-        handle, behind = sup.submit(spec, slot="s"), sup.submit(ok, slot="s")
+        handle = sup.submit(spec, slot="s")
+        behind = sup.submit(ok, slot="s")
         if when in ("resume", "hand-over"):
             handle.pause()
         await asyncio.sleep(65 if when == "end" else 30)

@@ -54,7 +54,8 @@ def test_sys_exit_in_a_child_ends_that_task_only(sup, job):
 
 
 def test_sys_exit_in_one_leftover_task_lets_the_others_clean_up(sup):
-    children, cleaned = [], threading.Event()
+    children = []
+    cleaned = threading.Event()
 
     async def leftover(exits):
         try:
@@ -122,7 +123,8 @@ except ConfigError as error:
     print(error)
 print("afterwards", query())
 """
-GEVENT, EVENTLET = "from gevent.monkey import patch_all; ", "from eventlet import monkey_patch; "
+GEVENT = "from gevent.monkey import patch_all; "
+EVENTLET = "from eventlet import monkey_patch; "
 
 
 @pytest.mark.service

@@ -136,7 +136,8 @@ async def test_a_generator_that_a_function_returns_is_no_success():
 
 
 async def test_each_attempt_has_its_own_asyncio_task_and_a_fresh_copy_of_the_submitters_variables():
-    seen, runners = [], set()
+    seen = []
+    runners = set()
 
     async def job():
         seen.append(request.get())
@@ -228,7 +229,8 @@ async def test_waits_that_could_never_end_raise():
 
 async def test_snapshots_find_tasks_and_never_a_stranger():
     async with Supervisor() as sup, Supervisor() as other:
-        slow, late = sup.submit(asyncio.sleep, 5, slot="s"), sup.add(boom, delay=1)
+        slow = sup.submit(asyncio.sleep, 5, slot="s")
+        late = sup.add(boom, delay=1)
         other.add(asyncio.sleep, 5)
         await settle()
         assert sup.get(slow.id) is slow

@@ -86,11 +86,13 @@ async def test_labels_are_on_all_of_a_tasks_events_and_snapshots_and_filter():
         seen.append(current().labels)
         await forever()
 
-    seen, expected = [], {"team": "billing", "tenant": "42"}
+    seen = []
+    expected = {"team": "billing", "tenant": "42"}
     spec = TaskSpec.once(job, timeout=1, labels={"team": "billing", "tier": "free"})
     async with recorded(Hook(), log_failures=False) as (sup, events):
         handle = sup.submit(spec, slot="s", labels={"tenant": 42, "tier": None})
-        other, bare = sup.add(spec, delay=5), sup.add(spec, labels={"team": "", "tier": None})
+        other = sup.add(spec, delay=5)
+        bare = sup.add(spec, labels={"team": "", "tier": None})
         assert sup.tasks(labels={"team": "billing"}) == [handle, other]
         assert sup.tasks(labels={"team": "billing", "tenant": 42}) == [handle]
         await handle
@@ -104,7 +106,8 @@ async def test_labels_are_on_all_of_a_tasks_events_and_snapshots_and_filter():
 
 
 async def test_label_values_take_ordinary_types_and_stay_bounded_text():
-    key, color = uuid.uuid4(), enum.Enum("Color", {"RED": "red"}).RED
+    key = uuid.uuid4()
+    color = enum.Enum("Color", {"RED": "red"}).RED
     given = {"id": key, "color": color, "paid": True, "rate": 1.5, "odd": "a\n" + "x" * 999}
     async with Supervisor() as sup:
         labels = sup.add(ok, labels=given).labels
@@ -120,7 +123,9 @@ async def test_dropped_events_are_tallied_by_the_labels_that_a_subscriber_lists(
     total = Counter()
 
     class Counts(Subscriber):
-        capacity, kinds, label_keys = 1, "attempt_failed", ("team",)
+        capacity = 1
+        kinds = "attempt_failed"
+        label_keys = ("team",)
 
         def on_event(self, event):
             total[event.labels["team"]] += 1

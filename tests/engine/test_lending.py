@@ -21,7 +21,8 @@ class Busy:
 
     def _change(self, by):
         self.now += by
-        self.most, self.done = max(self.most, self.now), self.done + (by < 0)
+        self.most = max(self.most, self.now)
+        self.done = self.done + (by < 0)
         self.threads = max(self.threads, threading.active_count())
 
     async def work(self):
@@ -67,7 +68,8 @@ async def test_fan_outs_four_deep_finish_with_one_permit_and_never_use_two(threa
 
 
 async def test_waiting_parents_do_not_multiply_the_threads():
-    busy, before = Busy(), threading.active_count()
+    busy = Busy()
+    before = threading.active_count()
 
     def parent():
         with current().children() as group:
@@ -343,7 +345,8 @@ async def test_a_circle_through_two_slots_or_a_need_is_found():
 
     worker = TaskSpec.worker(never_ready, max_retries=0)
     async with Supervisor(log_failures=False) as sup:
-        first, second = sup.submit(cross, "b", slot="a"), sup.submit(cross, "a", slot="b")
+        first = sup.submit(cross, "b", slot="a")
+        second = sup.submit(cross, "a", slot="b")
         assert ((await first).ok, type((await second).error)) == (True, DeadlockError)
         assert type((await sup.add(worker)).error) is DeadlockError
 

@@ -79,7 +79,8 @@ async def test_a_loop_that_adds_hundreds_in_each_turn_builds_no_backlog(priority
 
 @pytest.mark.real_time
 async def test_schedules_that_share_a_tick_catch_up_on_a_loop_with_long_turns():
-    runs, turns = [], 0
+    runs = []
+    turns = 0
 
     async def tick():
         runs.append(turns)

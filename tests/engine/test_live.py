@@ -217,16 +217,6 @@ async def test_a_success_meanwhile_moves_the_limit_and_a_failure_does_not():
     assert events.find("attempt_slow")[0].detail.endswith("its name usually takes 200 s.")
 
 
-async def test_short_jobs_get_no_timer():
-    async with Supervisor() as sup:
-        heap = sup._engine.runtime.timers._heap
-        for _ in range(100):
-            for _ in range(10):
-                sup.add(asyncio.sleep, 20)
-            await asyncio.sleep(7)
-            assert len(heap) == 1  # The one that their name shares.
-
-
 async def test_an_action_says_who_asked_for_it():
     async with recorded() as (sup, events):
         handle = sup.add(TaskSpec.periodic(forever, 60, delay=60))

@@ -44,7 +44,8 @@ async def test_an_attempt_that_returns_late_and_never_knew_is_a_success(threaded
 
 @pytest.mark.real_time
 async def test_an_abandoned_run_that_returns_unaware_is_not_retried():
-    release, runs = threading.Event(), []
+    release = threading.Event()
+    runs = []
     spec = TaskSpec.periodic(lambda: runs.append(release.wait()), 1000, timeout=0.01)
     async with recorded(grace=0.01, log_failures=False) as (sup, events):
         handle = sup.add(spec)
@@ -58,7 +59,8 @@ class Writer:
     """A call that ignores every stop, until it is released."""
 
     def __init__(self):
-        self.calls, self.release = 0, threading.Event()
+        self.calls = 0
+        self.release = threading.Event()
 
     def write(self):
         self.calls += 1
@@ -149,7 +151,8 @@ async def test_a_call_in_someone_elses_task_group_does_not_count():
 @pytest.mark.real_time
 @pytest.mark.parametrize("grace", [0.05, 60])
 async def test_around_stays_open_for_an_interrupted_call_until_the_grace_is_over(grace):
-    writer, closed = Writer(), []
+    writer = Writer()
+    closed = []
 
     @contextmanager
     def session():
@@ -225,7 +228,8 @@ async def test_a_name_leaves_a_bounded_number_of_threads_behind(way):
 
 @pytest.mark.real_time
 async def test_a_restart_does_not_start_a_worker_beside_its_abandoned_thread():
-    release, starts = threading.Event(), []
+    release = threading.Event()
+    starts = []
 
     def hangs():
         starts.append(release.is_set())
@@ -321,7 +325,8 @@ async def test_bound_methods_are_named_after_their_class():
         def build(cls):
             pass
 
-    billing, mail = type("Billing", (Job,), {})(), type("Mail", (Job,), {})()
+    billing = type("Billing", (Job,), {})()
+    mail = type("Mail", (Job,), {})()
     async with Supervisor() as sup:
         names = [
             sup.add(fn).name for fn in (billing.run, mail.run, mail.build, [].clear, time.time)

@@ -14,7 +14,8 @@ from taskglass import Supervisor, TaskSpec
 def size_of(sup):
     """The bytes that the supervisor keeps alive, the last 1,000 tasks included."""
     gc.collect()
-    seen, pending = {}, [sup]
+    seen = {}
+    pending = [sup]
     while pending:
         each = pending.pop()
         shared = callable(each) or isinstance(each, asyncio.AbstractEventLoop | type(sys))
@@ -28,6 +29,10 @@ def used_slots(sup, index):
     sup.submit(ok, slot=index // 2)
 
 
+def many_names(sup, index):
+    sup.add(TaskSpec.once(ok, name=f"job-{index}"))
+
+
 def canceled_timers(sup, index):
     return sup.add(ok, delay=1000 + index)
 
@@ -37,7 +42,13 @@ def unused_timeouts(sup, index, spec=TaskSpec.once(ok, timeout=1000, max_concurr
 
 
 @pytest.mark.parametrize(
-    ("use", "count"), [(used_slots, 200_000), (canceled_timers, 100_000), (unused_timeouts, 50_000)]
+    ("use", "count"),
+    [
+        (used_slots, 200_000),
+        (canceled_timers, 100_000),
+        (unused_timeouts, 50_000),
+        (many_names, 20_000),
+    ],
 )
 async def test_once_idle_a_burst_has_left_nothing_behind(use, count):
     async def burst(size):
@@ -74,7 +85,8 @@ async def test_a_finished_task_keeps_no_argument_closure_value_or_exception(endi
         pass
 
     def add():
-        captured, argument = Payload(), Payload()
+        captured = Payload()
+        argument = Payload()
 
         async def job(argument):
             if ending == "raise":
@@ -111,3 +123,18 @@ async def test_waiters_that_give_up_leave_no_trace():
 
         few = await poll(10)
         assert await poll(500) < few + 20_000
+
+
+async def test_streams_that_were_dropped_leave_no_trace():
+    async with Supervisor() as sup:
+
+        async def read_one_event(times):
+            for _ in range(times):
+                sup.add(ok)
+                async for _ in sup.events():
+                    break
+                await sup.join()
+            return size_of(sup)
+
+        few = await read_one_event(1_100)
+        assert await read_one_event(500) < few + 20_000

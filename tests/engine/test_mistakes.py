@@ -109,8 +109,12 @@ async def test_a_wrong_call_adds_nothing(call, message):
 
 
 @pytest.mark.parametrize("fatal_on", [KeyError, [KeyError], {KeyError}, KeyError | OSError])
-def test_spellings_of_fatal_on(fatal_on):
-    assert KeyError in TaskSpec.once(ok, fatal_on=fatal_on)._policy.fatal_on
+async def test_spellings_of_fatal_on(fatal_on):
+    async def job():
+        raise KeyError
+
+    async with Supervisor(log_failures=False) as sup:
+        assert (await sup.add(TaskSpec.once(job, fatal_on=fatal_on))).kind == "fatal"
 
 
 async def test_a_right_call_does_not_excuse_the_wrong_one_that_follows():

@@ -27,7 +27,8 @@ class Services:
     """Workers that take a second to be ready and a second to stop, and say when they do."""
 
     def __init__(self):
-        self.log, self.crashes = [], {}
+        self.log = []
+        self.crashes = {}
 
     def worker(self, name, *needs, hangs=False, **options):
         async def serve():
@@ -53,7 +54,8 @@ class Services:
 async def test_a_graph_starts_in_order_and_stops_in_reverse():
     services = Services()
     db = services.worker("db")
-    cache, queue = services.worker("cache", db), services.worker("queue", db)
+    cache = services.worker("cache", db)
+    queue = services.worker("queue", db)
     async with recorded(specs=services.worker("api", cache, queue)) as (sup, events):
         assert not sup.stats().ready
         await sup.ready()
@@ -72,7 +74,8 @@ async def test_a_graph_starts_in_order_and_stops_in_reverse():
     [("api", [25, 26, 27]), ("cache", [11, 27.5, 28.5]), ("db", [11, 12, 30.5])],
 )
 async def test_a_member_that_hangs_leaves_those_below_it_time_to_stop(hung, ends):
-    services, spec = Services(), ()
+    services = Services()
+    spec = ()
     for name in "db", "cache", "api":
         spec = (services.worker(name, *spec, hangs=name == hung),)
     async with Supervisor(specs=spec, grace=20) as sup:
@@ -101,7 +104,8 @@ async def test_with_a_short_grace_too_only_the_hung_member_is_aborted(grace):
 
 async def test_a_crash_restarts_the_dependents_and_nobody_else():
     services = Services()
-    db, mail = services.worker("db"), services.worker("mail")
+    db = services.worker("db")
+    mail = services.worker("mail")
     cache = services.worker("cache", db, max_retries=0)
     specs = [services.worker("api", cache, max_retries=0), services.worker("news", mail)]
     async with recorded(specs=specs, log_failures=False) as (sup, events):
@@ -119,7 +123,8 @@ async def test_a_crash_restarts_the_dependents_and_nobody_else():
 
 @pytest.mark.parametrize("make", [TaskSpec.once, TaskSpec.restartable])
 async def test_a_job_that_loses_its_need_runs_again_with_the_new_value(make):
-    services, seen = Services(), []
+    services = Services()
+    seen = []
     db = services.worker("db")
 
     async def job():
@@ -136,7 +141,8 @@ async def test_a_job_that_loses_its_need_runs_again_with_the_new_value(make):
 
 
 async def test_a_protected_step_ends_before_the_interrupt():
-    services, steps = Services(), []
+    services = Services()
+    steps = []
     db = services.worker("db")
 
     async def consume():
@@ -207,7 +213,8 @@ async def test_a_schedule_is_ready_from_its_first_success_with_what_it_last_retu
 
 
 async def test_a_task_that_was_ready_before_anybody_needed_it_serves_at_once():
-    token, db = TaskSpec.periodic(Script(0), 3600), Services().worker("db")
+    token = TaskSpec.periodic(Script(0), 3600)
+    db = Services().worker("db")
     async with Supervisor(specs=[token, db]) as sup:
         await asyncio.sleep(5)
         spec = TaskSpec.once(lambda: (current().need(token), current().need(db)), needs=[token, db])
@@ -236,7 +243,8 @@ async def test_another_task_of_the_spec_takes_over():
     async with Supervisor() as sup:
         with pytest.raises(ConfigError, match="takes arguments"):
             sup.add(job)
-        first, _ = sup.add(db, 1), sup.add(db, 2)
+        first = sup.add(db, 1)
+        _ = sup.add(db, 2)
         assert (await sup.add(job)).value == 1
         first.cancel()
         await first
@@ -398,7 +406,8 @@ async def test_dependents_are_interrupted_before_their_need_begins_to_close():
 
     db = TaskSpec.worker(hold)
     async with Supervisor() as sup:
-        needed, job = sup.add(db), sup.add(TaskSpec.once(query, needs=db))
+        needed = sup.add(db)
+        job = sup.add(TaskSpec.once(query, needs=db))
         await asyncio.sleep(1)
         needed.cancel_attempt()
         assert not sup.stats().ready

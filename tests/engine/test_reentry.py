@@ -84,7 +84,8 @@ def in_the_middle(sup, action):
 
 async def test_a_call_in_the_middle_of_another_takes_effect_after_it_and_in_order():
     def meddle():
-        added, dropped = sup.add(ok, 1), sup.add(ok)
+        added = sup.add(ok, 1)
+        dropped = sup.add(ok)
         assert (dropped.cancel(), sleeper.pause(), sleeper.cancel()) == (True, True, True)
         assert (added.state, sleeper.state, sup.stats().active) == ("ready", "scheduled", 1)
         return added, dropped
@@ -123,7 +124,8 @@ def test_a_signal_handler_can_end_the_wait_that_it_interrupts():
 
     with Supervisor() as sup:
         for step in count():
-            handle, canceled = sup.add(ok, delay=1000), []
+            handle = sup.add(ok, delay=1000)
+            canceled = []
             sys.setprofile(cancel_at(step))
             try:
                 assert handle.wait(0.02).kind == "canceled"
@@ -210,7 +212,8 @@ async def test_no_code_of_the_users_runs_under_the_lock(ending):
 
 @pytest.mark.real_time
 async def test_a_slow_finalizer_of_a_threads_argument_holds_up_nothing():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
 
     class Connection:
         def __del__(self):

@@ -11,7 +11,8 @@ import pytest
 from support.bodies import Script, now, ok, recorded
 from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current, testing
 
-HOUR, DAY = 3600, 86_400
+HOUR = 3600
+DAY = 86_400
 
 
 async def starts_of(spec, seconds, **options):
@@ -51,9 +52,11 @@ def missed_at(events):
 async def test_missed_ticks_are_counted_while_the_run_hangs(kind):
     body = Script(DAY)
     if kind == "cron":
-        spec, first = TaskSpec.cron(body, "* * * * *"), 60
+        spec = TaskSpec.cron(body, "* * * * *")
+        first = 60
     else:
-        spec, first = TaskSpec.periodic(body, every=60), 0
+        spec = TaskSpec.periodic(body, every=60)
+        first = 0
     async with recorded() as (sup, events):
         handle = sup.add(spec)
         await asyncio.sleep(first + 190)
@@ -79,7 +82,8 @@ async def test_missed_ticks_are_counted_while_a_run_backs_off():
 
 @pytest.mark.parametrize("kind", ["periodic", "cron"])
 async def test_missed_ticks_are_counted_while_a_run_is_held_and_it_keeps_its_place(kind):
-    ticks, later = [], Script()
+    ticks = []
+    later = Script()
 
     async def note():
         ticks.append((now(), current().scheduled_at.minute))
@@ -121,7 +125,8 @@ async def test_a_cron_tick_that_has_come_and_is_dropped_is_counted(held_by, how,
 
 @pytest.mark.real_time
 async def test_missed_ticks_are_counted_while_abandoned_code_hangs():
-    may_end, ticks = threading.Event(), []
+    may_end = threading.Event()
+    ticks = []
 
     def hang():
         ticks.append(current().scheduled_at.timestamp())
@@ -138,7 +143,8 @@ async def test_missed_ticks_are_counted_while_abandoned_code_hangs():
 
 
 async def test_each_replay_is_a_run_of_its_own_and_the_schedule_stays():
-    ticks, days = [], [datetime(2029, 12, day, 2, 30, tzinfo=UTC) for day in (1, 2, 3)]
+    ticks = []
+    days = [datetime(2029, 12, day, 2, 30, tzinfo=UTC) for day in (1, 2, 3)]
 
     async def report():
         ticks.append(current().scheduled_at)
@@ -317,7 +323,8 @@ async def test_a_clock_set_back_does_not_make_a_cron_task_overdue():
 
 def test_a_pytz_zone_follows_daylight_saving():
     class Berlin(tzinfo):  # What marks a zone of pytz.
-        zone, localize = "Europe/Berlin", None
+        zone = "Europe/Berlin"
+        localize = None
 
     async def main():
         spec = TaskSpec.cron(Script(), "0 3 * * *", tz=Berlin())
@@ -328,7 +335,8 @@ def test_a_pytz_zone_follows_daylight_saving():
 
 
 async def test_cron_goes_on_after_a_clock_that_was_far_ahead_is_corrected():
-    hourly, delayed = Script(), Script()
+    hourly = Script()
+    delayed = Script()
     async with Supervisor() as sup:
         sup.add(TaskSpec.cron(hourly, "@hourly"))
         sup.add(TaskSpec.cron(delayed, "@hourly"), delay=DAY)

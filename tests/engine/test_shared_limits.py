@@ -33,7 +33,9 @@ class Dependency:
     """Down until `up_at`. It never accepts "poison"."""
 
     def __init__(self, up_at, takes=0.1):
-        self.up_at, self.takes, self.calls = up_at, takes, []
+        self.up_at = up_at
+        self.takes = takes
+        self.calls = []
 
     async def call(self, what=None):
         self.calls.append((now(), what))
@@ -48,7 +50,9 @@ def most_in_any(seconds, times):
 
 
 async def test_a_rate_counts_all_its_specs_and_their_retries_and_spends_no_timeout():
-    limit, flaky, plain = Limit("api", rate=10), Script(*[OSError()] * 15, 0), Script(0)
+    limit = Limit("api", rate=10)
+    flaky = Script(*[OSError()] * 15, 0)
+    plain = Script(0)
     retrying = TaskSpec.restartable(flaky, limits=limit, timeout=0.5, backoff=AT_ONCE)
     async with Supervisor(log_failures=False) as sup:
         handles = [sup.add(retrying) for _ in range(15)]
@@ -72,7 +76,8 @@ async def test_a_start_counts_from_when_its_call_must_have_arrived(takes, period
 
 @pytest.mark.real_time
 async def test_a_real_server_never_sees_11_in_a_second_and_gets_all_80_webhooks():
-    arrivals, accepted = [], set()
+    arrivals = []
+    accepted = set()
 
     async def serve(reader, writer):
         number = int((await reader.readuntil(b"\r\n\r\n")).split()[1][1:])
@@ -102,7 +107,8 @@ async def test_a_real_server_never_sees_11_in_a_second_and_gets_all_80_webhooks(
 
 
 async def test_a_held_task_uses_no_permit_blocks_nobody_and_says_what_holds_it():
-    rate, pool = Limit("api", rate=1, per=60), Limit("db", concurrent=1)
+    rate = Limit("api", rate=1, per=60)
+    pool = Limit("db", concurrent=1)
     async with Supervisor(max_concurrent=2, grace=0) as sup:
         rated = [sup.add(TaskSpec.once(ok, limits=rate)) for _ in range(4)]
         pooled = [sup.add(TaskSpec.once(forever, limits=pool)) for _ in range(3)]
@@ -120,8 +126,10 @@ async def test_a_held_task_uses_no_permit_blocks_nobody_and_says_what_holds_it()
 
 
 async def test_a_task_with_two_limits_uses_neither_while_the_other_holds_it():
-    rate, pool = Limit("api", rate=1, per=10), Limit("db", concurrent=1)
-    both, only_rate = Script(0), Script(0)
+    rate = Limit("api", rate=1, per=10)
+    pool = Limit("db", concurrent=1)
+    both = Script(0)
+    only_rate = Script(0)
     async with Supervisor() as sup:
         sup.add(TaskSpec.once(Script(25), limits=pool))
         sup.add(TaskSpec.once(both, limits=[rate, pool]))
@@ -320,7 +328,8 @@ async def test_a_worker_that_keeps_running_closes_it():
 
 
 async def test_a_closed_breaker_holds_a_burst_only_until_the_first_success():
-    quick, slow = Script(1), Script(1_000)
+    quick = Script(1)
+    slow = Script(1_000)
     async with Supervisor() as sup:
         for body in quick, slow:
             for _ in range(8):
@@ -345,7 +354,8 @@ async def test_each_value_has_the_limit_to_itself():
 
 @pytest.mark.parametrize("bottleneck", ["permits", "name", "shared_limit"])
 async def test_a_tenant_with_a_backlog_delays_another_by_one_turn(bottleneck):
-    order, backlog = [], 100_000 if bottleneck == "permits" else 1_000
+    order = []
+    backlog = 100_000 if bottleneck == "permits" else 1_000
 
     async def work():
         order.append(current().labels["tenant"])
@@ -368,7 +378,8 @@ async def test_a_tenant_with_a_backlog_delays_another_by_one_turn(bottleneck):
 
 
 async def test_values_take_turns_only_while_one_of_them_is_first_in_line():
-    order, limit = [], Limit("fair", concurrent=9, by="tenant")
+    order = []
+    limit = Limit("fair", concurrent=9, by="tenant")
 
     async def work(name):
         order.append(name)
@@ -384,8 +395,10 @@ async def test_values_take_turns_only_while_one_of_them_is_first_in_line():
 
 async def test_held_tasks_cost_no_polling():
     async def wake_ups():
-        loop, count = asyncio.get_running_loop(), Counter()
-        call_at, loop.call_at = loop.call_at, lambda *a, **k: count.update("x") or call_at(*a, **k)
+        loop = asyncio.get_running_loop()
+        count = Counter()
+        call_at = loop.call_at
+        loop.call_at = lambda *a, **k: count.update("x") or call_at(*a, **k)
         await asyncio.sleep(3_000)
         del loop.call_at
         return count["x"]
@@ -454,7 +467,8 @@ async def test_a_value_that_has_succeeded_keeps_its_trust_between_two_attempts()
 
 
 async def test_a_schedule_and_a_thread_keep_to_the_rate():
-    tick, limit = Script(0), Limit("api", rate=1, per=timedelta(seconds=10))
+    tick = Script(0)
+    limit = Limit("api", rate=1, per=timedelta(seconds=10))
     async with Supervisor(specs=TaskSpec.periodic(tick, 1, limits=limit)) as sup:
         await asyncio.sleep(25)
         await sup.add(TaskSpec.once(lambda: None, limits=limit))
@@ -518,7 +532,8 @@ async def test_a_closed_breaker_does_not_hold_the_children_of_those_that_it_let_
 
 @pytest.mark.real_time
 async def test_abandoned_code_keeps_its_place_under_a_limit_until_it_ends():
-    release, limit = threading.Event(), Limit("db", concurrent=1)
+    release = threading.Event()
+    limit = Limit("db", concurrent=1)
     async with Supervisor(grace=0, log_failures=False) as sup:
         hung = await sup.add(TaskSpec.once(release.wait, timeout=0.01, limits=limit))
         behind = sup.add(TaskSpec.once(ok, limits=limit))
@@ -529,7 +544,8 @@ async def test_abandoned_code_keeps_its_place_under_a_limit_until_it_ends():
 
 @pytest.mark.real_time
 async def test_a_value_that_goes_during_its_own_timer_is_not_forgotten_twice(caplog):
-    release, go = threading.Event(), asyncio.Event()
+    release = threading.Event()
+    go = asyncio.Event()
     first, second, third = (Limit(name, concurrent=1) for name in ("first", "second", "third"))
 
     async def end_as_the_timer_is_due():

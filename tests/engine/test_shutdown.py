@@ -132,7 +132,8 @@ async def test_the_grace_can_be_skipped():
 
 
 def test_one_supervisor_starts_again_on_another_loop_with_its_specs():
-    events, ran = Recorder(), []
+    events = Recorder()
+    ran = []
     sup = Supervisor(specs=[lambda: ran.append(1)], subscribers=[events])
 
     async def use():
@@ -160,7 +161,8 @@ async def test_run_returns_the_outcomes_in_order_once_everything_has_ended():
 
 
 async def test_specs_are_added_all_or_none():
-    script, feed = Script(), TaskSpec.worker(forever, name="feed")
+    script = Script()
+    feed = TaskSpec.worker(forever, name="feed")
     sup = Supervisor(specs=[script, feed])
     with pytest.raises(DuplicateTaskError):
         await sup.run([feed])
@@ -192,7 +194,8 @@ async def test_a_critical_task_may_complete_or_be_cancelled():
 
 
 def test_when_asyncio_run_ends_with_no_shutdown_every_handle_resolves(caplog):
-    sup, handles = Supervisor(max_concurrent=2, grace=0.05), []
+    sup = Supervisor(max_concurrent=2, grace=0.05)
+    handles = []
 
     async def main():
         await sup.start()
@@ -212,7 +215,8 @@ def test_when_asyncio_run_ends_with_no_shutdown_every_handle_resolves(caplog):
 
 def test_when_the_loop_is_closed_with_no_shutdown_every_handle_resolves(caplog):
     caplog.set_level(logging.CRITICAL, "asyncio")  # It rightly says that tasks were destroyed.
-    loop, sup = asyncio.new_event_loop(), Supervisor()
+    loop = asyncio.new_event_loop()
+    sup = Supervisor()
     loop.run_until_complete(sup.start())
     handles = [sup.add(forever), sup.add(ok, delay=60)]
     loop.run_until_complete(asyncio.sleep(0))
@@ -268,7 +272,8 @@ async def test_a_failed_start_ends_the_streams():
     async def read(stream):
         return [event async for event in stream]
 
-    troubles, events = [OSError()], Recorder()
+    troubles = [OSError()]
+    events = Recorder()
     sup = Supervisor(subscribers=[events, Flaky()])
     reader = asyncio.create_task(read(sup.events()))
     with pytest.raises(OSError):
@@ -280,7 +285,9 @@ async def test_a_failed_start_ends_the_streams():
 
 @pytest.mark.real_time
 async def test_awaited_shutdown_of_a_stuck_loop_returns_and_its_end_spares_the_next_run():
-    release, loops, events = threading.Event(), [], Recorder()
+    release = threading.Event()
+    loops = []
+    events = Recorder()
 
     async def block():
         loops.append(asyncio.get_running_loop())
@@ -308,7 +315,8 @@ async def test_shutdown_does_not_wait_out_a_subscriber_that_hangs_in_start():
         def start(self, supervisor):
             release.wait(60)
 
-    release, job = threading.Event(), Script()
+    release = threading.Event()
+    job = Script()
     sup = Supervisor(specs=[job], subscribers=[Hung()], grace=0, drain_timeout=0)
     starting = asyncio.create_task(sup.start())
     await asyncio.sleep(0)

@@ -14,7 +14,10 @@ def fate(handle):
 
 
 async def test_queue_is_first_in_first_out_and_the_owner_keeps_the_slot_through_backoff():
-    first, second, third, elsewhere = Script(OSError(), 1), Script(1), Script(1), Script(1)
+    first = Script(OSError(), 1)
+    second = Script(1)
+    third = Script(1)
+    elsewhere = Script(1)
     async with Supervisor() as sup:
         owner = sup.submit(TaskSpec.restartable(first, backoff=Backoff.constant(5)), slot="a")
         queued = [sup.submit(second, slot="a"), sup.submit(third, slot="a")]
@@ -28,7 +31,8 @@ async def test_queue_is_first_in_first_out_and_the_owner_keeps_the_slot_through_
 async def test_immediate_rejections_are_on_the_handle_and_lost_work_is_logged(caplog):
     async with recorded(max_slot_queue=1) as (sup, events):
         sup.submit(ok, slot="s")
-        dropped, queued = sup.submit(ok, slot="s", policy="drop"), sup.submit(ok, slot="s")
+        dropped = sup.submit(ok, slot="s", policy="drop")
+        queued = sup.submit(ok, slot="s")
         full = sup.submit(ok, slot="s")
         queued.cancel()
         assert [fate(each) for each in (dropped, full, queued)] == [
@@ -42,11 +46,9 @@ async def test_immediate_rejections_are_on_the_handle_and_lost_work_is_logged(ca
 
 async def test_replace_cancels_the_owner_and_takes_the_head_of_the_queue():
     async with recorded(max_slot_queue=2) as (sup, events):
-        a, q1, q2 = (
-            sup.submit(forever, slot="s"),
-            sup.submit(ok, slot="s"),
-            sup.submit(ok, slot="s"),
-        )
+        a = sup.submit(forever, slot="s")
+        q1 = sup.submit(ok, slot="s")
+        q2 = sup.submit(ok, slot="s")
         await settle()
         r = sup.submit(ok, slot="s", policy="replace")
         await sup.join()
@@ -60,7 +62,8 @@ async def test_replace_cancels_the_owner_and_takes_the_head_of_the_queue():
 
 
 async def test_ten_thousand_replacements_leave_one_owner_and_the_last_wins():
-    running, most = 0, 0
+    running = 0
+    most = 0
 
     async def sync(revision):
         nonlocal running, most

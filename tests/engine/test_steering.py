@@ -78,7 +78,8 @@ async def test_pause_lets_the_attempt_end_and_a_paused_task_is_not_in_trouble():
 async def test_update_spares_the_running_attempt_and_the_spec():
     spec = TaskSpec.periodic(Script(5), every=10, max_retries=0)
     async with Supervisor() as sup:
-        changed, other = sup.add(spec), sup.add(spec)
+        changed = sup.add(spec)
+        other = sup.add(spec)
         await settle()
         changed.update(timeout=1)
         assert (await changed.next_attempt()).kind == "attempt_succeeded"
@@ -103,7 +104,8 @@ async def test_next_attempt_cannot_miss_a_quick_thread_and_ends_with_the_task():
 
 async def test_a_handles_stream_always_ends_with_task_finished():
     async with Supervisor(log_failures=False) as sup:
-        handle, quiet = sup.add(TaskSpec.restartable(boom, max_retries=20)), sup.add(ok)
+        handle = sup.add(TaskSpec.restartable(boom, max_retries=20))
+        quiet = sup.add(ok)
         await quiet
         stream = handle.events(capacity=3)
         await handle
@@ -133,7 +135,8 @@ async def test_progress_reaches_info_and_events():
 @pytest.mark.parametrize("first_attempt", [5, OSError()], ids=["running", "in backoff"])
 @pytest.mark.parametrize("cron", [False, True])
 async def test_a_hold_in_the_middle_of_a_run_misses_no_ticks(first_attempt, cron):
-    script, options = Script(first_attempt, 0), {"backoff": Backoff.constant(3)}
+    script = Script(first_attempt, 0)
+    options = {"backoff": Backoff.constant(3)}
     spec = (
         TaskSpec.cron(script, "*/10 * * * * *", **options)
         if cron

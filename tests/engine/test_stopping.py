@@ -165,7 +165,8 @@ async def test_after_the_grace_protected_code_is_cancelled_anyway():
 
 
 async def test_code_that_swallows_cancels_is_closed_in_its_own_context():
-    variable, closed_with = contextvars.ContextVar("variable"), []
+    variable = contextvars.ContextVar("variable")
+    closed_with = []
 
     async def job():
         token = variable.set("mine")

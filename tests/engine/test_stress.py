@@ -28,7 +28,11 @@ def tiny_switch_interval():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_adds_cancels_snapshots_scrapes_and_a_shutdown_at_once(seed, tiny_switch_interval):
-    calls, owners, overlaps, handles, canceled = [], {}, [], [], []
+    calls = []
+    owners = {}
+    overlaps = []
+    handles = []
+    canceled = []
 
     def enter():
         context = current()
@@ -58,7 +62,8 @@ def test_adds_cancels_snapshots_scrapes_and_a_shutdown_at_once(seed, tiny_switch
     specs += [TaskSpec.restartable(fn, backoff=quick, max_concurrent=3) for fn in specs[:2]]
 
     def act(rng):
-        roll, recent = rng.randrange(10), rng.choice(handles[-20:])
+        roll = rng.randrange(10)
+        recent = rng.choice(handles[-20:])
         if roll < 3:
             handles.append(sup.add(rng.choice(specs)))
         elif roll < 5:
@@ -91,7 +96,9 @@ def test_adds_cancels_snapshots_scrapes_and_a_shutdown_at_once(seed, tiny_switch
                 act(rng)
         return sup.shutdown_blocking()
 
-    busy, events, registry = threading.Barrier(6), Recorder(), CollectorRegistry()
+    busy = threading.Barrier(6)
+    events = Recorder()
+    registry = CollectorRegistry()
     subscribers = [events, PrometheusExporter(registry, capacity=50)]
     sup = Supervisor(
         subscribers=subscribers,

@@ -18,9 +18,12 @@ class Gate(Subscriber):
     """Hangs in its first event until released."""
 
     def __init__(self, capacity=100, kinds=None):
-        self.capacity, self.kinds = capacity, kinds
-        self.release, self.closed = threading.Event(), threading.Event()
-        self.events, self.tallies = [], Counter()
+        self.capacity = capacity
+        self.kinds = kinds
+        self.release = threading.Event()
+        self.closed = threading.Event()
+        self.events = []
+        self.tallies = Counter()
 
     def on_event(self, event):
         self.release.wait()
@@ -42,7 +45,8 @@ def balanced(sup, name):
 
 @pytest.mark.parametrize("trouble", ["hung", "slow", "raising"])
 async def test_a_bad_subscriber_delays_nobody_and_its_counts_balance(trouble):
-    release, good = threading.Event(), []
+    release = threading.Event()
+    good = []
 
     def bad(event):
         if trouble == "raising":
@@ -57,7 +61,8 @@ async def test_a_bad_subscriber_delays_nobody_and_its_counts_balance(trouble):
         await eventually_async(lambda: len(good) > 800)
         began = now()
     assert now() - began <= 0.51
-    counts, report = balanced(sup, "bad"), await sup.shutdown()
+    counts = balanced(sup, "bad")
+    report = await sup.shutdown()
     assert (counts.depth, counts.offered) == (0, len(good))
     assert report.events_dropped == counts.dropped
     assert (counts.dropped > 0, counts.errors > 0) == (trouble != "raising", trouble == "raising")
@@ -149,7 +154,8 @@ async def test_a_subscriber_that_cannot_start_fails_the_start_and_the_others_clo
         def start(self, supervisor):
             raise OSError("port taken")
 
-    gate, script = Gate(), Script()
+    gate = Gate()
+    script = Script()
     sup = Supervisor(specs=[script], subscribers=[gate, Broken()])
     for _ in range(2):
         with pytest.raises(OSError, match="port taken"):
@@ -187,7 +193,8 @@ async def test_hooks_run_inside_the_attempt_tracers_first_and_get_their_own_atta
     async def coroutine():
         return plain()
 
-    logger, tracer = Logger(), Tracer()
+    logger = Logger()
+    tracer = Tracer()
     async with recorded(logger, tracer) as (sup, events):
         assert (
             await sup.add(TaskSpec.restartable(plain if threaded else coroutine))
@@ -201,10 +208,12 @@ async def test_hooks_run_inside_the_attempt_tracers_first_and_get_their_own_atta
 @pytest.mark.real_time
 async def test_batches_are_bounded_and_ticks_come_while_idle():
     class Batched(Subscriber):
-        batch_size, tick_interval = 50, 0.01
+        batch_size = 50
+        tick_interval = 0.01
 
         def __init__(self):
-            self.sizes, self.ticks = [], []
+            self.sizes = []
+            self.ticks = []
 
         def on_batch(self, events):
             self.sizes.append(len(events))

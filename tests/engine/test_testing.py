@@ -85,7 +85,8 @@ async def test_wait_for_looks_at_each_event_once():
 
         __hash__ = None
 
-    looks, events = [], testing.Recorder()
+    looks = []
+    events = testing.Recorder()
     async with Supervisor(specs=[TaskSpec.periodic(ok, every=1)], subscribers=[events]):
         await events.wait_for("attempt_succeeded", times=200, task=Name())
     assert len(looks) == 200
@@ -146,7 +147,8 @@ async def test_a_stand_in_can_stop_a_coroutine():
 
 
 def test_a_stand_in_has_needs_and_keeps_what_is_provided():
-    db, other = TaskSpec.worker(print), TaskSpec.worker(print)
+    db = TaskSpec.worker(print)
+    other = TaskSpec.worker(print)
     with testing.StandIn(needs={db: "connection"}) as task:
         current().ready(current().need(db))
         with pytest.raises(ConfigError, match="needs="):
@@ -157,7 +159,8 @@ def test_a_stand_in_has_needs_and_keeps_what_is_provided():
 
 
 async def test_time_stands_still_as_a_saved_claim_goes_to_a_thread(tmp_path, monkeypatch):
-    loop, ticks = asyncio.get_running_loop(), []
+    loop = asyncio.get_running_loop()
+    ticks = []
     monkeypatch.setattr("taskglass.testing._virtual_time._THREAD_PATIENCE", 10)
 
     def tick():
@@ -176,7 +179,9 @@ async def test_time_stands_still_as_a_saved_claim_goes_to_a_thread(tmp_path, mon
 
 
 async def test_no_attempt_begins_between_the_look_at_the_threads_and_the_skip():
-    loop, go, begun = asyncio.get_running_loop(), threading.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+    go = threading.Event()
+    begun = threading.Event()
     began_meanwhile = []
 
     def add_from_outside():

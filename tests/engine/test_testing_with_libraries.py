@@ -62,7 +62,8 @@ async def timer_and_future():
 
 
 async def thread_and_event():
-    loop, done = asyncio.get_running_loop(), asyncio.Event()
+    loop = asyncio.get_running_loop()
+    done = asyncio.Event()
 
     def work():
         time.sleep(WORK)
@@ -73,7 +74,9 @@ async def thread_and_event():
 
 
 async def thread_between_queues():
-    loop, jobs, answers = asyncio.get_running_loop(), queue.SimpleQueue(), asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    jobs = queue.SimpleQueue()
+    answers = asyncio.Queue()
 
     def work():
         for job in iter(jobs.get, None):
@@ -107,7 +110,9 @@ async def test_a_query_that_comes_while_the_thread_returns_from_the_last_does_no
 
 
 async def test_a_query_does_not_time_out_while_its_thread_still_looks_asleep(monkeypatch):
-    position, last, stale_looks = _foreign_threads._position, {}, {}
+    position = _foreign_threads._position
+    last = {}
+    stale_looks = {}
 
     def lagging(thread):
         if stale_looks.get(thread) and not db._tx.empty():
@@ -126,7 +131,8 @@ async def test_a_query_does_not_time_out_while_its_thread_still_looks_asleep(mon
 
 
 async def test_a_job_that_its_thread_has_taken_but_not_yet_named_does_not_time_out():
-    loop, jobs = asyncio.get_running_loop(), queue.SimpleQueue()
+    loop = asyncio.get_running_loop()
+    jobs = queue.SimpleQueue()
 
     def be_held_up():  # As by the collector, or by a busy machine.
         end = time.monotonic() + 0.15
@@ -134,7 +140,8 @@ async def test_a_job_that_its_thread_has_taken_but_not_yet_named_does_not_time_o
             time.sleep(0)
 
     def work():
-        future, _ = jobs.get(), be_held_up()
+        future = jobs.get()
+        _ = be_held_up()
         loop.call_soon_threadsafe(future.set_result, "done")
 
     with thread(work):
@@ -156,7 +163,9 @@ async def test_a_hung_query_still_times_out():
 async def test_idle_and_unrelated_threads_do_not_hold_time_back(monkeypatch, has_proc):
     if not has_proc:
         monkeypatch.setattr(_foreign_threads, "open", Mock(side_effect=OSError), raising=False)
-    loop, stop, messages = asyncio.get_running_loop(), threading.Event(), asyncio.Queue()
+    loop = asyncio.get_running_loop()
+    stop = threading.Event()
+    messages = asyncio.Queue()
     ours, theirs = socket.socketpair()
 
     def listen():

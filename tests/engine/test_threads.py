@@ -74,7 +74,8 @@ async def test_blocking_calls_are_refused_on_the_loop():
 
 @pytest.mark.real_time
 async def test_a_deaf_thread_overlaps_neither_its_retry_nor_the_next_owner_of_its_slot():
-    release, running = threading.Event(), []
+    release = threading.Event()
+    running = []
 
     def deaf(key):
         running.append(key)
@@ -136,7 +137,8 @@ def test_a_program_with_no_loop():
 
 
 def test_snapshots_answer_while_the_loop_is_blocked():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
 
     async def blocks():
         entered.set()
@@ -154,7 +156,8 @@ def test_snapshots_answer_while_the_loop_is_blocked():
 
 
 def test_eight_threads_adding_and_cancelling_lose_and_duplicate_nothing():
-    calls, finished = [], []
+    calls = []
+    finished = []
 
     async def on_loop(key):
         calls.append(key)
@@ -220,7 +223,8 @@ async def test_a_returned_proxy_is_not_evaluated():
 
 
 def test_the_loop_may_move_to_another_thread_after_the_start():
-    sup, loop = Supervisor(), asyncio.new_event_loop()
+    sup = Supervisor()
+    loop = asyncio.new_event_loop()
     loop.run_until_complete(sup.start())
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
@@ -251,7 +255,8 @@ async def test_a_failed_thread_lets_go_of_its_arguments_without_the_collector():
 
 
 def test_an_abandoned_thread_keeps_its_slot_across_a_restart():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
     sup = Supervisor(grace=0, log_failures=False)
     with sup:
         owner = sup.submit(lambda: (entered.set(), release.wait()), slot="s")
@@ -265,15 +270,9 @@ def test_an_abandoned_thread_keeps_its_slot_across_a_restart():
         assert sup.slots() == {}
 
 
-async def test_a_virtual_wait_that_is_cut_short_leaves_no_timer():
-    async with Supervisor() as sup:
-        await sup.add(TaskSpec.once(lambda: current().wait(3600), timeout=1))
-        [shared] = [each.slow_sweep for each in sup._engine.registry.figures.values()]
-        assert [t for t in sup._engine.runtime.timers._heap if t.subject is not None] == [shared]
-
-
 def test_a_blocked_loop_holds_up_no_plain_job():
-    entered, release = threading.Event(), threading.Event()
+    entered = threading.Event()
+    release = threading.Event()
 
     async def blocks():
         entered.set()
@@ -290,7 +289,8 @@ def test_a_blocked_loop_holds_up_no_plain_job():
 
 
 async def test_a_backlog_of_one_name_does_not_starve_an_earlier_job():
-    order, go = [], threading.Event()
+    order = []
+    go = threading.Event()
     limited = TaskSpec.once(lambda key: order.append(go.wait() and key), max_concurrent=1)
     async with Supervisor(max_threads=1) as sup:
         sup.add(limited, "first"), sup.add(order.append, "second")

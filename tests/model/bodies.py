@@ -107,7 +107,8 @@ def make_wrapper(log, how):
 
 
 def make_body(world, drawn, *, wrapped, plain_value):
-    log, steps = world.log, drawn.steps
+    log = world.log
+    steps = drawn.steps
 
     def step_of(context):
         step = steps[(context.attempt - 1) % len(steps)]

@@ -22,7 +22,8 @@ LETTERS = {"task_added": "A", "attempt_started": "S", "task_finished": "F"} | di
 
 
 def at_any_moment(world):
-    racing, stats = world.has_active_threads(), world.sup.stats()
+    racing = world.has_active_threads()
+    stats = world.sup.stats()
     assert not world.log.faults  # 2
     assert stats.active == sum(stats.states.values()) <= world.options["max_tasks"]  # 3
     for queue in stats.subscribers.values():  # 6
@@ -46,7 +47,8 @@ def at_any_moment(world):
             if not racing or time.monotonic() > deadline:
                 raise
         time.sleep(0.001)
-        racing, stats = world.has_active_threads(), world.sup.stats()
+        racing = world.has_active_threads()
+        stats = world.sup.stats()
 
 
 def _check_no_internal_error(world):
@@ -59,7 +61,10 @@ def _check_snapshots_agree(world, stats):
     states = {h: state for h in world.handles if (state := h.state) != "finished"}
     assert +Counter(stats.states) == Counter(states.values())  # 8
     assert stats.busy_slots == len(slots)
-    limits, with_permits, in_processes, shares = defaultdict(list), 0, 0, []
+    limits = defaultdict(list)
+    with_permits = 0
+    in_processes = 0
+    shares = []
     for handle, state in states.items():
         if handle.slot and state != "queued":  # 2
             assert handle.slot in slots and slots[handle.slot].owner == handle.id
@@ -86,7 +91,8 @@ def _check_snapshots_agree(world, stats):
 
 async def once_started(world, check):
     """Run the check until attempts that are on their way have begun. No virtual time passes."""
-    deadline, turns = time.monotonic() + THREAD_WAIT, 0
+    deadline = time.monotonic() + THREAD_WAIT
+    turns = 0
     while True:
         racing = world.has_active_threads()
         try:
@@ -107,7 +113,8 @@ def _check_nothing_waits_needlessly(world):
     if not world.sup.stats().running:
         return
     infos = [handle.info() for handle in world.handles if handle.state != "finished"]
-    slots, wall_time = world.sup.slots(), testing.wall_clock().timestamp()
+    slots = world.sup.slots()
+    wall_time = testing.wall_clock().timestamp()
     with_permits = [i for i in infos if i.state in BUSY and i.mode != "worker"]
     busy = Counter(i.name for i in with_permits)
     with_permits = [
@@ -197,7 +204,8 @@ async def at_the_end(world):
 
 
 def _check_outcome(world, handle, last):  # 1
-    outcome, info = handle.outcome, handle.info()
+    outcome = handle.outcome
+    info = handle.info()
     assert (last.kind, last.task_id, last.task, last.mode, last.slot) == (
         ("task_finished", handle.id, handle.name, info.mode, handle.slot)
     )
@@ -270,7 +278,8 @@ def _check_events(world, last_events):
 
 def _check_story(world, task_id, story):  # 1
     assert STORY.fullmatch("".join(LETTERS.get(event.kind, ".") for event in story)), story
-    held, lost_lock = False, world.may_have_lost_lock(task_id)
+    held = False
+    lost_lock = world.may_have_lost_lock(task_id)
     for event in story:
         if event.kind in ("task_paused", "task_resumed"):
             held = event.kind == "task_paused"
@@ -283,7 +292,8 @@ def _check_story(world, task_id, story):  # 1
 
 
 def _check_limits(world, events):  # 3
-    running, attempts = {}, {}
+    running = {}
+    attempts = {}
     with_threads = {handle.name for handle in world.handles if world.is_threaded(handle.id)}
     for event in events:
         if event.mode != "worker" and event.kind in ATTEMPT_ENDINGS:
@@ -307,7 +317,8 @@ def _check_rates(world):  # 3
             if LIMITS[name].rate and not world.is_threaded(handle.id):  # A thread logs it late.
                 starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id]
     for (name, _), times in starts.items():
-        limit, times = LIMITS[name], sorted(times)
+        limit = LIMITS[name]
+        times = sorted(times)
         assert all(b >= a + limit.per for a, b in zip(times, times[limit.rate :], strict=False))
 
 
@@ -323,7 +334,9 @@ def _check_needs(world, events):  # 9
 
 def _check_shared_limits(world, events):  # 3
     """Attempts that were launched before a breaker opened may begin after, but no others."""
-    running, failures, opened = Counter(), Counter(), {}
+    running = Counter()
+    failures = Counter()
+    opened = {}
     for event in events:
         if event.kind == "breaker_changed":
             share = _share_of(LIMITS[event.limit], event.labels)

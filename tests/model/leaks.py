@@ -37,7 +37,8 @@ async def when_idle(world):
 
 
 def _check_empty(world):
-    sup, stats = world.sup, world.sup.stats()
+    sup = world.sup
+    stats = world.sup.stats()
     left = [(world.specs[h.id], h.info()) for h in world.handles if h.state != "finished"]
     assert not (left or sup.tasks() or sup.slots())
     assert not (world.log.inside or world.log.in_executor or world.log.wrapped)

@@ -110,7 +110,8 @@ class _Drawer:
     """Each plan favours some features and omits others, which finds more than an even mix."""
 
     def __init__(self, rng):
-        self._rng, self._pick = rng, rng.choice
+        self._rng = rng
+        self._pick = rng.choice
         self.has_leader = rng.random() < 0.25
         self._density = rng.choice([0.15, 0.3, 0.5])
         self._places = 6, rng.choice([0, 1, 3]), rng.choice([0, 0, 1, 3])
@@ -120,7 +121,8 @@ class _Drawer:
         return {key: rng.choice(each) for key, each in choices.items() if rng.random() < chance}
 
     def spec(self):
-        rng, mode = self._rng, self._pick(list(_BY_MODE))
+        rng = self._rng
+        mode = self._pick(list(_BY_MODE))
         [run_in] = rng.choices(list(STEPS), self._places)
         options = self._some(_ANY_MODE | _BY_MODE[mode], self._density)
         if rng.random() < 0.5:
@@ -143,7 +145,9 @@ class _Drawer:
         return Drawn("restartable", steps, {"limits": limits, "labels": {"team": pick("xy")}})
 
     def operations(self):
-        rng, pick, spec = self._rng, self._pick, self.spec
+        rng = self._rng
+        pick = self._pick
+        spec = self.spec
 
         def task():  # Counted back from the newest active one.
             return rng.randrange(8)

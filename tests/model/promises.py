@@ -68,10 +68,13 @@ def _check_unaware_code(world, drawn, step, ending):
 
 def _check_slowness(drawn, story):
     """`attempt_slow` comes inside its attempt, at most once, and neither early nor never."""
-    limit, running, reported = drawn.options.get("slow_after"), None, False
+    limit = drawn.options.get("slow_after")
+    running = None
+    reported = False
     for event in story:
         if event.kind == "attempt_started":
-            running, reported = event.attempt, False
+            running = event.attempt
+            reported = False
         elif event.kind == "attempt_slow":
             assert (event.attempt, reported) == (running, False) and drawn.mode != "worker", story
             assert event.duration >= (limit or 60) - 0.001, story
@@ -137,7 +140,8 @@ def check_leaving(world, events):
 
 def check_undone(world, handle, last):
     """A job is undone if the shutdown kept it from completing, and only then."""
-    outcome, is_job = handle.outcome, not handle.info().mode.long_lived
+    outcome = handle.outcome
+    is_job = not handle.info().mode.long_lived
     assert outcome.undone == (last.detail == "undone")
     if outcome.undone:
         assert is_job and outcome.kind not in ("completed", "fatal")

@@ -37,7 +37,8 @@ class ErrorLog(logging.Handler):
 
 @pytest.fixture
 def logged_errors(monkeypatch):
-    logger, handler = logging.getLogger("taskglass"), ErrorLog()
+    logger = logging.getLogger("taskglass")
+    handler = ErrorLog()
     # Or pytest would keep the warnings of every plan.
     monkeypatch.setattr(logger, "filters", [is_unexpected_error])
     logger.addHandler(handler)

@@ -60,11 +60,14 @@ class World:
     """Unless `observed`, it has no subscriber and no stream, so most events are never built."""
 
     def __init__(self, plan, *, observed):
-        self.plan, self.options, self.observed = plan, plan.options, observed
+        self.plan = plan
+        self.options = plan.options
+        self.observed = observed
         self.database = Database()
         self.leader = MemoryLeader(self.database) if plan.has_leader else None
         self.log = CallLog()
-        self.recorder, self.unreliable = testing.Recorder(), Unreliable()
+        self.recorder = testing.Recorder()
+        self.unreliable = Unreliable()
         self.registry = CollectorRegistry()
         subscribers = [
             self.recorder,
@@ -78,8 +81,11 @@ class World:
             leader=self.leader,
             **plan.options,
         )
-        self.handles, self.specs, self.policies = [], {}, {}
-        self.canceled, self.paused = set(), set()
+        self.handles = []
+        self.specs = {}
+        self.policies = {}
+        self.canceled = set()
+        self.paused = set()
         self.resumed = set()
         self.updates = defaultdict(list)
         self.requests = defaultdict(list)  # By task id: what somebody with a name has asked for.
@@ -97,7 +103,8 @@ class World:
             self.needed[name] = self._spec(drawn._replace(options=drawn.options | {"name": name}))
 
     async def play(self):
-        operations, ending = self.plan.operations, self.plan.ending
+        operations = self.plan.operations
+        ending = self.plan.ending
         # A critical task's failure would cancel the block's body, and so this method.
         in_block = ending == "leave_block" and "'critical': True" not in repr(operations)
         await (self.sup.__aenter__() if in_block else self.sup.start())
@@ -197,16 +204,19 @@ class World:
             options["around"] = make_wrapper(self.log, how)
         body = make_body(self, drawn, wrapped=wrapped, plain_value=plain_value)
         if drawn.run_in == "process":
-            body, options["run_in"] = Sendable(body), "process"
+            body = Sendable(body)
+            options["run_in"] = "process"
         return getattr(TaskSpec, drawn.mode)(body, *schedule, **options)
 
     def _admit(self, method, drawn, **keywords):
         """Call `add` or its like, with a context that holds a plain value and a live object."""
-        options, value = dict(drawn.options), next(self._numbers)
+        options = dict(drawn.options)
+        value = next(self._numbers)
         for key in options.keys() & {"labels", "priority"} if drawn.at_add else ():
             keywords[key] = options.pop(key)
         carried = value if drawn.mode in ("once", "restartable") else None
-        spec, context = self._spec(drawn._replace(options=options), carried), copy_context()
+        spec = self._spec(drawn._replace(options=options), carried)
+        context = copy_context()
         context.run(PLAIN_VARIABLE.set, value)
         context.run(LIVE_VARIABLE.set, self)
         return context.run(method, spec, **keywords)

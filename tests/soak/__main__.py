@@ -50,7 +50,8 @@ def sample(url, path):
         series = sum(not line.startswith(b"#") for line in metrics)
         status.read()
     kilobytes = int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    descriptors, size = len(os.listdir("/proc/self/fd")), path.stat().st_size
+    descriptors = len(os.listdir("/proc/self/fd"))
+    size = path.stat().st_size
     return Sample(kilobytes // 1000, threading.active_count(), descriptors, series, size // 10**6)
 
 
@@ -75,7 +76,9 @@ def disturb(seconds, sup, url, path, receiver, history, application):
     """Returns each round's peaks. In a round, both targets fail and must then recover."""
     peaks = []
     for number in range(ROUNDS):
-        samples, active, began = [], [], (time.monotonic(), time.process_time())
+        samples = []
+        active = []
+        began = (time.monotonic(), time.process_time())
 
         def watch(share, samples=samples, active=active):
             end = time.monotonic() + seconds / ROUNDS * share
@@ -126,11 +129,15 @@ def growth(peaks):
 
 async def soak(seconds, rate, folder, receiver, log):
     """Returns each final check, with whether it holds."""
-    provider, registry = TracerProvider(shutdown_on_exit=False), CollectorRegistry()
+    provider = TracerProvider(shutdown_on_exit=False)
+    registry = CollectorRegistry()
     otlp = OTLPSpanExporter(f"http://127.0.0.1:{receiver.port}/v1/traces")
     provider.add_span_processor(BatchSpanProcessor(otlp))
-    path, work, notices = folder / "history.db", Workload(rate), Notices()
-    history, status = HistoryExporter(path), StatusServer(port=0)
+    path = folder / "history.db"
+    work = Workload(rate)
+    notices = Notices()
+    history = HistoryExporter(path)
+    status = StatusServer(port=0)
     exporters = [PrometheusExporter(registry), OtelExporter(provider), StructlogExporter(log)]
     async with Supervisor(
         specs=work.long_lived(),
@@ -148,7 +155,9 @@ async def soak(seconds, rate, folder, receiver, log):
         await sup.join()
     provider.shutdown()
 
-    attempts, tasks, queues = work.calls(), work.tasks(), sup.stats().subscribers
+    attempts = work.calls()
+    tasks = work.tasks()
+    queues = sup.stats().subscribers
     print(
         f"{attempts:,} attempts of {tasks:,} tasks; {application.requests:,} requests;"
         f" {receiver.spans:,} spans came; {history.rows}"

@@ -14,7 +14,8 @@ class Application:
         self.requests = 0
         self.receiver_works = False
         self.spans_owed = 0  # Those named MUST_ARRIVE.
-        self._tracer, self._add_job = provider.get_tracer("application"), add_job
+        self._tracer = provider.get_tracer("application")
+        self._add_job = add_job
 
     async def run(self):
         async with await asyncio.start_server(self._serve, "127.0.0.1") as server:
@@ -24,7 +25,9 @@ class Application:
     async def _keep_asking(self, address):
         reader, writer = await asyncio.open_connection(*address)
         clock = asyncio.get_running_loop().time
-        began, sent, interval = clock(), 0, CLIENTS / REQUESTS_PER_SECOND
+        began = clock()
+        sent = 0
+        interval = CLIENTS / REQUESTS_PER_SECOND
         try:
             while True:  # Those that are late go together, so a slow loop gets no fewer.
                 await asyncio.sleep(interval)

@@ -20,7 +20,8 @@ sys.stdin.read()
 
 class Receiver:
     def __init__(self, folder):
-        self.port, self._folder = free_port(), folder
+        self.port = free_port()
+        self._folder = folder
         (folder / "spans").touch()
         (folder / "owed_spans").touch()
         self._start()

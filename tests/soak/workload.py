@@ -96,7 +96,8 @@ class Workload:
         limited = TaskSpec.restartable(self.flaky, name="limited", limits=limit)
         dependent = TaskSpec.once(self.quick, name="dependent", needs=self._connection)
         in_process = TaskSpec.once(os.getpid, run_in="process", timeout=60)
-        loop, pick = asyncio.get_running_loop(), self._random
+        loop = asyncio.get_running_loop()
+        pick = self._random
         kinds = {
             lambda: sup.add(self.quick): 76,
             lambda: sup.add(self.quick, priority=pick.randrange(-5, 5)): 1,

@@ -171,7 +171,8 @@ class Children:
     def _leave(self, group: ChildGroup, error: BaseException | None) -> None:
         self._engine.change(None, group.close)
         own = None if error is self._raised_by_add else error
-        self._group = self._raised_by_add = None
+        self._group = None
+        self._raised_by_add = None
         if (raised := self._error_to_raise(group, own) or error) is not None:
             # A group holds the body's own error already, and any other is of our making.
             if raised is not error:

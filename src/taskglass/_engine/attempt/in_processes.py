@@ -176,7 +176,9 @@ class ProcessExecutor(Executor):
         if attempt.under_way:
             self._stopper.force_abort(attempt, abandon=True)
 
-    def _set_timer(self, job: _Job, delay: float, action: Any, attempt: Attempt) -> None:
+    def _set_timer(
+        self, job: _Job, delay: float, action: Callable[[Attempt], None], attempt: Attempt
+    ) -> None:
         timers = self._runtime.timers
         timers.cancel(job.timer)
         job.timer = timers.set(self._runtime.clock.now() + delay, action, attempt)

@@ -33,14 +33,16 @@ class Timers:
         self._canceled = 0
         self._armed_for = math.inf
         self._alarm: asyncio.Handle | None = None
-        self._last_asked = self._last_given = -math.inf
+        self._last_asked = -math.inf
+        self._last_given = -math.inf
 
     def set(self, when: float, action: Callable[[_Subject], object], subject: _Subject) -> Timer:
         """Set a timer, from any thread."""
         if when == self._last_asked:  # Keep equal times first come, first served.
-            when = self._last_given = math.nextafter(self._last_given, math.inf)
+            when = math.nextafter(self._last_given, math.inf)
         else:
-            self._last_asked = self._last_given = when
+            self._last_asked = when
+        self._last_given = when
         timer = Timer(when)
         timer.action = action
         timer.subject = subject

@@ -26,7 +26,8 @@ class Shutdown:
         self._runtime = engine.runtime
         self._lock = engine.lock
         self._for_each = engine.registry.for_each
-        self._announced = self._loop_ending = False
+        self._announced = False
+        self._loop_ending = False
 
     async def end_all_tasks(self) -> None:
         """Wait for the request, then end every task within the grace and a second."""

@@ -1,7 +1,7 @@
 """Builds the events, and the task ids in them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Any, Final
 
@@ -23,7 +23,7 @@ class TaskIds:
 
     def __init__(self) -> None:
         self._prefix = os.urandom(8).hex() + "-"
-        self._numbers = count(1)
+        self._numbers: Iterator[int] = count(1)
 
     def next_number(self) -> int:
         return next(self._numbers)
