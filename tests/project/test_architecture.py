@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from support import ROOT
 from taskglass._engine.task.states import TRANSITIONS
 
@@ -16,3 +18,10 @@ def test_the_state_diagram_is_the_table_of_transitions():
         for new in news.split(" & ")
     }
     assert drawn == {(old, new) for old, news in TRANSITIONS.items() for new in news}
+
+
+@pytest.mark.parametrize("package", ["src/taskglass", "src/taskglass/_engine"])
+def test_every_folder_is_on_the_map(package):
+    folders = [file.parent.name for file in (ROOT / package).glob("*/__init__.py")]
+    assert folders
+    assert [name for name in folders if f"| `{name}/` |" not in PAGE] == []
