@@ -3,6 +3,7 @@
 from taskglass._api.children import Children
 from taskglass._api.context import TaskContext, current
 from taskglass._api.handle import TaskHandle
+from taskglass._api.job_queue import JobQueue
 from taskglass._api.log_fields import LogFields
 from taskglass._api.subscriber import Subscriber
 from taskglass._api.supervisor import Supervisor
@@ -22,8 +23,10 @@ from taskglass._model.errors import (
     FatalError,
     NotRunningError,
     ProcessDied,
+    QueueError,
     TaskError,
     TaskglassError,
+    UnknownJobError,
 )
 from taskglass._model.report.events import ErrorInfo, Event, Progress, event_schema
 from taskglass._model.report.outcomes import (
@@ -44,6 +47,7 @@ from taskglass._model.report.snapshots import (
     SubscriberStats,
     TaskInfo,
 )
+from taskglass._model.report.stored import BacklogStats, JobInfo, QueueStats, ScheduleInfo
 from taskglass._model.words import (
     ATTEMPT_ENDINGS,
     OTHER_NAME,
@@ -51,6 +55,7 @@ from taskglass._model.words import (
     EventKind,
     HealthStatus,
     Jitter,
+    JobState,
     Mode,
     OnShutdown,
     OutcomeKind,
@@ -74,6 +79,7 @@ __all__ = [
     "AttemptResult",
     "AttemptScope",
     "AttemptTimeout",
+    "BacklogStats",
     "Backoff",
     "CapacityError",
     "Children",
@@ -92,6 +98,9 @@ __all__ = [
     "Health",
     "HealthStatus",
     "Jitter",
+    "JobInfo",
+    "JobQueue",
+    "JobState",
     "Leader",
     "Limit",
     "LimitStats",
@@ -107,7 +116,10 @@ __all__ = [
     "PostgresLeader",
     "ProcessDied",
     "Progress",
+    "QueueError",
+    "QueueStats",
     "Rejection",
+    "ScheduleInfo",
     "ShutdownReport",
     "SlotInfo",
     "SlotPolicy",
@@ -125,6 +137,7 @@ __all__ = [
     "TaskglassError",
     "Trace",
     "UndoneJob",
+    "UnknownJobError",
     "current",
     "event_schema",
 ]

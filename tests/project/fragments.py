@@ -9,9 +9,12 @@ import logging
 import threading
 from contextlib import asynccontextmanager
 from datetime import timedelta
+from types import SimpleNamespace
 
 import flask
 import structlog
+from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 import taskglass
 from support import ROOT
@@ -26,6 +29,8 @@ VALUES = ["document_id", "hook", "revision", "user"]
 
 # For what a fragment defines: an expression that uses it, and is true if it worked.
 USES = {
+    "sign_up": "stores_a_user_and_a_job(sign_up, queue)",
+    "subscribe": "stores_a_schedule(subscribe, queue)",
     "alert": "(await sup.add(lambda: 1 / 0)).kind == 'failed'",
     "charge_card": "(await sup.add(charge_card, 1)).ok",
     "consume": "await is_canceled_once_idle(sup.add(consume), queue)",
@@ -66,6 +71,42 @@ async def is_canceled_once_idle(handle, queue):
     return queue.empty() and (await handle).kind == "canceled"
 
 
+class Table(DeclarativeBase):
+    pass
+
+
+class User(Table):
+    __tablename__ = "users"
+    id: Mapped[int] = mapped_column(primary_key=True)
+
+
+async def stores_a_user_and_a_job(sign_up, queue):
+    engine = create_async_engine("sqlite+aiosqlite:///jobs.db")
+    async with engine.begin() as connection:
+        await connection.run_sync(Table.metadata.create_all)
+    async with AsyncSession(engine) as session:
+        await sign_up(session, User())
+    await engine.dispose()
+    return [job.args for job in await queue.jobs(name="welcome")] == [(1,)]
+
+
+async def stores_a_schedule(subscribe, queue):
+    await subscribe(SimpleNamespace(id=7, zone="Europe/Berlin"))
+    return [schedule.key for schedule in await queue.schedules()] == ["report-7"]
+
+
+def stored_jobs():
+    """What the fragments of the queue's page take for granted besides."""
+    queue = taskglass.JobQueue("jobs.db")
+    specs = {name: taskglass.TaskSpec.once(echo, name=name) for name in ("welcome", "report")}
+    checks = {each.__name__: each for each in (stores_a_user_and_a_job, stores_a_schedule)}
+    return {
+        "queue": queue,
+        **{name: queue.register(spec) for name, spec in specs.items()},
+        **checks,
+    }
+
+
 def surroundings(sup):
     """The names that fragments take for granted."""
     imported = asyncio, logging, structlog, timedelta, PrometheusExporter, StatusServer
@@ -87,7 +128,7 @@ def surroundings(sup):
 async def run(page, source):
     tree = ast.parse(on_any_port(source), page)
     async with Supervisor() as given:
-        names = surroundings(given)
+        names = surroundings(given) | (stored_jobs() if page == "docs/queue.md" else {})
         exec(compile(tree, page, "exec"), names)
         built = [each for each in names.values() if isinstance(each, Supervisor)]
         for sup in set(built) - {given}:

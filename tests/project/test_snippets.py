@@ -25,6 +25,7 @@ PROGRAMS = {
     "README.md": "sent to 42",
     "docs/logging.md": "#1 card declined",
     "docs/processes.md": "The attempt passed its timeout of 0.5 s.",
+    "docs/queue.md": "welcomed 42",
     "docs/shutdown.md": "300 completed",
     "docs/tasks.md": "sent to 42",
     "docs/testing.md": "the warehouse is down",

@@ -7,11 +7,12 @@ import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
 from taskglass._api.children import AsyncWork, PlainWork
 from taskglass._api.context import TaskContext
 from taskglass._api.handle import TaskHandle
+from taskglass._api.job_queue import JobQueue
 from taskglass._api.lending import await_tasks, block_for_tasks
 from taskglass._calling.child_imports import check_not_importing
 from taskglass._delivery.bus import Bus
@@ -25,7 +26,7 @@ from taskglass._engine.observe import snapshots
 from taskglass._engine.observe.health import NOT_RUNNING, health
 from taskglass._engine.observe.holds import ReadyWait
 from taskglass._engine.resolver import Resolver
-from taskglass._engine.run.run import Run
+from taskglass._engine.run.run import SAVE_TIMEOUT, Run
 from taskglass._hosting.body import Body
 from taskglass._hosting.ctrl_c import is_unwinding_after_ctrl_c
 from taskglass._hosting.exits import shutdown_at_exit
@@ -36,7 +37,7 @@ from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Delay, Duration
 from taskglass._model.declare.options import TaskDefaults
 from taskglass._model.declare.policy import Policy
-from taskglass._model.declare.specs import Wrappers
+from taskglass._model.declare.specs import TaskSpec, Wrappers
 from taskglass._model.errors import CapacityError, ConfigError, NotRunningError
 from taskglass._model.masking import Masker, Patterns
 from taskglass._model.report.events import Event
@@ -49,6 +50,9 @@ from taskglass._util.forks import at_fork
 from taskglass._util.lock import Lock
 from taskglass._util.signals import stop_on_signals
 from taskglass._util.waiting import until
+
+if TYPE_CHECKING:
+    from taskglass._queue.consumer.consumer import QueueConsumer
 
 _R = TypeVar("_R")
 _Args = TypeVarTuple("_Args")
@@ -93,6 +97,8 @@ class Supervisor:
             says by what. `None` turns those off.
         leader: A `FileLeader` or a `PostgresLeader`, which picks the one process that runs the
             specs with `singleton=True`.
+        queue: A `JobQueue`, whose stored jobs it then runs.
+        consumes: The registered specs whose stored jobs it runs: by default all, and none if empty.
         around: Functions with no arguments that each return a context manager, such as Flask's
             `app.app_context`. They are entered inside every attempt, before the spec's own.
         carry: Context variables that a job takes from its submitter whatever they hold. Otherwise
@@ -120,6 +126,8 @@ class Supervisor:
         log_failures: bool = True,
         loop_block_threshold: Duration | None = 0.5,
         leader: Leader | None = None,
+        queue: JobQueue | None = None,
+        consumes: TaskSpec[Any] | Iterable[TaskSpec[Any]] | None = None,
         around: Wrappers = (),
         carry: ContextVar[Any] | Iterable[ContextVar[Any]] = (),
         integrations: bool = True,
@@ -129,7 +137,12 @@ class Supervisor:
             raise checks.wrong("defaults", defaults, "a TaskDefaults(...)")
         if not isinstance(leader, Leader | None):
             raise checks.wrong("leader", leader, "a FileLeader(path) or PostgresLeader(dsn, name)")
+        if not isinstance(queue, JobQueue | None):
+            raise checks.wrong("queue", type(queue), "a JobQueue(path or DSN)")
         self._leader = leader
+        self._queue = queue
+        self._consumes = _consumed_names(queue, consumes)
+        self._consumer: QueueConsumer | None = None
         self._settings = Settings(
             name=checks.label("name", name),
             defaults=defaults,
@@ -166,8 +179,17 @@ class Supervisor:
 
     @property
     def shutdown_limit(self) -> float:
-        """The most seconds that a shutdown takes: the grace, one to force-abort, and the drain."""
-        return self._settings.grace + 2 * KILL_AFTER + self._settings.drain_timeout
+        """The most seconds that a shutdown takes: the grace, one to force-abort, and the drain.
+
+        With a `queue` it has two more, to save the results.
+        """
+        to_save = 0.0 if self._queue is None else SAVE_TIMEOUT
+        return self._settings.grace + 2 * KILL_AFTER + to_save + self._settings.drain_timeout
+
+    @property
+    def queue(self) -> JobQueue | None:
+        """The `JobQueue` that it was given."""
+        return self._queue
 
     @property
     def masker(self) -> Masker:
@@ -207,6 +229,7 @@ class Supervisor:
         listed = {policy.identity for policy in policies}
         needed = self._resolver.needs_of(policies, lambda policy: policy.identity in listed)
         check_all(self._settings, policies + [policy for _, policy in needed])
+        self._check_consumed_specs()
         if self._run and self._is_live() and self._run.engine.runtime.loop.raw.is_closed():
             self._run.end_without_loop()  # Sooner than the watchdog would.
         new_election = None
@@ -229,8 +252,17 @@ class Supervisor:
                 context_of=TaskContext,
             )
             self._run = Run(self._engine, new_election)
+            if self._queue is not None:
+                self._consumer = self._queue._consumer(self._run, self._consumes)
+                self._run.use_consumer(self._consumer)
             _started.add(self)
             return self._run
+
+    def _check_consumed_specs(self) -> None:
+        registered = self._queue._registry.by_name if self._queue else {}
+        for name, (spec, policy, _) in registered.items():
+            if self._consumes is None or name in self._consumes:
+                self._resolver.policy_for(spec, policy.least_args)
 
     def request_shutdown(self, skip_grace: bool = False, *, start_due: bool = True) -> None:
         """Begin the shutdown and return at once. Safe in a signal handler.
@@ -325,7 +357,8 @@ class Supervisor:
     async def run(self, specs: _Specs = ()) -> list[Outcome[Any]]:
         """Start, run until every task has ended or SIGINT or SIGTERM comes, and shut down.
 
-        Returns the outcomes of `specs` in order, or with none given, of the supervisor's own.
+        With a `queue`, only a signal or a shutdown ends it. Returns the outcomes of `specs` in
+        order, or with none given, of the supervisor's own.
         """
         given = self._resolve(specs)
         run = self._new_run(self._specs + given)
@@ -334,7 +367,10 @@ class Supervisor:
         with stop_on_signals(self.request_shutdown):
             try:
                 handles = await run.start(self, self._specs + given)
-                await until(lock, registry.idle_waiters, registry.is_idle)
+                if self._queue is None:
+                    await until(lock, registry.idle_waiters, registry.is_idle)
+                else:
+                    await run.stopped()
             finally:
                 await self.shutdown()
         return [await handle for handle in handles[-len(given) :]]
@@ -607,13 +643,17 @@ class Supervisor:
     def stats(self) -> Stats:
         """Counts and times for each name, and the counts of each subscriber."""
         lag = self._run.watchdog.loop_lag if self._run else 0.0
-        return self._lock().run(snapshots.stats, self._settings, self._bus, self._engine, lag)
+        stats = self._lock().run(snapshots.stats, self._settings, self._bus, self._engine, lag)
+        if self._consumer is None or not self._is_live():
+            return stats
+        return stats._replace(queue=self._consumer.stats())
 
     def health(self) -> Health:
         """`ok`, `degraded` or `down`, with the reasons."""
         if (run := self._run) is None:
             return NOT_RUNNING
-        return health(run.engine, run.watchdog.loop_stuck_for, [])
+        queue_troubles = self._consumer.troubles() if self._consumer else []
+        return health(run.engine, run.watchdog.loop_stuck_for, queue_troubles)
 
     def events(self, capacity: int = STREAM_CAPACITY) -> EventStream:
         """Every event from now until `supervisor_stopped`. It is empty once that has passed.
@@ -630,6 +670,14 @@ class Supervisor:
 
     def __repr__(self) -> str:
         return f"<Supervisor {self.name} {'running' if self._is_live() else 'stopped'}>"
+
+
+def _consumed_names(queue: JobQueue | None, consumes: object) -> frozenset[str] | None:
+    if consumes is None:
+        return None
+    if queue is None:
+        raise ConfigError("consumes lists the stored jobs to run, so it needs queue=JobQueue(...).")
+    return frozenset(queue._registry.of(spec).policy.name for spec in checks.several(consumes))
 
 
 def _report_of(run: Run) -> ShutdownReport:

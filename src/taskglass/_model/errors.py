@@ -27,6 +27,14 @@ class DeadlockError(TaskglassError, RuntimeError):
     """The wait could never end, so it was not begun."""
 
 
+class QueueError(TaskglassError, ConnectionError):
+    """A `JobQueue`'s database is out of reach, or cannot be written to now. It may pass."""
+
+
+class UnknownJobError(TaskglassError, LookupError):
+    """No stored job has this id. It may have been deleted after its `retention`."""
+
+
 class AttemptTimeout(TaskglassError, TimeoutError):
     """An attempt passed its `timeout` or `heartbeat_timeout`.
 

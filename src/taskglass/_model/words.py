@@ -57,6 +57,29 @@ class State(StrEnum):
     FINISHED = "finished"
 
 
+class JobState(StrEnum):
+    """Where a stored job stands.
+
+    Attributes:
+        WAITING: It waits for its time, its retry, its slot, or a process with room for it.
+        RUNNING: A process has it.
+        COMPLETED: An attempt succeeded.
+        FAILED: It gave up. `retry` starts it again.
+        CANCELED: It was canceled. `retry` starts it again.
+    """
+
+    WAITING = "waiting"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+    @property
+    def finished(self) -> bool:
+        """True for the last three."""
+        return self not in ("waiting", "running")
+
+
 class OutcomeKind(StrEnum):
     """How a task ended.
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from taskglass._model.declare.checks import NO_LABELS
 from taskglass._model.declare.limits import Limit
 from taskglass._model.report.events import ErrorInfo, Progress
+from taskglass._model.report.stored import QueueStats
 from taskglass._model.words import HealthStatus, Mode, OutcomeKind, Rejection, State
 
 _EMPTY: Mapping[str, Any] = NO_LABELS
@@ -191,6 +192,7 @@ class Stats(NamedTuple):
         limits: The use of each `Limit`, by name.
         needs: The readiness of each needed task, by name.
         ready: Whether it is running, and every needed task is ready.
+        queue: The stored jobs of its `JobQueue`, if it has one.
     """
 
     supervisor: str
@@ -206,6 +208,7 @@ class Stats(NamedTuple):
     limits: Mapping[str, LimitStats] = _EMPTY
     needs: Mapping[str, NeedStats] = _EMPTY
     ready: bool = False
+    queue: QueueStats | None = None
 
 
 class Health(NamedTuple):

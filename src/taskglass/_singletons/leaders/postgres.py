@@ -1,13 +1,13 @@
 """Elects a leader among many hosts, with a session advisory lock of PostgreSQL."""
 
 import os
-import re
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Duration
+from taskglass._model.declare.dsn import read_dsn
 from taskglass._model.errors import ConfigError
 from taskglass._singletons.leaders.base import STOP_MARGIN, Leader
 from taskglass._singletons.leaders.store import Store
@@ -36,7 +36,7 @@ class PostgresLeader(Leader):
     def __init__(self, dsn: str, name: str, *, lease: Duration = 5) -> None:
         from hashlib import sha256
 
-        options = _read_dsn(dsn)
+        options = read_dsn(dsn, "PostgresLeader")
         self._name = checks.label("name", name)
         self.lease = checks.seconds("lease", lease)
         if not _SHORTEST_LEASE <= self.lease <= _LONGEST_LEASE:
@@ -53,7 +53,7 @@ class PostgresLeader(Leader):
 
     def campaign(self) -> Generator[bool, None, None]:
         """Connect, try for the lock, and keep checking that the session which took it answers."""
-        from taskglass._singletons.leaders.postgres_session import Session
+        from taskglass._util.postgres_session import Session
 
         # By then a silent leader has stopped, so the server may end its session and free the lock.
         patience = self.lease + STOP_MARGIN
@@ -86,25 +86,3 @@ class PostgresLeader(Leader):
 
     def __repr__(self) -> str:
         return f"<PostgresLeader {self._name}>"
-
-
-def _read_dsn(dsn: object) -> dict[str, Any]:
-    """No error here may quote the DSN or chain one of libpq's, which quote it."""
-    try:
-        from psycopg import ProgrammingError
-        from psycopg.conninfo import conninfo_to_dict
-    except ImportError as error:
-        raise ConfigError(
-            "PostgresLeader needs psycopg. In Taskglass's folder, run: pip install '.[postgres]'"
-        ) from error
-    if isinstance(dsn, str) and "\0" not in dsn:
-        dsn = re.sub(r"^postgres(ql)?\+\w+://", "postgresql://", dsn.strip())  # SQLAlchemy's.
-        # libpq would take part of such a password for a host or database, and name it in errors.
-        if not re.match(r"postgres(ql)?://[^:/]*:.*[@/].*@", dsn, re.DOTALL):
-            with suppress(ProgrammingError, UnicodeError):
-                return conninfo_to_dict(dsn)
-    raise ConfigError(
-        "dsn is not valid (it is not shown, as it may hold a password): dsn must be a string such"
-        ' as "postgresql://user:password@host/db" or "host=... dbname=...". In a URL, write the'
-        " characters @, / and % of any value as %40, %2F and %25."
-    )

@@ -4,8 +4,8 @@ import json
 from collections.abc import Collection
 from typing import Any
 
-from taskglass._singletons.leaders.postgres_session import Session
 from taskglass._singletons.leaders.store import MAX_TEXT, NoStoreError, RecordError, Store
+from taskglass._util.postgres_session import Session
 
 _COLUMNS = "key text PRIMARY KEY, record text, alive_until timestamptz"
 _TEXT = f"left(record, {MAX_TEXT})"

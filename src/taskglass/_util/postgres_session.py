@@ -5,10 +5,12 @@ from __future__ import annotations
 import os
 import selectors
 import time
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Any
 
 from taskglass._util.forks import at_fork
+from taskglass._util.sockets import Selector
 
 if TYPE_CHECKING:
     from psycopg.pq.abc import PGconn, PGresult
@@ -20,15 +22,16 @@ _POOLER_PROBE = (0, 1, 1, 0, 0, 1, 0, 1, 1, 0)
 
 
 class Session:
-    """Each query is a transaction of its own."""
+    """Each query is a transaction of its own, unless one was begun."""
 
     def __init__(self, options: dict[str, Any], timeout: float) -> None:
         import psycopg
 
         self._options = options
-        self._timeout = timeout
+        self.timeout = timeout
         self._connection = psycopg.connect(**options)
         self._raw = self._connection.pgconn
+        self._prepared: dict[str, bytes] = {}
         _open.add(self._raw)
 
     def close(self) -> None:
@@ -50,12 +53,41 @@ class Session:
         return value
 
     def rows(self, query: str, *values: str | None) -> list[list[str | None]]:
-        """The query's rows. Not `execute`, which waits forever on a frozen connection."""
+        """The query's rows, as text."""
+        return _text_rows(self.result(query, values))
+
+    def result(
+        self, query: str, values: Sequence[str | None], *, prepare: bool = False
+    ) -> PGresult:
+        """Not psycopg's `execute`, which waits forever on a frozen connection."""
+        encoded = [value if value is None else value.encode() for value in values]
+        if not prepare:
+            self._raw.send_query_params(query.encode(), encoded)
+            return self._answer()
+        if query not in self._prepared:
+            name = f"taskglass_{len(self._prepared)}".encode()
+            self._raw.send_prepare(name, query.encode())
+            self._answer()
+            self._prepared[query] = name
+        self._raw.send_query_prepared(self._prepared[query], encoded)
+        return self._answer()
+
+    def fileno(self) -> int:
+        return self._raw.socket
+
+    def take_notifications(self) -> bool:
+        """Whether any have come. Raises if the server has hung up."""
+        self._raw.consume_input()
+        return bool(list(iter(self._raw.notifies, None)))
+
+    def is_direct(self) -> bool:
+        """Whether no pooler is in between, which would make up the server's process id."""
+        return self.value("SELECT pg_backend_pid()") == str(self._raw.backend_pid)
+
+    def _answer(self) -> PGresult:
         raw = self._raw
-        deadline = time.monotonic() + self._timeout
-        raw.send_query_params(query.encode(), [v if v is None else v.encode() for v in values])
-        # Unlike epoll, poll needs no descriptor, so running out of them does not cost the lock.
-        with getattr(selectors, "PollSelector", selectors.SelectSelector)() as selector:
+        deadline = time.monotonic() + self.timeout
+        with Selector() as selector:
             selector.register(raw.socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
             while raw.flush():
                 self._wait(selector, deadline)
@@ -67,20 +99,20 @@ class Session:
                 if (result := raw.get_result()) is None:
                     break
                 results.append(result)
-        return [row for result in results for row in _rows_of(result)]
+        return _checked(results[0])
 
     def _wait(self, selector: selectors.BaseSelector, deadline: float) -> None:
         if not selector.select(deadline - time.monotonic()):
-            raise TimeoutError(f"PostgreSQL did not answer within {self._timeout:g} s.")
+            raise TimeoutError(f"PostgreSQL did not answer within {self.timeout:g} s.")
         self._raw.consume_input()
 
     def shares_its_backend(self) -> bool:
         """Whether a pooler lends our server process to others. Asking leaves no trace in it."""
-        ask = "SELECT pg_backend_pid()"
-        if (ours := self.value(ask)) == str(self._raw.backend_pid):  # A pooler makes that one up.
+        if self.is_direct():
             return False
-        seen: tuple[set[str | None], ...] = ({ours}, set())
-        with closing(Session(self._options, self._timeout)) as other:
+        ask = "SELECT pg_backend_pid()"
+        seen: tuple[set[str | None], ...] = ({self.value(ask)}, set())
+        with closing(Session(self._options, self.timeout)) as other:
             for turn in _POOLER_PROBE:
                 try:
                     seen[turn].add((self, other)[turn].value(ask))
@@ -93,7 +125,7 @@ class Session:
         return len(seen[0]) > 1 or len(seen[1]) > 1 or seen[0] == seen[1]
 
 
-def _rows_of(result: PGresult) -> list[list[str | None]]:
+def _checked(result: PGresult) -> PGresult:
     from psycopg import OperationalError
     from psycopg.pq import DiagnosticField, ExecStatus
 
@@ -102,6 +134,10 @@ def _rows_of(result: PGresult) -> list[list[str | None]]:
         error = OperationalError(message.decode(errors="replace").strip())
         error.sqlstate = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
         raise error
+    return result
+
+
+def _text_rows(result: PGresult) -> list[list[str | None]]:
     cells = (
         [result.get_value(row, column) for column in range(result.nfields)]
         for row in range(result.ntuples)

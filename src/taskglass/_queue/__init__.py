@@ -1,0 +1,1 @@
+"""Stored jobs. The database does the locking, and keeps them through crashes."""

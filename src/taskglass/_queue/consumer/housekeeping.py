@@ -1,0 +1,147 @@
+"""Counts the jobs and deletes the old ones, on a thread and a connection apart from the claims."""
+
+import json
+import time
+from collections import Counter
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from taskglass._model.errors import ConfigError, QueueError
+from taskglass._model.names import NameCap
+from taskglass._model.report.stored import BacklogStats
+from taskglass._queue.settings import QueueSettings
+from taskglass._queue.store import Store, VirtualNow
+from taskglass._util.waiting import Wakeup
+
+_EVERY = 2.0
+_STATEMENT_TIMEOUT = 60.0
+_REST_AFTER_COUNTING = 20  # Times as long as the counting took.
+_DELETED_AT_ONCE = 1_000
+_DEAD_PROCESS_KEPT = 300
+
+# Whoever moves the time on does the work, so it is done once however many processes there are.
+_TAKE_TURN = """
+    INSERT INTO taskglass_counts (queue, count_again_at) VALUES (:queue, {clock} + :patience)
+    ON CONFLICT (queue) DO UPDATE SET count_again_at = excluded.count_again_at
+    WHERE taskglass_counts.count_again_at <= {clock}
+    RETURNING 1"""
+_SAVE_COUNTS = """
+    UPDATE taskglass_counts
+    SET counts = :counts, counted_at = {now}, count_again_at = {clock} + :rest
+    WHERE queue = :queue"""
+_READ_COUNTS = """
+    SELECT counts, counted_at, count_again_at <= {clock}
+    FROM taskglass_counts WHERE queue = :queue"""
+_LIVE_NAMES = "SELECT names FROM taskglass_processes WHERE queue = :queue AND lease_ends > {clock}"
+
+_BEHIND_A_SLOT = "turn IS NOT NULL AND state = 'queued'"
+_COUNT = " UNION ALL ".join(
+    f"SELECT name, '{field}', count(*), min(due) FROM taskglass_jobs"
+    f" WHERE queue = :queue AND {condition} GROUP BY name"
+    for field, condition in [
+        ("due", "{claimable}"),
+        ("due", _BEHIND_A_SLOT + " AND due <= {now}"),
+        ("delayed", _BEHIND_A_SLOT + " AND due > {now}"),
+        ("delayed", "state = 'delayed'"),
+        ("running", "state = 'running'"),
+        ("failed", "state = 'failed' AND finished_at IS NOT NULL"),
+    ]
+)
+
+_DELETE_JOBS = f"""
+    WITH expired AS MATERIALIZED (
+        SELECT number FROM taskglass_jobs
+        WHERE queue = :queue AND state = :state AND finished_at < {{now}} - :kept AND turn IS NULL
+        ORDER BY finished_at LIMIT {_DELETED_AT_ONCE} {{skip_locked}}
+    )
+    DELETE FROM taskglass_jobs WHERE number IN (SELECT number FROM expired)
+    RETURNING 1"""
+_DELETE_PROCESSES = f"""
+    DELETE FROM taskglass_processes
+    WHERE queue = :queue AND lease_ends < {{clock}} - {_DEAD_PROCESS_KEPT} AND NOT EXISTS (
+        SELECT 1 FROM taskglass_jobs
+        WHERE queue = :queue AND state = 'running' AND owner = taskglass_processes.id
+    )"""
+
+
+class Housekeeping:
+    """Any thread may read `counted_at` and `backlog`."""
+
+    def __init__(self, settings: QueueSettings, virtual_now: VirtualNow) -> None:
+        self._settings = settings
+        self._virtual_now = virtual_now
+        self._wakeup = Wakeup()
+        self._stopped = False
+        self.counted_at: float | None = None
+        self.backlog: dict[str, BacklogStats] = {}
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._wakeup.set()
+
+    def run(self) -> None:
+        """The body of its thread."""
+        while not self._stopped:
+            try:
+                self._run_connected()
+            except (QueueError, ConfigError):  # The consumer's own thread reports these.
+                self._wakeup.wait(_EVERY)
+
+    def _run_connected(self) -> None:
+        store = Store(self._settings.database, self._settings.name)
+        store.virtual_now = self._virtual_now
+        store.connection.allow(_STATEMENT_TIMEOUT)
+        try:
+            while not self._stopped:
+                if self._read(store) and store.run(_TAKE_TURN, patience=5 * _EVERY):
+                    self._count(store)
+                    self._read(store)
+                    self._delete_old(store)
+                self._wakeup.wait(_EVERY / 2)
+        finally:
+            store.close()
+
+    def _read(self, store: Store) -> bool:
+        """Returns whether it is time to count again."""
+        text, counted_at, is_stale = next(iter(store.run(_READ_COUNTS)), (None, None, True))
+        consumers = Counter(name for (names,) in store.run(_LIVE_NAMES) for name in _loads(names))
+        counts = {name: dict[str, Any]() for name in consumers} | dict(_loads(text))
+        self.backlog = {
+            name: BacklogStats(**figures, consumers=consumers[name])
+            for name, figures in counts.items()
+        }
+        self.counted_at = counted_at
+        return bool(is_stale)
+
+    def _count(self, store: Store) -> None:
+        began = time.monotonic()
+        counts: dict[str, dict[str, Any]] = {}
+        cap = NameCap()
+        for name, field, count, oldest in store.run(_COUNT):
+            figures = counts.setdefault(cap.key(name, False), {})
+            figures[field] = figures.get(field, 0) + count
+            if field == "due":
+                figures["oldest_due"] = min(oldest, figures.get("oldest_due", inf))
+        rest = max(_EVERY, _REST_AFTER_COUNTING * (time.monotonic() - began))
+        store.run(_SAVE_COUNTS, counts=json.dumps(counts), rest=rest)
+
+    def _delete_old(self, store: Store) -> None:
+        store.run(_DELETE_PROCESSES)
+        retentions = {
+            "completed": self._settings.retention,
+            "canceled": self._settings.retention,
+            "failed": self._settings.failed_retention,
+        }
+        for state, kept in retentions.items():
+            while len(store.run(_DELETE_JOBS, state=state, kept=kept)) == _DELETED_AT_ONCE:
+                self._wakeup.wait(0.005)  # For another writer to get SQLite's lock.
+                if self._stopped:
+                    return
+
+
+def _loads(text: str | None) -> Any:
+    """The next count replaces what is missing or damaged."""
+    with suppress(ValueError):
+        return json.loads(text or "{}")
+    return {}

@@ -1,0 +1,133 @@
+"""Turns the ticks of stored schedules into jobs. Whichever process comes first does it."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from taskglass._engine.engine import Engine
+from taskglass._model.report.events import Event
+from taskglass._model.report.failures import describe
+from taskglass._model.words import EventKind
+from taskglass._queue.rows import new_token
+from taskglass._queue.schedules import WAITING_TICK, Timing, schedule_of, slot_of
+from taskglass._queue.store import Store
+
+_UNREADABLE_RETRY = 10.0
+_MOST_COUNTED = 1_000  # Of one schedule at a time, so that the transaction stays short.
+
+_DUE = """
+    SELECT key, name, cron, tz, every, next_tick, {now} FROM taskglass_schedules
+    WHERE queue = :queue AND due <= {now} ORDER BY due LIMIT 100 {skip_locked}"""
+_TICKS = """{rows :ticks AS tick(
+        key text, slot text, token text, moment double precision,
+        next_tick double precision, due double precision, missed bigint
+    )}"""
+_REPLACE_WAITING = f"""
+    UPDATE taskglass_jobs SET scheduled_at = late.moment
+    FROM (
+        SELECT tick.moment, (
+            SELECT number FROM taskglass_jobs
+            WHERE queue = :queue AND slot = tick.slot AND {WAITING_TICK} LIMIT 1
+        ) AS number
+        FROM {_TICKS}
+    ) AS late
+    WHERE taskglass_jobs.number = late.number AND attempts = 0 AND finished_at IS NULL
+    RETURNING taskglass_jobs.slot"""
+_INSERT = f"""
+    INSERT INTO taskglass_jobs (
+        token, queue, name, args, labels, priority, slot, turn, state,
+        due, scheduled_at, enqueued_at
+    )
+    SELECT
+        tick.token, queue, name, args, labels, priority, tick.slot, 'new', 'queued',
+        tick.moment, tick.moment, {{now}}
+    FROM {_TICKS} CROSS JOIN taskglass_schedules AS schedule
+    WHERE schedule.queue = :queue AND schedule.key = tick.key"""
+_ADVANCE = f"""
+    UPDATE taskglass_schedules SET
+        next_tick = tick.next_tick, due = tick.due,
+        missed = taskglass_schedules.missed + tick.missed
+    FROM {_TICKS}
+    WHERE queue = :queue AND taskglass_schedules.key = tick.key"""
+
+
+class _Tick(NamedTuple):
+    key: str
+    name: str
+    slot: str
+    token: str
+    moment: float | None  # None if it makes no job.
+    next_tick: float
+    due: float
+    missed: int
+
+
+class TickReport(NamedTuple):
+    missed: Counter[str]  # By name.
+    unreadable: dict[str, Exception]  # By key.
+
+
+def make_ticks(store: Store) -> TickReport:
+    """Of the ticks that have passed the latest runs, and the earlier ones count as missed."""
+    ticks = []
+    unreadable: dict[str, Exception] = {}
+    with store.transaction():
+        for key, name, cron, tz, every, next_tick, now in store.run(_DUE):
+            try:
+                ticks.append(_tick_of(key, name, Timing(cron, tz, every), next_tick, now))
+            except Exception as error:  # Such as a zone that this host lacks.
+                unreadable[key] = error
+                ticks.append(_no_job(key, name, next_tick, due=now + _UNREADABLE_RETRY))
+        runs = [tick for tick in ticks if tick.moment is not None]
+        replaced = {slot for (slot,) in store.run(_REPLACE_WAITING, ticks=_rows(runs))}
+        store.run(_INSERT, ticks=_rows([tick for tick in runs if tick.slot not in replaced]))
+        ticks = [tick._replace(missed=tick.missed + (tick.slot in replaced)) for tick in ticks]
+        store.run(_ADVANCE, ticks=_rows(ticks))
+    missed: Counter[str] = Counter()
+    for tick in ticks:
+        missed[tick.name] += tick.missed
+    return TickReport(+missed, unreadable)
+
+
+def _tick_of(key: str, name: str, timing: Timing, first: float, now: float) -> _Tick:
+    schedule = schedule_of(timing)
+    latest, missed = schedule.catch_up(first, now - first, _MOST_COUNTED)
+    following = schedule.after(latest)
+    return _Tick(
+        key=key,
+        name=name,
+        slot=slot_of(key),
+        token=new_token(),
+        moment=latest,
+        next_tick=following,
+        due=following,
+        missed=missed,
+    )
+
+
+def _no_job(key: str, name: str, next_tick: float, *, due: float) -> _Tick:
+    return _Tick(key, name, slot="", token="", moment=None, next_tick=next_tick, due=due, missed=0)
+
+
+def _rows(ticks: list[_Tick]) -> list[dict[str, object]]:
+    return [tick._asdict() for tick in ticks]
+
+
+def announce_ticks(engine: Engine, report: TickReport) -> None:
+    """Hold the lock. No task stands for a missed tick, so its event has only the name."""
+    for name, count in report.missed.items():
+        event = Event(
+            seq=engine.bus.next_seq(),
+            time_ns=engine.runtime.clock.wall_ns(),
+            kind=EventKind.RUNS_MISSED,
+            supervisor=engine.settings.name,
+            task=name,
+            count=count,
+            detail=f"{count} tick(s) of stored schedules did not run.",
+        )
+        engine.bus.publish(event, event.kind)
+    for key, error in report.unreadable.items():
+        engine.events.emit(
+            EventKind.QUEUE_NOTICE,
+            detail=f"The stored schedule {key} cannot be read here, so it waits.",
+            error=describe(error, engine.settings.masker),
+        )

@@ -1,0 +1,188 @@
+"""A queue in a SQLite file, for the processes of one host."""
+
+import os
+import socket
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from time import sleep
+from typing import Any
+from weakref import WeakSet
+
+from taskglass._model.errors import ConfigError, QueueError
+from taskglass._queue.database.base import TIMEOUT, Connection, Database
+from taskglass._queue.database.statements import SQLITE, Row, bind, render
+from taskglass._util.forks import at_fork
+from taskglass._util.sockets import readable
+
+_OLDEST_VERSION = (3, 35)  # For RETURNING.
+_POLL = 0.02
+_BUSY_PAUSE = 0.001
+_BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+
+
+class SqliteDatabase(Database):
+    """`uri` is for a database that is no plain file."""
+
+    dialect = SQLITE
+
+    def __init__(self, path: Path, uri: str | None = None) -> None:
+        if sqlite3.sqlite_version_info < _OLDEST_VERSION:
+            raise ConfigError(
+                f"A JobQueue needs SQLite 3.35 or later, and this Python has"
+                f" {sqlite3.sqlite_version}. Use a newer build of Python, or PostgreSQL."
+            )
+        self.path = path
+        self.uri = uri
+        self.description = str(uri or path)
+
+    def is_in_file(self, file: str) -> bool:
+        return self.uri is not None or Path(file).resolve() == self.path.resolve()
+
+    def connect(self) -> Connection:
+        return _SqliteConnection(self)
+
+
+class _SqliteConnection(Connection):
+    """It opens its file again after a fork, which a SQLite connection must not cross."""
+
+    def __init__(self, database: SqliteDatabase) -> None:
+        self._database = database
+        self._timeout = TIMEOUT
+        self._raw: sqlite3.Connection | None = None
+        self._data_version: object = None
+        self.in_use = threading.RLock()
+        with _forking:
+            _connections.add(self)
+
+    def _open(self) -> sqlite3.Connection:
+        path, uri = self._database.path, self._database.uri
+        if uri is None:
+            _create_private(path)
+        raw = sqlite3.connect(
+            uri or f"{path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=0,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            raw.execute("PRAGMA journal_mode = WAL")
+            raw.execute("PRAGMA synchronous = FULL")
+        except BaseException:
+            raw.close()
+            raise
+        return raw
+
+    def run(self, statement: str, values: Mapping[str, Any]) -> list[Row]:
+        rendered = render(statement, SQLITE)
+        return self._execute(rendered.text, bind(rendered, values))
+
+    def _execute(self, text: str, values: Mapping[str, Any] | tuple[()] = ()) -> list[Row]:
+        """SQLite's own wait for the lock sleeps ever longer, so a busy writer would starve us."""
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                with self.in_use:
+                    self._raw = self._raw or self._open()
+                    return self._raw.execute(text, values).fetchall()
+            except (sqlite3.Error, OSError) as error:
+                if _code_of(error) not in _BUSY or time.monotonic() > deadline:
+                    raise self._explain(error) from None
+            sleep(_BUSY_PAUSE)
+
+    def _explain(self, error: Exception) -> Exception:
+        place = self._database.description
+        code = _code_of(error)
+        if code == sqlite3.SQLITE_NOTADB:
+            return ConfigError(f"{place} is no SQLite database. Give the JobQueue another path.")
+        if code in _BUSY:
+            return QueueError(
+                f"The queue's database {place} stayed locked for {self._timeout:g} s. SQLite has"
+                " one writer at a time: inside a transaction of your own, pass it as connection=."
+            )
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY) or isinstance(error, OSError):
+            return QueueError(
+                f"The queue's database {place} cannot be opened: {error}. It must be a file, and"
+                " this user must be able to write to it and to its folder."
+            )
+        return QueueError(f"The queue's database {place} failed: {error}.")
+
+    @contextmanager
+    def transaction(self, exclusive: str | None = None) -> Iterator[None]:
+        with self.in_use:
+            self._execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._execute("COMMIT")
+            except BaseException:
+                self.close()
+                raise
+
+    def has_table(self, name: str) -> bool:
+        return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = :name", {"name": name}))
+
+    def allow(self, seconds: float) -> None:
+        self._timeout = seconds
+
+    def is_usable(self) -> bool:
+        """A file that was deleted would take jobs that nobody else can see."""
+        return self._database.uri is not None or self._database.path.exists()
+
+    def tell_consumers(self) -> None:
+        pass  # They see every commit.
+
+    def wait_for_news(self, wakeup: socket.socket, timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while (left := deadline - time.monotonic()) > 0:
+            if readable([wakeup], min(left, _POLL)):
+                break
+            if (version := self._execute("PRAGMA data_version")) != self._data_version:
+                self._data_version = version
+                return True
+        return False
+
+    def close(self) -> None:
+        with self.in_use:
+            if self._raw is not None:
+                self._raw.close()
+                self._raw = None
+
+
+def _code_of(error: Exception) -> int:
+    return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
+
+
+def _create_private(path: Path) -> None:
+    """Never opens a file that exists, since closing that would drop this process's locks on it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+
+
+def _close_for_fork() -> None:
+    _forking.acquire()
+    _held_for_fork.extend(_connections)
+    for connection in _held_for_fork:
+        connection.in_use.acquire()
+        connection.close()
+
+
+def _release_after_fork() -> None:
+    while _held_for_fork:
+        _held_for_fork.pop().in_use.release()
+    _forking.release()
+
+
+_connections: WeakSet[_SqliteConnection] = WeakSet()
+_held_for_fork: list[_SqliteConnection] = []
+_forking = threading.Lock()
+
+at_fork(
+    before=_close_for_fork,
+    after_in_parent=_release_after_fork,
+    after_in_child=_release_after_fork,
+)

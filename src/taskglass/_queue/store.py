@@ -1,0 +1,42 @@
+"""One queue in its database, through one connection."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, TypeAlias
+
+from taskglass._engine.base import VirtualClock
+from taskglass._queue import schema
+from taskglass._queue.database.base import Database
+from taskglass._queue.database.statements import Row
+
+VirtualNow: TypeAlias = Callable[[], float] | None
+
+
+def virtual_now_of(clock: object) -> VirtualNow:
+    """In virtual time, jobs are due by that clock and not by the database's."""
+    return (lambda: clock.wall_ns() / 1e9) if type(clock) is VirtualClock else None
+
+
+class Store:
+    """Gives each statement the values `:queue` and `:now`. Making one connects."""
+
+    def __init__(self, database: Database, queue: str) -> None:
+        self.queue = queue
+        self.connection = database.connect()
+        self.virtual_now: VirtualNow = None
+        try:
+            self.identity = schema.prepare(database, self.connection)
+        except BaseException:
+            self.connection.close()
+            raise
+
+    def run(self, statement: str, **values: Any) -> list[Row]:
+        now = None if self.virtual_now is None else self.virtual_now()
+        return self.connection.run(statement, {"queue": self.queue, "now": now, **values})
+
+    def transaction(self, exclusive: str | None = None) -> AbstractContextManager[None]:
+        """In this queue, one transaction at a time has the name `exclusive`."""
+        return self.connection.transaction(exclusive and f"{self.queue}:{exclusive}")
+
+    def close(self) -> None:
+        self.connection.close()
