@@ -6,7 +6,7 @@ import re
 from base64 import b64encode
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import click
 
@@ -29,12 +29,25 @@ class Address(NamedTuple):
     """The `Authorization` for a proxy in front of it."""
     in_range: bool
     """A range may be wider than the workers that there are, so nobody need listen."""
+    label: str | None = None
+    """What to call a process that is reached through another."""
 
     @property
     def short(self) -> str:
         """As a user would type it."""
+        if self.label is not None:
+            return self.label
         port = self.url.removeprefix("http://127.0.0.1:")
         return port if port.isdecimal() else self.url.removeprefix("http://")
+
+    def relay_to(self, process: str, label: str) -> Address:
+        """The address of another process of its service, through this one."""
+        return Address(
+            url=f"{self.url}/processes/{quote(process, safe='')}",
+            login=self.login,
+            in_range=False,
+            label=label if self.short.isdecimal() else f"{label} via {self.short}",
+        )
 
 
 def addresses_in(texts: Iterable[str]) -> list[Address]:

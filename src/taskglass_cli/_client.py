@@ -17,7 +17,7 @@ import click
 from taskglass_cli._addresses import Address, addresses_in
 from taskglass_cli._tables import plain
 from taskglass_cli._values import duration
-from taskglass_status import FORMAT_VERSION
+from taskglass_status import FORMAT_VERSION, Sighting
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -39,6 +39,10 @@ class Answers(NamedTuple):
 
     found: list[Answer]
     problems: list[str]
+
+    def joined(self, other: Answers) -> Answers:
+        """These and the other's."""
+        return Answers(self.found + other.found, self.problems + other.problems)
 
     def fail_on_problems(self) -> None:
         """End the command with status 1 if there are any."""
@@ -101,6 +105,40 @@ def get(
             " Is the service running, with a StatusServer on those ports?"
         )
     return Answers(list(processes.values()), problems)
+
+
+def other_processes(answers: Answers, timeout: float) -> dict[Address, Sighting]:
+    """The rest of the services that these answered for. Any problem is added to theirs."""
+    asked = {report.get("process") for _, report in answers.found}
+    covered = set()
+    others = {}
+    for address, report in answers.found:
+        if not report.get("has_peers") or report["process"] in covered:
+            continue
+        result = _ask(address, "processes.json", token=None, timeout=timeout)
+        if isinstance(result, _Problem):
+            answers.problems.append(result.text)
+            continue
+        for listed in result.report["processes"]:
+            sighting = Sighting(**{field: listed[field] for field in Sighting._fields})
+            process = sighting.summary["process"]
+            if process not in asked and process not in covered:
+                relay = address.relay_to(process, sighting.label)
+                others[relay] = sighting._replace(label=relay.short)
+            covered.add(process)
+    return others
+
+
+def get_from_others(
+    others: Mapping[Address, Sighting], path: str, query: Mapping[str, object], timeout: float
+) -> Answers:
+    """Ask those that can be reached. One that is silent is a problem."""
+    reachable = [address for address, sighting in others.items() if sighting.reachable]
+    answers = get(reachable, path, query, timeout) if reachable else Answers([], [])
+    for sighting in others.values():
+        if sighting.presence == "silent":
+            answers.problems.append(f"Process {sighting.label} has fallen silent.")
+    return answers
 
 
 def post(

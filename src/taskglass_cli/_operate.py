@@ -10,7 +10,16 @@ from typing import Any, TextIO
 import click
 
 from taskglass_cli._addresses import Address
-from taskglass_cli._client import Answer, Answers, get, post, reading, service_parameters
+from taskglass_cli._client import (
+    Answer,
+    Answers,
+    get,
+    get_from_others,
+    other_processes,
+    post,
+    reading,
+    service_parameters,
+)
 from taskglass_cli._status import print_json, print_tasks, task_words
 from taskglass_cli._tables import Colored, plain, print_block, print_table
 from taskglass_status import TOKEN_VARIABLE
@@ -22,12 +31,23 @@ _ARGUMENTS = """TASK is an id or a name. An ADDRESS is a URL, host:port, a port 
 or a range of ports such as 9464-9467."""
 
 
-def _look_up(task: str, addresses: list[Address], limit: int, timeout: float) -> Answers:
-    """The answers of the processes that have the task."""
+def _look_up(
+    task: str, addresses: list[Address], limit: int, timeout: float, *, to_act: bool
+) -> Answers:
+    """The answers of the processes that have the task.
+
+    An action by name reaches only the given addresses. Otherwise the whole service is searched.
+    """
     if not task.strip():
         raise click.BadParameter("give the id of a task, or a name.", param_hint="TASK")
-    answers = get(addresses, "tasks.json", {"task": task, "limit": limit}, timeout)
+    query = {"task": task, "limit": limit}
+    answers = get(addresses, "tasks.json", query, timeout)
     with reading(answers):
+        if not (to_act and any(each.report["tasks"] for each in answers.found)):
+            others = other_processes(answers, timeout)
+            more = get_from_others(others, "tasks.json", query, timeout)
+            found = [each for each in more.found if not to_act or _has_id(each, task)]
+            answers = answers.joined(more._replace(found=found))
         holders = [each for each in answers.found if each.report["tasks"]]
     if answers.found and not holders:
         where = ", ".join(each.address.short for each in answers.found)
@@ -36,6 +56,10 @@ def _look_up(task: str, addresses: list[Address], limit: int, timeout: float) ->
     if not holders:
         answers.fail_on_problems()
     return Answers(holders, answers.problems)
+
+
+def _has_id(answer: Answer, task: str) -> bool:
+    return any(each["id"] == task for each in answer.report["tasks"])
 
 
 @click.command(short_help="Print where a running task is now.", epilog=_ARGUMENTS)
@@ -51,7 +75,7 @@ def _look_up(task: str, addresses: list[Address], limit: int, timeout: float) ->
 )
 def stack(task: str, addresses: list[Address], limit: int, as_json: bool, timeout: float) -> None:
     """Print the live stack of each task with this id or name. It needs no token."""
-    answers = _look_up(task, addresses, limit, timeout)
+    answers = _look_up(task, addresses, limit, timeout, to_act=False)
     with reading(answers):
         if as_json:
             print_json(answers, several=True)
@@ -129,7 +153,7 @@ def _act(
     timeout: float,
     everyone: bool = True,
 ) -> None:
-    holders = _look_up(task, addresses, _LISTED, timeout)
+    holders = _look_up(task, addresses, _LISTED, timeout, to_act=True)
     with reading(holders):
         holders = holders._replace(found=[each for each in holders.found if each.report["matched"]])
         if not holders.found:

@@ -3,25 +3,42 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from statistics import median
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import click
 
 from taskglass import State
 from taskglass_cli._addresses import Address
-from taskglass_cli._client import Answer, Answers, get, reading, service_parameters
+from taskglass_cli._client import (
+    Answer,
+    Answers,
+    get,
+    get_from_others,
+    other_processes,
+    reading,
+    service_parameters,
+)
 from taskglass_cli._secrets import masker
-from taskglass_cli._tables import Colored, plain, print_table, span
+from taskglass_cli._tables import Colored, plain, print_block, print_table, span
 from taskglass_cli._values import label_filter
+from taskglass_status import Sighting, service_view
 
 EXIT_DOWN = 3
 
 _FAILURES_SHOWN = 10
+_NO_LIMIT = 1_000_000  # Each process has applied --limit already.
+_NO_ROWS: dict[str, Any] = {"names": [], "names_total": 0, "failures": []}
 _ACTIVE_STATES = [state.value for state in State if state is not State.FINISHED]
-_COLORS = {"ok": "green", "down": "red", "abandoned": "red", "running": "cyan"}
+_COLORS = {
+    "ok": "green",
+    "down": "red",
+    "silent": "red",
+    "dead": "red",
+    "abandoned": "red",
+    "running": "cyan",
+}
 _COLORS |= dict.fromkeys(["degraded", "backoff", "stopping"], "yellow")
 _TROUBLE = {
     "dead": "ended by failure",
@@ -33,7 +50,7 @@ _TROUBLE = {
 
 
 class _Row(NamedTuple):
-    """An entry of one of a report's lists, with who sent it and when."""
+    """A task of a report, with who sent it and when."""
 
     process: str
     now: float
@@ -68,20 +85,32 @@ def status(
     timeout: float,
     **filters: object,
 ) -> None:
-    """Print the health and the tasks of the processes whose status pages are at these addresses.
+    """Print the health and the tasks of every process of the service at these addresses.
 
     An ADDRESS is a URL, host:port, a port on this machine, or a range of ports such as 9464-9467.
     The exit status is 3 if a process says that it is down, and 1 if a report is missing.
     """
     filters |= {f"label.{key}": value for key, value in labels.items()}
-    answers = get(addresses, "status.json", filters, timeout)
-    several = len(addresses) > 1
-    with reading(answers):
-        down = any(each.report["health"]["status"] == "down" for each in answers.found)
-        if as_json and answers.found:
-            print_json(answers, several=several)
-        elif answers.found:
-            _print_reports(answers.found, several=several, stacks=stacks)
+    asked = get(addresses, "status.json", filters, timeout)
+    if not asked.found:
+        asked.fail_on_problems()
+    with reading(asked):
+        others = other_processes(asked, timeout)
+        answers = asked.joined(get_from_others(others, "status.json", filters, timeout))
+        filtered = any(value is not None for key, value in filters.items() if key != "limit")
+        sightings = _sightings(answers.found, others, filtered=filtered)
+        view = service_view(sightings, time.time(), limit=_NO_LIMIT)
+        down = view["health"]["status"] == "down"
+        if as_json and len(addresses) > 1:
+            print_json(answers, several=True)
+        elif as_json:
+            _echo_json(asked.found[0].report | {"service": view})
+        else:
+            several = len(addresses) > 1 or len(sightings) > 1
+            _print_processes(view, sightings, several=several, stacks=stacks)
+            _print_names(view, sightings)
+            _print_task_list(answers.found, several=several)
+            _print_failures(view, several=several, stacks=stacks)
     try:
         answers.fail_on_problems()
     except click.ClickException as error:
@@ -95,24 +124,125 @@ def status(
 def print_json(answers: Answers, *, several: bool) -> None:
     """A list of the answers, each with its `address`; or else the one report as it came."""
     listed = [{"address": address.url} | report for address, report in answers.found]
-    data = listed if several else answers.found[0].report
+    _echo_json(listed if several else answers.found[0].report)
+
+
+def _echo_json(data: object) -> None:
     click.echo(json.dumps(masker.mask_data(data), indent=2))
 
 
-def _rows(answers: Sequence[Answer], key: str) -> list[_Row]:
-    """Each process has put its worst first, so they take turns."""
-    placed = [
-        (place, _Row(address.short, report["now"], data))
-        for address, report in answers
-        for place, data in enumerate(report[key])
-    ]
-    return [row for _, row in sorted(placed, key=lambda each: each[0])]
-
-
-def _print_reports(answers: Sequence[Answer], *, several: bool, stacks: bool) -> None:
+def _sightings(
+    answers: Sequence[Answer], others: Mapping[Address, Sighting], *, filtered: bool
+) -> list[Sighting]:
+    """A report has all that a summary does, and its lists are filtered, so it stands in for one."""
+    found = []
     for address, report in answers:
-        _print_health(report, f"{address.short}: " if several else "")
-    _print_names(answers)
+        # A service of an earlier release sends the same format without these.
+        defaults = {"process": address.url, "slow_complete": True, "failures_complete": True}
+        found.append(Sighting(defaults | report, address.short, reachable=True))
+    answered = {each.address for each in answers}
+    for address, sighting in others.items():
+        if address not in answered:
+            summary = {**sighting.summary, **_NO_ROWS} if filtered else sighting.summary
+            found.append(sighting._replace(summary=summary, reachable=False))
+    return sorted(found, key=lambda each: (len(each.label), each.label))
+
+
+def _verdict(status: str) -> str:
+    return click.style(plain(status), fg=_COLORS.get(status), bold=True)
+
+
+def _print_processes(
+    view: dict[str, Any], sightings: Sequence[Sighting], *, several: bool, stacks: bool
+) -> None:
+    if len(sightings) > 1:
+        names = ", ".join(dict.fromkeys(each.summary["supervisor"] for each in sightings))
+        verdict = _verdict(view["health"]["status"])
+        click.echo(f"{plain(names)}: {verdict}, in {len(sightings)} processes")
+    for sighting in sightings:
+        summary = sighting.summary
+        name = f"{sighting.label}: {summary['supervisor']}" if several else summary["supervisor"]
+        live = sighting.presence == "live"
+        verdict = _verdict(summary["health"]["status"] if live else sighting.presence)
+        click.echo(f"{plain(name)}: {verdict} ({plain(', '.join(_facts(sighting)))})")
+        if live:
+            _print_notes(summary, stacks=stacks)
+
+
+def _facts(sighting: Sighting) -> Iterator[str]:
+    summary = sighting.summary
+    yield f"{summary['host']}, pid {summary['pid']}"
+    if sighting.presence != "live":
+        yield f"last heard {_ago(sighting.age)}"
+        return
+    if summary["started_at"] is not None:
+        yield f"up {span(summary['now'] - summary['started_at'])}"
+    yield f"loop lag {span(summary['loop_lag'])}"
+    if summary["leader"] is not None:
+        yield "leader" if summary["leader"] else "not the leader"
+
+
+def _print_notes(summary: Mapping[str, Any], *, stacks: bool) -> None:
+    """Health's reasons, and then what health need not mention."""
+
+    def note(text: str) -> None:
+        click.echo(f"  - {plain(text)}")
+
+    for reason in summary["health"]["reasons"]:
+        note(reason)
+    for task in summary["slow"]:
+        took = span(summary["now"] - task["started_at"])
+        note(f"Task {task['name']} is slow: {task['id']} has run for {took}.")
+        if stacks and task.get("stack"):
+            print_block(task["stack"])
+    for name, need in summary.get("needs", {}).items():
+        if not (need["ready"] or need["standby"]):
+            note(f"Task {name} is not ready, and {need['waiting']} task(s) wait for it.")
+    for name, queue in summary.get("subscribers", {}).items():
+        if queue["dropped"] or queue["errors"]:
+            counts = f"{queue['dropped']} event(s) dropped, {queue['errors']} error(s)"
+            note(f"Subscriber {name}: {counts} since the process started.")
+
+
+def _print_names(view: dict[str, Any], sightings: Sequence[Sighting]) -> None:
+    if view["names"]:
+        click.echo()
+        headings = ["NAME", "OK/5MIN", "FAILED/5MIN", "MEDIAN", "LAST SUCCESS", "NOW"]
+        print_table(headings, (_name_cells(name, view) for name in view["names"]))
+    for sighting in sightings:
+        shown = len(sighting.summary["names"])
+        total = sighting.summary["names_total"]
+        if sighting.presence == "live" and shown < total:
+            where = f" at {plain(sighting.label)}" if len(sightings) > 1 else ""
+            click.echo(f"{shown} of {total:,} names{where}; see --limit and --name.")
+
+
+def _ago(seconds: float) -> str:
+    return "just now" if seconds < 1 else f"{span(seconds)} ago"
+
+
+def _count(count: int, complete: bool) -> str:
+    """A lower bound ends in a plus."""
+    return f"{count:,}" if complete else f"{count:,}+"
+
+
+def _name_cells(name: dict[str, Any], view: dict[str, Any]) -> list[object]:
+    counts = ((state, count) for state, count in name["states"].items() if count)
+    states = ", ".join(f"{_count(count, name['complete'])} {state}" for state, count in counts)
+    trouble = _TROUBLE.get(name["trouble"])
+    complete = name["complete"] and view["attempts_complete"]
+    failed = name["attempts"].get("failed", 0)
+    return [
+        name["name"],
+        _count(name["attempts"].get("succeeded", 0), complete),
+        Colored(_count(failed, complete), "red" if failed else None),
+        None if name["median_duration"] is None else span(name["median_duration"]),
+        _ago(view["now"] - name["last_success"]) if name["last_success"] else None,
+        Colored("; ".join(filter(None, [trouble, states])) or "-", "red" if trouble else None),
+    ]
+
+
+def _print_task_list(answers: Sequence[Answer], *, several: bool) -> None:
     click.echo()
     reports = [each.report for each in answers]
     shown = sum(len(report["tasks"]) for report in reports)
@@ -122,86 +252,36 @@ def _print_reports(answers: Sequence[Answer], *, several: bool, stacks: bool) ->
     else:
         click.echo("No active task matches." if active else "No task is active.")
     if any(report["more_tasks"] for report in reports):
-        click.echo(f"{shown} of {active:,} active tasks; see --limit and the filters.")
-    if failures := _rows(answers, "failures")[: None if stacks else _FAILURES_SHOWN]:
+        matching = sum(report.get("tasks_total", report["active"]) for report in reports)
+        which = "active" if matching == active else "matching"
+        click.echo(f"{shown} of {matching:,} {which} tasks; see --limit and the filters.")
+
+
+def _print_failures(view: dict[str, Any], *, several: bool, stacks: bool) -> None:
+    if failures := view["failures"][: None if stacks else _FAILURES_SHOWN]:
         click.echo()
         first = 0 if several else 1
         print_table(
             ["PROCESS", "LAST FAILED", "NAME", "TIMES", "ERROR"][first:],
-            (_failure_cells(row)[first:] for row in failures),
-            blocks=[_stack(row.data["event"]) for row in failures if stacks],
-            labels=[row.data["event"].get("labels") for row in failures],
+            (_failure_cells(failure, view)[first:] for failure in failures),
+            blocks=[_stack(failure["event"]) for failure in failures if stacks],
+            labels=[failure["event"].get("labels") for failure in failures],
         )
 
 
-def _print_health(report: dict[str, Any], prefix: str) -> None:
-    now = report["now"]
-    health = report["health"]
-    verdict = click.style(plain(health["status"]), fg=_COLORS.get(health["status"]), bold=True)
-    origin = f"{report['host']}, pid {report['pid']}, up {span(now - report['started_at'])}"
-    origin += f", loop lag {span(report['loop_lag'])}"
-    origin += {None: "", True: ", leader", False: ", not the leader"}[report["leader"]]
-    click.echo(f"{plain(prefix + report['supervisor'])}: {verdict} ({plain(origin)})")
-    for note in [*health["reasons"], *_notes(report)]:
-        click.echo(f"  - {plain(note)}")
-
-
-def _notes(report: dict[str, Any]) -> Iterator[str]:
-    """What health need not mention."""
-    for task in report["slow"]:
-        took = span(report["now"] - task["started_at"])
-        yield f"Task {task['name']} is slow: {task['id']} has run for {took}."
-    for name, need in report["needs"].items():
-        if not (need["ready"] or need["standby"]):
-            yield f"Task {name} is not ready, and {need['waiting']} task(s) wait for it."
-    for name, queue in report["subscribers"].items():
-        if queue["dropped"] or queue["errors"]:
-            counts = f"{queue['dropped']} event(s) dropped, {queue['errors']} error(s)"
-            yield f"Subscriber {name}: {counts} since the process started."
-
-
-def _print_names(answers: Sequence[Answer]) -> None:
-    by_name: dict[str, list[_Row]] = {}
-    for row in _rows(answers, "names"):
-        by_name.setdefault(row.data["name"], []).append(row)
-    if by_name:
-        click.echo()
-        headings = ["NAME", "OK/5MIN", "FAILED/5MIN", "MEDIAN", "LAST SUCCESS", "NOW"]
-        print_table(headings, map(_name_cells, by_name.values()))
-    for address, report in answers:
-        if (shown := len(report["names"])) < report["names_total"]:
-            where = f" at {plain(address.short)}" if len(answers) > 1 else ""
-            click.echo(
-                f"{shown} of {report['names_total']:,} names{where}; see --limit and --name."
-            )
-
-
-def _ago(seconds: float) -> str:
-    return "just now" if seconds < 1 else f"{span(seconds)} ago"
-
-
-def _name_cells(rows: list[_Row]) -> list[object]:
-    """One name, added up over the processes."""
-    names = [row.data for row in rows]
-    attempts = sum((Counter(name["attempts"]) for name in names), Counter[str]())
-    counts = sum((Counter(name["states"]) for name in names), Counter[str]())
-    states = ", ".join(f"{count:,} {state}" for state, count in counts.items())
-    labels = [words for kind, words in _TROUBLE.items() if any(n["trouble"] == kind for n in names)]
-    durations = [seconds for name in names for seconds, _ in name["durations"]]
-    ages = [row.now - row.data["last_success"] for row in rows if row.data["last_success"]]
-    return [
-        names[0]["name"],
-        attempts["succeeded"],
-        Colored(str(attempts["failed"]), "red" if attempts["failed"] else None),
-        span(median(durations)) if durations else None,
-        _ago(min(ages)) if ages else None,
-        Colored("; ".join(filter(None, [*labels, states])) or "-", "red" if labels else None),
+def _task_rows(answers: Sequence[Answer]) -> list[_Row]:
+    """Each process has put its worst first, so they take turns."""
+    placed = [
+        (place, _Row(address.short, report["now"], task))
+        for address, report in answers
+        for place, task in enumerate(report["tasks"])
     ]
+    return [row for _, row in sorted(placed, key=lambda each: each[0])]
 
 
 def print_tasks(answers: Sequence[Answer], *, several: bool) -> None:
     """The table of tasks; for `several` processes, with a column that says whose each is."""
-    rows = _rows(answers, "tasks")
+    rows = _task_rows(answers)
     first = 0 if several else 1
     print_table(
         ["PROCESS", "ID", "NAME", "SLOT", "STATE", "WHY"][first:],
@@ -227,7 +307,10 @@ def task_words(task: dict[str, Any], now: float) -> str:
         if progress := task["progress"]:
             total = "" if progress["total"] is None else f" of {progress['total']:,}"
             why.append(f"{progress['done']:,}{total} done")
-    if next_start and next_start > now:
+    if held_until := task.get("held_until"):
+        what = "the rate frees" if task["held_by"].startswith("rate:") else "next probe"
+        why.append(f"{what} in {span(held_until - now)}")
+    elif next_start and next_start > now:
         what = "next run" if started_at else "next start"
         why.append(f"{what} in {span(next_start - now)}")
     elif next_start:
@@ -238,15 +321,23 @@ def task_words(task: dict[str, Any], now: float) -> str:
     return "; ".join(why)
 
 
-def _failure_cells(row: _Row) -> list[object]:
-    event = row.data["event"]
+def _failure_cells(failure: dict[str, Any], view: dict[str, Any]) -> list[object]:
+    event = failure["event"]
     error = event.get("error")
     what = f"{error['type']}: {error['message']}" if error else event.get("detail")
     if limit := event.get("limit"):
         what = f"The breaker of limit {limit} opened."
     what = what or event.get("rejection") or event["kind"]
-    age = _ago(row.now - event["time_ns"] / 1e9)
-    return [row.process, age, event.get("task"), row.data["count"], what]
+    latest, *others = failure["processes"]
+    label = next(each["label"] for each in view["processes"] if each["id"] == latest)
+    times = _count(failure["count"], failure["complete"])
+    return [
+        f"{label} and {len(others)} more" if others else label,
+        _ago(view["now"] - event["time_ns"] / 1e9) if "time_ns" in event else None,
+        event.get("task"),
+        times,
+        what,
+    ]
 
 
 def _stack(event: dict[str, Any]) -> str:

@@ -1,19 +1,17 @@
 """`taskglass stack`, the actions, and `taskglass status`, on four workers with a range of ports."""
 
 import json
-import os
 import posixpath
-import socket
 import threading
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
 import pytest
 from click.testing import CliRunner
 
 from support import eventually
 from support.bodies import process
-from support.status import CONTROLS, TOKEN, controlled, get, hang, serving
+from support.status import CONTROLS, TOKEN, controlled, get, hang, reserve, serving
 from taskglass import FileLeader, TaskSpec
 from taskglass.serving import HttpServer
 from taskglass_cli import main
@@ -37,17 +35,6 @@ WORKER = """
         print(server.port)
         time.sleep(600)
 """
-
-
-def reserve(stack, count):
-    """Sockets on free ports in a row, below those that the system hands out."""
-    for first in range(20_000 + os.getpid() % 1_000 * 10, 32_000, 10):
-        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
-        with suppress(OSError):
-            for offset, each in enumerate(sockets):
-                each.bind(("127.0.0.1", first + offset))
-            return first, sockets
-    raise AssertionError("No ports are free.")
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +69,12 @@ def lines(result):
 
 @pytest.mark.service
 class TestFourWorkers:
-    def test_one_status_shows_them_all(self, ports):
-        result = taskglass("status", span(ports))
+    @pytest.mark.parametrize("address", [span, max])
+    def test_one_status_shows_them_all(self, ports, address):
+        result = taskglass("status", address(ports[:4]))
         assert result.exit_code == 0
-        assert [line.split(" (")[0] for line in lines(result)[:4]] == [
+        assert lines(result)[0] == "shop: ok, in 4 processes"
+        assert [line.split(" (")[0] for line in lines(result)[1:5]] == [
             f"{port}: shop: ok" for port in ports[:4]
         ]
         assert "refresh 0 0 - - 4 scheduled" in lines(result)
@@ -109,7 +98,7 @@ class TestFourWorkers:
 
     def test_a_named_process_that_is_missing_is_an_error_and_the_rest_are_shown(self, ports):
         result = taskglass("status", ports[0], ports[4])
-        assert (result.exit_code, lines(result)[0][:15]) == (1, f"{ports[0]}: shop: ok")
+        assert (result.exit_code, lines(result)[1][:15]) == (1, f"{ports[0]}: shop: ok")
         assert f"No answer from http://127.0.0.1:{ports[4]}" in result.stderr
         result = taskglass("status", span(ports[4:]))
         assert (result.exit_code, "Nothing listens from" in result.stderr) == (1, True)
@@ -121,6 +110,16 @@ class TestFourWorkers:
         assert result.stdout.count(", in export\n") == 2
         result = taskglass("stack", "nobody", span(ports))
         assert (result.exit_code, "No active task" in result.stderr) == (1, True)
+
+    def test_one_address_leads_to_a_task_elsewhere_but_acts_on_it_only_by_id(self, ports):
+        [answer] = json.loads(taskglass("stack", "lone", ports[3], "--json").stdout)
+        [task] = answer["tasks"]
+        assert ", in export\n" in task["stack"]
+        assert taskglass("pause", "lone", ports[3]).exit_code == 1
+        for action in ("pause", "resume"):
+            result = taskglass(action, task["id"], ports[3])
+            assert lines(result)[1].startswith(f"{ports[0]} {task['id']} lone")
+            assert lines(result)[-1] == "1 of 1 task(s) changed, in 1 process(es)."
 
     def test_pause_and_resume_say_what_each_did(self, ports):
         assert taskglass("pause", "refresh", ports[1]).exit_code == 0
@@ -211,15 +210,15 @@ def test_a_singletons_one_running_attempt_is_not_ambiguous(replicas):
     result = taskglass("cancel", "hang", *urls, "--attempt")
     assert lines(result)[1].endswith(f"{leading.id} hang - Its attempt was told to stop")
     assert (result.exit_code, len(lines(result))) == (0, 3)
-    assert "Runs only in the leader" in taskglass("run-now", "hang", urls[0]).stdout
+    assert "Runs in another process" in taskglass("run-now", "hang", urls[0]).stdout
 
 
 def test_an_action_on_a_singleton_says_how_far_it_reaches(replicas):
     (leading, leader), (_, standby) = replicas
     for action, url, said, requested in [
-        ("pause", standby, "Paused, in every process and through restarts", "pause"),
-        ("resume", standby, "Resumed, in every process", None),
-        ("cancel", leader, "it runs nowhere whenever this process leads", "cancel"),
+        ("pause", standby, "to stop it, cancel that", "pause"),
+        ("resume", standby, "resumes it in the other processes within seconds", None),
+        ("cancel", leader, "To stop it everywhere, pause it", "cancel"),
     ]:
         assert lines(taskglass(action, "hang", url))[1].endswith(said)
         eventually(lambda: leading.info().requested == requested)  # noqa: B023

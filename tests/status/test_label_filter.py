@@ -33,9 +33,12 @@ def test_labels_narrow_every_list():
 def test_a_flood_of_values_leaves_only_the_last_few():
     activity = Activity()
     activity.record(failures(10_000))
-    found = [
-        activity.failures(Filter(labels=frozenset({("tenant", str(n))}))) for n in range(10_000)
-    ]
-    assert [each[0]["count"] for each in found if each] == [1] * MAX_SCOPES
-    assert found[-1]
-    assert activity.failures(Filter())[0]["count"] == 10_000
+
+    def of_tenant(number):
+        return activity.failures(Filter(labels=frozenset({("tenant", str(number))})))
+
+    assert of_tenant(9_999 - MAX_SCOPES) == ([], False)
+    [group] = of_tenant(10_000 - MAX_SCOPES).groups
+    assert (group["count"], group["complete"]) == (1, False)
+    [group] = activity.failures(Filter()).groups
+    assert (group["count"], group["complete"]) == (10_000, True)

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from werkzeug.exceptions import NotFound
 from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
-from support.status import MARKUP, fail, hang, serving, troubled_shop
+from support.status import FITS, MARKUP, fail, hang, serving, troubled_shop
 from taskglass import Supervisor
 from taskglass.serving import HttpServer
 from taskglass_status import StatusServer
@@ -87,12 +87,12 @@ WORST_CONTRAST = """() => {
 }"""  # noqa: E501
 
 
-FITS = """[document.documentElement, ...document.querySelectorAll("pre")].every(
-  (node) => node.scrollWidth <= node.clientWidth)"""
+SMALLEST_TARGET = """Math.min(...[...document.querySelectorAll("a:not(svg a), button, summary")]
+  .map((node) => node.getBoundingClientRect().height).filter(Boolean))"""
 
 
 def test_it_is_legible_in_light_and_dark_and_fits_a_phone(page, shop):
-    page.set_viewport_size({"width": 360, "height": 700})
+    page.set_viewport_size({"width": 320, "height": 700})
     page.goto(shop.url)
     page.locator("summary").first.click()
     backgrounds = set()
@@ -104,6 +104,7 @@ def test_it_is_legible_in_light_and_dark_and_fits_a_phone(page, shop):
     expect(page.locator("#names").get_by_text("Recent durations").nth(1)).to_be_visible()
     expect(page.locator("details[open] mark")).to_contain_text('status.py", line')
     assert page.evaluate(FITS)
+    assert page.evaluate(SMALLEST_TARGET) >= 32
     page.locator("#tasks tr", has_text="export").get_by_role("link").click()
     expect(page.locator("#stack mark")).to_contain_text("in hang")
     assert page.evaluate(FITS) and page.evaluate(WORST_CONTRAST) >= 4.5
@@ -121,13 +122,13 @@ def test_it_admits_when_it_is_stale_and_recovers(page):
         expect(page.get_by_role("alert")).to_be_hidden()
 
 
-def test_a_service_that_hangs_is_stale_too_and_pause_says_so(page, shop):
+def test_a_service_that_hangs_is_stale_too_and_freezing_says_so(page, shop):
     page.clock.install()
     page.goto(shop.url)
-    page.get_by_role("button", name="Pause").click()
-    expect(page.locator("#clock")).to_contain_text("Paused at")
+    page.get_by_role("button", name="Freeze view").click()
+    expect(page.locator("#clock")).to_contain_text("Frozen at")
     page.route("**/status.json*", lambda route: None)
-    page.get_by_role("button", name="Resume").click()
+    page.get_by_role("button", name="Go live").click()
     page.clock.fast_forward(6_000)
     expect(page.get_by_role("alert")).to_contain_text("does not answer")
     page.unroute_all(behavior="ignoreErrors")
@@ -160,10 +161,10 @@ def test_labels_filter_and_stay_text(page):
         expect(rows).to_have_count(1)
         page.reload()
         expect(chosen).to_contain_text([f"{MARKUP[:64]}={MARKUP}", "team=mail"])
-        expect(page.locator("#failures small")).to_have_text("none")
+        expect(page.locator("#failures small")).to_have_text("none since the start")
         assert (page.evaluate("window.ran"), page.locator("main img").count()) == (None, 0)
         chosen.first.click()
-        expect(page.locator("#failures .tag")).to_have_text("team=mail")
+        expect(page.locator("#failures .tag").first).to_have_text("team=mail")
         page.click("#clear")
         expect(rows).to_have_count(3)
         expect(chosen).to_have_count(0)

@@ -48,7 +48,7 @@ def test_back_undoes_a_filter_and_typing_a_slot_and_pause_keep_the_rest(page):
         page.clock.install()
         refresh(page)
         sup.submit(once("charge", hang), slot="a")
-        page.get_by_role("button", name="Pause").click()
+        page.get_by_role("button", name="Freeze view").click()
         with page.expect_request("**/marker") as first:
             asked = []
             page.on("request", lambda request: asked.append(request))
@@ -91,7 +91,7 @@ def test_the_focus_and_a_selection_stay_with_their_task_and_failure(page):
             sup.add(once(name))
             settled(server, count)
             refresh(page)
-        expect(page.locator("#failures summary b")).to_have_text(["first", "second", "third"])
+        expect(page.locator("#failures summary b")).to_have_text(["third", "second", "first"])
         page.keyboard.press("Enter")
         expect(page.locator("#failures details[open] b")).to_have_text("first")
 
@@ -143,7 +143,7 @@ def test_the_error_of_a_dead_worker_outlasts_other_failures(page):
         page.goto(server.url)
         expect(page.locator("#failures summary").first).to_contain_text("the licence ran out")
         expect(page.locator("#names tbody tr").first).to_contain_text("the licence ran out")
-        expect(page.locator("#failures small").first).to_contain_text("11 older groups made room")
+        expect(page.locator("#failures small").first).to_contain_text("not all are listed")
 
 
 def test_an_open_failure_stays_whole_until_it_is_marked_old_or_filtered_out(page):
@@ -226,6 +226,7 @@ def test_the_row_of_the_other_names_leads_to_their_tasks_and_failures(page):
         page.goto(server.url)
         page.get_by_role("button", name="__other__").click()
         expect(page.locator("#failures summary b")).to_have_text(["late-failure"])
+        page.locator("#tasks").get_by_role("button", name="Show 88 more").click()
         page.locator("#tasks").get_by_role("button", name="Next 100").click()
         expect(page.locator("#tasks tbody button.link")).to_have_text(["late-100"])
 

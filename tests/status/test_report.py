@@ -7,9 +7,10 @@ import pytest
 from support import eventually
 from support.status import MARKUP, fail, get, hang, report, serving, settled, succeed, troubled_shop
 from taskglass import DropKey, Event, EventKind, Limit, Mode, State, TaskSpec
+from taskglass.exporting import NameActivity
 from taskglass.testing import Recorder
 from taskglass_status import StatusServer
-from taskglass_status._activity import Activity, Totals
+from taskglass_status._activity import Activity
 from taskglass_status._describe import why
 
 
@@ -198,8 +199,8 @@ def test_rates_cover_five_minutes_and_durations_outlast_them():
         for at in (1_000, 1_001, 1_290)
     )
     assert [activity.totals(now) for now in (1_299, 1_300, 1_590)] == [
-        {"job": Totals(succeeded=3)},
-        {"job": Totals(succeeded=1)},
+        {"job": NameActivity(succeeded=3)},
+        {"job": NameActivity(succeeded=1)},
         {},
     ]
     assert activity.charts("job", 1_299)["steps"] == [(2, 0, 0), *[(0, 0, 0)] * 28, (1, 0, 0)]
@@ -227,7 +228,7 @@ def test_an_event_from_the_backlog_does_not_erase_the_drops_counted_since():
             )
         ]
     )
-    assert activity.totals(1_012) == {"job": Totals(succeeded=501)}
+    assert activity.totals(1_012) == {"job": NameActivity(succeeded=501)}
 
 
 def test_an_attempt_of_unknown_duration_is_counted_but_not_timed():

@@ -141,8 +141,8 @@ def test_actions_need_the_token_a_cancel_asks_and_each_shows_its_result(page):
         for button, said, state in [
             ("Pause task", "Paused.", "paused"),
             ("Resume task", "Resumed.", "scheduled"),
-            ("Run now", "Starts now.", "running"),
-            ("Pause task", "Paused from the end of its running attempt.", "running"),
+            ("Run now", "Started.", "running"),
+            ("Pause task", "Paused. Its running attempt goes on.", "running"),
             ("Cancel attempt", "Its attempt was told to stop.", "paused"),
             ("Cancel task", "Canceled.", "finished"),
         ]:

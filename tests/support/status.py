@@ -2,7 +2,9 @@
 
 import asyncio
 import json
-from contextlib import closing, contextmanager
+import os
+import socket
+from contextlib import ExitStack, closing, contextmanager, suppress
 from http.client import HTTPConnection
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
@@ -14,6 +16,8 @@ from taskglass_status import StatusServer
 MARKUP = '<img src=x onerror="window.ran=1"></pre><script>window.ran=1</script>'
 CONTROLS = "\x1b[2J\x1b]0;title\x07\nFAKE ROW\r\u202e"
 TOKEN = "correct-horse-battery-staple"
+FITS = """[document.documentElement, ...document.querySelectorAll("pre, section")].every(
+  (node) => node.scrollWidth <= node.clientWidth)"""
 
 
 class Response(NamedTuple):
@@ -32,6 +36,23 @@ def get(url, method="GET", **headers):
         response = connection.getresponse()
         headers = {name.lower(): value for name, value in response.getheaders()}
         return Response(response.status, headers, response.read().decode())
+
+
+def reserve(stack, count):
+    """Sockets on free ports in a row, below those that the system hands out."""
+    for first in range(20_000 + os.getpid() % 100 * 100, 32_000, 100):
+        sockets = [stack.enter_context(socket.socket()) for _ in range(count)]
+        with suppress(OSError):
+            for offset, each in enumerate(sockets):
+                each.bind(("127.0.0.1", first + offset))
+            return first, sockets
+    raise AssertionError("No ports are free.")
+
+
+def free_range(count):
+    with ExitStack() as stack:
+        first, _ = reserve(stack, count)
+    return range(first, first + count)
 
 
 def report(server, **filters):

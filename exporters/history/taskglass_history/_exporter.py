@@ -15,6 +15,8 @@ from taskglass_history._reader import History, Record
 from taskglass_history._recorder import ROW_KINDS, Recorder, RowCounts
 from taskglass_history._writer import ROWS_PER_WRITE, Writer
 
+_FAILED = ("failed", "timed_out", "aborted", "interrupted", "fatal", "force_aborted")
+
 
 class HistoryExporter(Subscriber):
     """Writes a row for each attempt, outcome and notable event to an SQLite file.
@@ -61,6 +63,24 @@ class HistoryExporter(Subscriber):
     def attempts_of(self, task_id: str, limit: int) -> list[Record]:
         """The task's last attempts in the file, newest first. The status page shows them."""
         return History(self.path).query(task_id=task_id, kind="attempt", limit=limit)
+
+    def outcome_of(self, task_id: str) -> Record | None:
+        """How the task ended, if the file has that. The status page shows it."""
+        return next(iter(History(self.path).query(task_id=task_id, kind="outcome", limit=1)), None)
+
+    def failures_before(
+        self,
+        moment: float,
+        *,
+        name: str | None,
+        slot: str | None,
+        labels: Mapping[str, str],
+        limit: int,
+    ) -> list[Record]:
+        """The last attempts and outcomes that failed before a Unix time, for the status page."""
+        return History(self.path).query(
+            name=name, slot=slot, labels=labels, result=_FAILED, until=moment, limit=limit
+        )
 
     def start(self, supervisor: Supervisor) -> None:
         """Open, upgrade or create the file. One that is not ours, or is newer, is refused."""

@@ -3,5 +3,13 @@
 from taskglass_status._guard import TOKEN_VARIABLE
 from taskglass_status._server import DEFAULT_PORT, StatusServer
 from taskglass_status._service import FORMAT_VERSION
+from taskglass_status._view import Sighting, service_view
 
-__all__ = ["DEFAULT_PORT", "FORMAT_VERSION", "TOKEN_VARIABLE", "StatusServer"]
+__all__ = [
+    "DEFAULT_PORT",
+    "FORMAT_VERSION",
+    "TOKEN_VARIABLE",
+    "Sighting",
+    "StatusServer",
+    "service_view",
+]

@@ -44,6 +44,11 @@ class TaskAttempts:
         """Oldest first."""
         return self._tasks.get(task_id, ())
 
+    def last_of(self, task_id: str | None) -> Event | None:
+        """The one that has its whole text."""
+        attempts = self._tasks.get(task_id)
+        return attempts[-1] if attempts else None
+
 
 def from_event(event: Event) -> dict[str, Any]:
     """An attempt as JSON-ready data, from the event that ended it."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
-from taskglass import Event, LimitStats, State, Stats, TaskInfo
+from taskglass import LimitStats, State, Stats, Supervisor, TaskInfo
 
 LOOP_IS_SLOW = 0.5
 
@@ -15,7 +14,7 @@ _HOLDS = {
     "processes": "Waits for a child process: max_processes are busy",
     "abandoned": "Waits for abandoned code of its name to end",
     "fan-out": "Waits while too many threads wait for other tasks",
-    "leader": "Waits for the leader's claim on this run",
+    "leader": "Waits for its claim on this run to be saved",
     "need": "Waits for {}, which it needs, to be ready",
     "rate": "Waits for the rate of limit {}",
     "limit": "Waits for a place in limit {}",
@@ -23,32 +22,43 @@ _HOLDS = {
 }
 
 
-def describe(info: TaskInfo, stats: Stats, slow: Mapping[str | None, Event]) -> dict[str, Any]:
+def describe(info: TaskInfo, stats: Stats) -> dict[str, Any]:
     """A task as JSON-ready data. Its traceback is left to the lists of failures and attempts."""
     error = info.last_error
     progress = info.progress
     return info._asdict() | {
         "why": why(info, stats),
-        "slow": is_slow(info, slow),
         "labels": dict(info.labels),
         "progress": progress and progress._asdict() | {"fields": dict(progress.fields)},
         "last_error": error and {"type": error.type, "message": error.message},
     }
 
 
-def is_slow(info: TaskInfo, slow: Mapping[str | None, Event]) -> bool:
-    """Whether its running attempt was reported slow. The event of its end may have been dropped."""
-    running = info.state in (State.RUNNING, State.STOPPING)
-    return running and info.id in slow and slow[info.id].attempt == info.attempts
-
-
 def cancel_effect(info: TaskInfo, stats: Stats) -> str | None:
-    """What else a cancel of this task brings about."""
+    """What a cancel of this task does or does not do, beyond ending it."""
     effects = []
-    if info.singleton:  # A leader keeps the lock when its singleton has ended.
-        effects.append("It is a singleton, so it runs nowhere whenever this process leads")
+    if info.singleton:
+        effects.append(
+            "It is a singleton, and ends only in this process: another that has it goes on with it."
+            " To stop it everywhere, pause it"
+        )
     if (need := stats.needs.get(info.name)) and need.needed_by:
         effects.append(f"What needs it fails too: {', '.join(need.needed_by)}")
+    return ". ".join(effects) or None
+
+
+def family_effect(info: TaskInfo, supervisor: Supervisor) -> str | None:
+    """What a cancel of this task does to its parent and its children. It visits every task."""
+    effects = []
+    if info.parent_id and (parent := supervisor.get(info.parent_id)):
+        others = len(supervisor.tasks(parent=parent)) - 1
+        also = f", and its {others:,} other active child(ren) are canceled" if others > 0 else ""
+        effects.append(
+            f"Unless its block has fail_fast=False, the attempt of its parent {parent.name} fails"
+            + also
+        )
+    if info.started_at and (children := len(supervisor.tasks(parent=info.id))):
+        effects.append(f"Its {children:,} active child(ren) are canceled too")
     return ". ".join(effects) or None
 
 
@@ -64,8 +74,8 @@ def why(info: TaskInfo, stats: Stats) -> str:
         case State.FINISHED:
             return f"Ended as {info.outcome}" + (f": {info.rejection}" if info.rejection else "")
         case State.RUNNING:
-            pausing = ", and pauses after it" if info.requested == "pause" else ""
-            return f"On attempt {info.attempts}{pausing}"
+            pausing = info.requested == "pause" and info.mode != "once"
+            return f"On attempt {info.attempts}" + (", and paused for any next" if pausing else "")
         case State.STOPPING:
             return "Told to stop, and has not yet"
         case State.ABANDONED:
@@ -88,10 +98,8 @@ def why(info: TaskInfo, stats: Stats) -> str:
             return "Ended, and will start again"
         case State.PAUSED:
             return "Paused until it is resumed"
-        case State.STANDBY if stats.leader:
-            return "Waits for its record, or for its run in the last leader to end"
         case State.STANDBY:
-            return "Runs only in the leader, which this process is not"
+            return "Runs in another process, or waits for its record"
     if info.schedule is None:
         return "Delayed"
     schedule = f"by cron {info.schedule}" if info.mode == "cron" else info.schedule

@@ -20,9 +20,12 @@ class Filter(NamedTuple):
     slot: str | None = None
     state: State | None = None
     labels: frozenset[tuple[str, str]] = frozenset()
+    held_by: str | None = None
+    """As in `TaskInfo`, but `limit:NAME` stands for that limit's rate and breaker too."""
     limit: int = DEFAULT_LIMIT
     names_offset: int = 0
     tasks_offset: int = 0
+    slots_offset: int = 0
     own_rows: Container[str] = ()
     """The names that have figures of their own. `OTHER_NAME` stands for all the rest."""
 
@@ -34,7 +37,12 @@ class Filter(NamedTuple):
     @property
     def splits_names(self) -> bool:
         """Whether it may keep some of a name's tasks and not others."""
-        return bool(self.slot or self.state or self.labels)
+        return bool(self.has_scope or self.state or self.held_by)
+
+    @property
+    def has_scope(self) -> bool:
+        """Whether it asks for a slot or labels, which a task keeps to its end."""
+        return bool(self.slot or self.labels)
 
     def takes_name(self, name: str | None) -> bool:
         """Whether it has the exact name, and holds the searched text in any case."""
@@ -47,9 +55,20 @@ class Filter(NamedTuple):
         """Whether it has the slot and the labels."""
         return self.slot in (None, slot) and self.labels.issubset((labels or {}).items())
 
+    def takes_hold(self, held_by: str | None) -> bool:
+        """Whether it is what should hold a task."""
+        kind, _, name = (held_by or "").partition(":")
+        of_a_limit = kind in ("rate", "breaker") and self.held_by == f"limit:{name}"
+        return of_a_limit or self.held_by in (None, held_by)
+
     def matches(self, task: TaskInfo) -> bool:
-        """Whether the task has the name, the slot and the labels."""
-        return self.takes_name(task.name) and self.takes_scope(task.slot, task.labels)
+        """Whether the task has all that is asked for."""
+        return (
+            self.takes_name(task.name)
+            and self.takes_scope(task.slot, task.labels)
+            and self.state in (None, task.state)
+            and self.takes_hold(task.held_by)
+        )
 
 
 def read_filter(query: Mapping[str, str]) -> Filter:
@@ -68,9 +87,11 @@ def read_filter(query: Mapping[str, str]) -> Filter:
             for key, value in query.items()
             if key.startswith("label.") and value.strip()
         ),
+        held_by=query.get("held_by"),
         limit=read_limit(query),
         names_offset=_whole(query, "names_offset", 0, range(MAX_OFFSET + 1)),
         tasks_offset=_whole(query, "tasks_offset", 0, range(MAX_OFFSET + 1)),
+        slots_offset=_whole(query, "slots_offset", 0, range(MAX_OFFSET + 1)),
     )
 
 

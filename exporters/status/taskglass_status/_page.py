@@ -10,7 +10,7 @@ from importlib.resources import files
 
 from taskglass_status._reply import NOTHING_ALLOWED, Reply
 
-# They become one script, in which each uses only those before it.
+# They become one script, and run in this order.
 _SCRIPTS = (
     "dom",
     "words",
@@ -21,8 +21,10 @@ _SCRIPTS = (
     "failures",
     "limits",
     "overview",
+    "service",
     "control",
     "task",
+    "loading",
     "main",
 )
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sysconfig
+from collections.abc import Mapping
 from functools import lru_cache
+from typing import Any
 
 import taskglass
 
@@ -36,3 +38,8 @@ def own_frames(stack: str) -> list[str]:
 def place_of(stack: str | None) -> str | None:
     """The innermost of those lines, which is the one to read first."""
     return next(reversed(own_frames(stack or "")), None)
+
+
+def stack_in(event: Mapping[str, Any]) -> str:
+    """Where a failure happened, from its event as JSON data."""
+    return str(event.get("stack") or event.get("error", {}).get("traceback", ""))

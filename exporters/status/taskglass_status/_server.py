@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from wsgiref.types import WSGIApplication
 
 from taskglass import ConfigError, DropKey, Event, Subscriber, Supervisor
-from taskglass.exporting import wrong
+from taskglass.exporting import RecentActivity, wrong
 from taskglass.serving import HttpServer, Ports, checked_host, checked_ports
 from taskglass_status._activity import KINDS
 from taskglass_status._asgi import AsgiApp
@@ -24,8 +24,9 @@ class StatusServer(Subscriber):
     """Serves the page at `/`, its JSON, `/healthz`, `/readyz` and `/metrics`, off the event loop.
 
     Args:
-        port: A port, 0 for any, or a range for the first free one. With `None` it opens no port:
-            mount `wsgi_app` or `asgi_app` instead.
+        port: A port, 0 for any, or a range for the first free one. The page also shows the
+            processes on the other ports of a range. With `None` it opens no port: mount `wsgi_app`
+            or `asgi_app` instead.
         host: The address to listen on. In a container use "0.0.0.0"; reading needs no login.
         allowed_hosts: The `Host` names to accept besides loopback, such as a proxy's.
         control_token: Whoever has it can steer tasks. By default `TASKGLASS_CONTROL_TOKEN`; with
@@ -78,12 +79,14 @@ class StatusServer(Subscriber):
                 " Give each supervisor its own."
             )
         self._site.guard.hide_token(supervisor.masker)
-        self._site.service = Service(supervisor, control=self._site.guard.has_token)
+        service = Service(supervisor, control=self._site.guard.has_token)
+        self._site.service = service
         if self._address is not None:
             host, port = self._address
             self._server = HttpServer(guarded(self._site, host, self._allowed_hosts), host, port)
             self.port = self._server.port
             self.url = self._server.url
+            service.join(host, self._server.port, checked_ports(port))
         self._open = True
 
     def on_batch(self, events: Sequence[Event]) -> None:
@@ -96,10 +99,15 @@ class StatusServer(Subscriber):
         if service := self._site.service:
             service.activity.record_dropped(tallies, time.time())
 
+    def recent_activity(self) -> RecentActivity | None:
+        """The attempts and failures that it has collected, for this process's summary."""
+        return self._site.service.recent_activity() if self._site.service else None
+
     def close(self) -> None:
         """Free the port. A mounted page goes on answering, with `down`."""
         self._open = False
-        if self._server is not None:
+        if self._server is not None and self._site.service is not None:
+            self._site.service.leave()
             self._server.close()
 
 

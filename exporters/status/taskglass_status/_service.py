@@ -5,11 +5,17 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from taskglass import State, Supervisor, TaskHandle, TaskInfo
+from taskglass.exporting import RecentActivity, process_id
 from taskglass_status._activity import Activity
 from taskglass_status._describe import describe
+from taskglass_status._filter import Filter
+from taskglass_status._past import Past
+from taskglass_status._peers import MAX_PORTS, Peers
 from taskglass_status._tasks import TaskIndex
 
 FORMAT_VERSION = 1
@@ -24,7 +30,37 @@ class Service:
         self.control = control
         self.activity = Activity()
         self.index = TaskIndex(supervisor)
+        self.past = Past(supervisor)
+        self.process = process_id(supervisor)
         self.started_at = time.time()
+        self.port: int | None = None
+        self.peers = Peers(supervisor.name, "", ())
+        self.leaving = False
+
+    def join(self, host: str, port: int, ports: Sequence[int]) -> None:
+        """It listens on this one of the ports. Meet the processes on the others."""
+        others = [each for each in ports[:MAX_PORTS] if each not in (0, port)]
+        self.port = port
+        self.peers = Peers(self.supervisor.name, host, others if port in ports else ())
+        self.peers.announce(port, wait=False)
+
+    def leave(self) -> None:
+        """Let the other processes see that this one has not died."""
+        self.leaving = True
+        if self.port is not None:
+            self.peers.announce(self.port, wait=True)
+
+    def recent_activity(self) -> RecentActivity:
+        """What a summary cannot learn from the supervisor."""
+        stats = self.supervisor.stats()
+        troubled = [name for name, each in stats.names.items() if each.dead or each.failing]
+        failures = self.activity.failures(Filter(), troubled)
+        return RecentActivity(
+            started_at=self.started_at,
+            names=self.activity.totals(time.time()),
+            failures=failures.groups,
+            failures_complete=failures.complete,
+        )
 
     def find(self, task: str) -> list[TaskHandle[Any]]:
         """The active task with this id, or else those with this name."""
@@ -49,7 +85,13 @@ class Moment:
         self._service = service
         self.now = time.time()
         self.stats = service.supervisor.stats()
-        self.slow = service.activity.slow()
+        self._slow_ids, self.slow_complete = service.activity.slow()
+
+    @cached_property
+    def slow(self) -> list[TaskInfo]:
+        """The tasks whose running attempt is slow."""
+        handles = filter(None, map(self._service.supervisor.get, self._slow_ids))
+        return [info for handle in handles if (info := handle.info()).slow]
 
     def heading(self) -> dict[str, Any]:
         """Who answers, when, and how it is."""
@@ -57,6 +99,8 @@ class Moment:
             "format": FORMAT_VERSION,
             "now": self.now,
             "supervisor": self.stats.supervisor,
+            "process": self._service.process,
+            "has_peers": self._service.peers.possible,
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "started_at": self._service.started_at,
@@ -69,4 +113,14 @@ class Moment:
 
     def describe(self, info: TaskInfo) -> dict[str, Any]:
         """A task as JSON-ready data."""
-        return describe(info, self.stats, self.slow)
+        described = describe(info, self.stats)
+        if info.state is State.QUEUED:
+            described["slot_owner"] = self._slot_owner(info.slot)
+        return described
+
+    def _slot_owner(self, slot: str | None) -> dict[str, str] | None:
+        first = self._service.supervisor.tasks(slot=slot, limit=1)
+        if first and first[0].state is not State.QUEUED:
+            return {"id": first[0].id, "name": first[0].name}
+        abandoned = (info for info in self._service.abandoned() if info.slot == slot)
+        return next(({"id": info.id, "name": info.name} for info in abandoned), None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Mapping
 from http import HTTPStatus
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote, urlencode
 from wsgiref.types import StartResponse, WSGIEnvironment
 
 from taskglass import ConfigError, Supervisor
@@ -14,13 +14,24 @@ from taskglass_status._detail import stacks_report, task_report
 from taskglass_status._filter import read_filter, read_limit
 from taskglass_status._guard import Guard
 from taskglass_status._page import page
+from taskglass_status._processes import processes_report, relay, service_reply, summary_reply
 from taskglass_status._reply import Reply, json_reply
 from taskglass_status._report import report
 from taskglass_status._service import Service
 
 _ACTION = re.compile(rf"tasks/(?:(.+)/)?({'|'.join(ACTIONS)})", re.DOTALL)
 _TASK = re.compile(r"tasks/([^/]+)\.json")
-_PATHS = ("status.json", "tasks.json", "healthz", "readyz", "metrics")
+_OF_A_PROCESS = re.compile(r"processes/([^/]+)/(status\.json|tasks\.json|tasks/.+)", re.DOTALL)
+_PATHS = (
+    "service.json",
+    "processes.json",
+    "summary.json",
+    "status.json",
+    "tasks.json",
+    "healthz",
+    "readyz",
+    "metrics",
+)
 _NO_SUCH_PATH = Reply(HTTPStatus.NOT_FOUND, f"Try /, /{', /'.join(_PATHS)} or /tasks/ID.json.\n")
 _NOT_RUNNING = "The supervisor is not running."
 _DOWN = json_reply(
@@ -41,24 +52,33 @@ class Site:
         raw = environ.get("PATH_INFO", "").encode("latin-1", "replace")
         path = raw.decode(errors="replace").strip("/")
         service = self.service
-        query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
-        action = _ACTION.fullmatch(path)
-        methods = ("POST",) if action else ("GET", "HEAD")
+        wants_metrics = path == "metrics" and environ["REQUEST_METHOD"] in ("GET", "HEAD")
+        if wants_metrics and service and (metrics := service.offered("metrics_app")):
+            body: Iterable[bytes] = metrics(environ, start_response)
+            return body
         try:
-            if environ["REQUEST_METHOD"] not in methods:
-                allow = ", ".join(methods)
-                said = f"This path takes only {allow}.\n"
-                reply = Reply(HTTPStatus.METHOD_NOT_ALLOWED, said, headers=(("Allow", allow),))
-            elif action:
-                reply = self.guard.refusal(environ) or _act(service, action, query)
-            elif path == "metrics" and service and (metrics := service.offered("metrics_app")):
-                body: Iterable[bytes] = metrics(environ, start_response)
-                return body
-            else:
-                reply = _read(service, path, query)
+            reply = self._reply(service, path, environ)
         except ConfigError as error:
             reply = Reply(HTTPStatus.BAD_REQUEST, f"{error}\n")
         return reply.send(environ, start_response)
+
+    def _reply(self, service: Service | None, path: str, environ: WSGIEnvironment) -> Reply:
+        process = None
+        if of_a_process := _OF_A_PROCESS.fullmatch(path):
+            process, path = of_a_process.groups()
+        query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
+        action = _ACTION.fullmatch(path)
+        methods = ("POST",) if action else ("GET", "HEAD")
+        if environ["REQUEST_METHOD"] not in methods:
+            allow = ", ".join(methods)
+            said = f"This path takes only {allow}.\n"
+            return Reply(HTTPStatus.METHOD_NOT_ALLOWED, said, headers=(("Allow", allow),))
+        if action and (refusal := self.guard.refusal(environ)):
+            return refusal
+        if service is not None and process is not None and process != service.process:
+            authorization = environ["HTTP_AUTHORIZATION"] if action else None
+            return relay(service, process, f"/{quote(path)}?{urlencode(query)}", authorization)
+        return _act(service, action, query) if action else _read(service, path, query)
 
 
 def _act(service: Service | None, action: re.Match[str], query: Mapping[str, str]) -> Reply:
@@ -85,6 +105,12 @@ def _read(service: Service | None, path: str, query: Mapping[str, str]) -> Reply
         data = task_report(service, task[1])
         return json_reply(data, HTTPStatus.OK if data["name"] else HTTPStatus.NOT_FOUND)
     match path:
+        case "service.json":
+            return service_reply(service, query.get("process"), read_limit(query))
+        case "processes.json":
+            return json_reply(processes_report(service))
+        case "summary.json":
+            return summary_reply(service, query.get("from", ""))
         case "status.json":
             return json_reply(report(service, read_filter(query)))
         case "tasks.json":

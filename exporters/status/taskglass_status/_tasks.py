@@ -5,10 +5,11 @@ from __future__ import annotations
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any, TypeAlias
 
-from taskglass import State, Stats, Supervisor
+from taskglass import OTHER_NAME, State, Stats, Supervisor, TaskHandle
 from taskglass_status._filter import MAX_LIMIT
 
 Groups: TypeAlias = dict[tuple[str, State], list[str]]
@@ -39,26 +40,32 @@ class TaskIndex:
         self._ids: Groups = {}  # A handle would keep its result alive.
         self._expires_at = 0.0
 
-    def groups(self, stats: Stats) -> Groups:
-        """Task ids by name and state. With many tasks it may be seconds old."""
+    def groups(self, stats: Stats, depth: int) -> Groups:
+        """At least `depth` ids of each name and state. With many tasks it may be seconds old."""
+        if depth > MAX_LIMIT:  # Few readers page that far.
+            return grouped(self._supervisor.tasks(), stats, depth)
         with self._lock:
             if stats.active <= _ALWAYS_FRESH or time.monotonic() >= self._expires_at:
                 began = time.thread_time()
-                self._ids = self._scan(stats)
+                self._ids = grouped(self._supervisor.tasks(), stats, MAX_LIMIT)
                 took = time.thread_time() - began if stats.active > _ALWAYS_FRESH else 0
                 self._expires_at = time.monotonic() + took * _CACHE_FACTOR
             return self._ids
 
-    def _scan(self, stats: Stats) -> Groups:
-        groups: defaultdict[tuple[str, State], list[str]] = defaultdict(list)
-        most_groups = len(stats.names) * len(State) + MAX_LIMIT
-        for handle in self._supervisor.tasks():
-            key = (handle.name, handle.state)
-            if key not in groups and len(groups) >= most_groups:
-                continue
-            if len(groups[key]) < MAX_LIMIT:
-                groups[key].append(handle.id)
-        return {key: groups[key] for key in sorted(groups, key=lambda key: urgency(key[1]))}
+
+def grouped(handles: Iterable[TaskHandle[Any]], stats: Stats, depth: int) -> Groups:
+    """The first `depth` ids for each row of names and each state, most urgent state first."""
+    groups: defaultdict[tuple[str, State], list[str]] = defaultdict(list)
+    for handle in handles:
+        ids = groups[row_of(handle.name, stats), handle.state]
+        if len(ids) < depth:
+            ids.append(handle.id)
+    return {key: groups[key] for key in sorted(groups, key=lambda key: urgency(key[1]))}
+
+
+def row_of(name: str, stats: Stats) -> str:
+    """The name under which its figures are kept."""
+    return name if name in stats.names else OTHER_NAME
 
 
 def urgency(state: State) -> int:
@@ -66,9 +73,11 @@ def urgency(state: State) -> int:
     return _URGENCY[state]
 
 
-def interleave(groups: Iterable[list[str]]) -> Iterable[str]:
+def interleave(groups: Iterable[list[str]]) -> Iterator[str]:
     """The first of each group, then the second of each, so that a flood hides no other name."""
     left = list(groups)
-    for position in range(MAX_LIMIT):
+    for position in count():
         left = [ids for ids in left if position < len(ids)]
+        if not left:
+            return
         yield from (ids[position] for ids in left)

@@ -11,37 +11,49 @@ function fill(node, attributes, children) {
   return node;
 }
 
-const h = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
-const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+// An element. Children may be nested in lists, and those that are null or false are left out.
+function h(tag, attributes = {}, ...children) {
+  return fill(document.createElement(tag), attributes, children);
+}
+
+function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
 
 const idOf = (node) => node.dataset?.id;
+
+// False while the page draws a view that the reader has just asked for.
 let keepsWhatIsInUse = true;
 
 // Whether the reader has the focus or a selection in it.
 function inUse(node) {
   const selection = getSelection();
-  return node.contains(document.activeElement) || (!selection.isCollapsed && node.contains(selection.anchorNode));
+  const hasSelection = !selection.isCollapsed && node.contains(selection.anchorNode);
+  return hasSelection || node.contains(document.activeElement);
 }
 
 // Changes only what differs, so that focus, selection and scroll positions survive a refresh.
 // An element with a data-id stays with that id. While it is in use it is never moved or removed.
 function update(parent, ...children) {
-  const old = [...parent.childNodes];
-  const byId = new Map(old.filter(idOf).map((node) => [idOf(node), node]));
-  const plain = old.filter((node) => !idOf(node));
-  const nodes = [...fill(document.createDocumentFragment(), {}, children).childNodes].map((next) => {
-    const match = idOf(next) ? byId.get(idOf(next)) : plain.shift();
-    byId.delete(idOf(next));
+  const oldNodes = [...parent.childNodes];
+  const withId = new Map(oldNodes.filter(idOf).map((node) => [idOf(node), node]));
+  const withoutId = oldNodes.filter((node) => !idOf(node));
+  const wanted = fill(document.createDocumentFragment(), {}, children).childNodes;
+  const nodes = [...wanted].map((next) => {
+    const match = idOf(next) ? withId.get(idOf(next)) : withoutId.shift();
+    withId.delete(idOf(next));
     return match?.nodeName === next.nodeName ? patch(match, next) : next;
   });
   const kept = new Set(nodes);
-  old.forEach((node, index) => {
-    if (kept.has(node)) return;
-    if (!(keepsWhatIsInUse && idOf(node) && inUse(node))) return node.remove();
-    node.classList.add("gone");
-    nodes.splice(index, 0, node);
-  });
+  for (const [index, node] of oldNodes.entries()) {
+    if (kept.has(node)) continue;
+    if (keepsWhatIsInUse && idOf(node) && inUse(node)) {
+      node.classList.add("gone");
+      nodes.splice(index, 0, node);
+    } else {
+      node.remove();
+    }
+  }
   arrange(parent, nodes);
 }
 
@@ -49,7 +61,10 @@ function patch(old, next) {
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== next.data) old.data = next.data;
   } else if (!old.isEqualNode(next)) {
-    for (const name of old.getAttributeNames()) if (name !== "open" && !next.hasAttribute(name)) old.removeAttribute(name);
+    for (const name of old.getAttributeNames()) {
+      const isTheReaders = name === "open" && keepsWhatIsInUse;
+      if (!isTheReaders && !next.hasAttribute(name)) old.removeAttribute(name);
+    }
     for (const { name, value } of next.attributes) old.setAttribute(name, value);
     update(old, [...next.childNodes]);
   }
@@ -59,19 +74,35 @@ function patch(old, next) {
 // Moving a node takes its focus and selection away, so the others move around it.
 function arrange(parent, nodes) {
   let cursor = parent.firstChild;
-  const isAhead = (node) => cursor && node.parentNode === parent && cursor.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
   for (const node of nodes) {
-    if (node === cursor || (isAhead(node) && inUse(node))) cursor = node.nextSibling;
+    const isAhead =
+      cursor &&
+      node.parentNode === parent &&
+      cursor.compareDocumentPosition(node) & Node.DOCUMENT_POSITION_FOLLOWING;
+    if (node === cursor || (isAhead && inUse(node))) cursor = node.nextSibling;
     else parent.insertBefore(node, cursor);
   }
 }
 
 // For when the reader has asked for something else, so that nothing of the old view stays.
 function afresh(draw) {
+  const before = keepsWhatIsInUse;
   keepsWhatIsInUse = false;
   try {
     draw();
   } finally {
-    keepsWhatIsInUse = true;
+    keepsWhatIsInUse = before;
   }
+}
+
+// What is unfolded is being read, so it keeps its place on the screen whatever grows above it.
+function holdingStill(draw) {
+  const isOnScreen = (node) => {
+    const { top, bottom } = node.getBoundingClientRect();
+    return bottom > 0 && top < innerHeight;
+  };
+  const unfolded = [...document.querySelectorAll("details[open]")].find(isOnScreen);
+  const top = unfolded?.getBoundingClientRect().top;
+  draw();
+  if (unfolded?.isConnected) scrollBy(0, unfolded.getBoundingClientRect().top - top);
 }

@@ -1,32 +1,84 @@
 // What holds tasks back: the limits with their breakers, and the needs.
 
-function limitRule({ rate: starts, per, concurrent, trip_after: trip, by }) {
-  return dotted(starts && `${number(starts)} in ${span(per)}`, concurrent && `${number(concurrent)} at once`,
-    trip && `trips after ${number(trip)}`, by && `for each ${by}`);
+const NEEDED_BY_LISTED = 20;
+
+function limitRule(limit) {
+  return dotted(
+    limit.rate && `${number(limit.rate)} in ${span(limit.per)}`,
+    limit.concurrent && `${number(limit.concurrent)} at once`,
+    limit.trip_after && `trips after ${number(limit.trip_after)}`,
+    limit.by && `for each ${limit.by}`,
+  );
 }
 
-function breakerCell({ trip_after: trip, by, open_breakers: open, open_since: since, open_values: values }) {
-  if (!open) return trip ? chip("closed", "good") : quiet("–");
-  const whose = by && `${values.map((value) => value || `no ${by}`).join(", ")}${open > values.length ? ", …" : ""}`;
-  return [chip(by ? `${number(open)} open` : "open", "bad"), caption(dotted(since && `for ${span(report.now - since)}`, whose))];
+function breakerCell(limit) {
+  const open = limit.open_breakers;
+  if (!open) return cell(limit.trip_after ? chip("closed", "good") : quiet("–"));
+  const values = limit.open_values.map((value) => value || `no ${limit.by}`);
+  if (open > values.length) values.push("…");
+  return cell(
+    chip(limit.by ? `${number(open)} open` : "open", "bad"),
+    caption(
+      dotted(limit.open_since && `for ${since(limit.open_since)}`, limit.by && values.join(", ")),
+    ),
+  );
 }
 
-function needCell({ ready, standby, unready_since: since }) {
-  if (ready || standby) return ready ? chip("ready", "good") : chip("standby", "idle");
-  return [chip("not ready", "bad"), since && caption(`for ${span(report.now - since)}`)];
+function heldCell(count, holder) {
+  const link = setter(
+    "held_by",
+    holder,
+    { class: "link", title: "Show the held tasks" },
+    number(count),
+  );
+  return count ? countCell(count, "warn", link) : countCell(0);
 }
 
-const countCell = (value, tone) => h("td", { class: value && tone ? `number ${tone}` : "number" }, number(value));
+function limitRow([name, limit]) {
+  const holder = `limit:${name}`;
+  return h(
+    "tr",
+    { "data-id": name, class: limit.open_breakers > 0 && "bad" },
+    cell(filterLink("held_by", holder, name), caption(limitRule(limit))),
+    breakerCell(limit),
+    countCell(limit.running),
+    heldCell(limit.held, holder),
+  );
+}
+
+function needCell(need) {
+  if (need.ready) return cell(chip("ready", "good"));
+  if (need.standby) return cell(chip("standby", "idle"));
+  return cell(
+    chip("not ready", "bad"),
+    need.unready_since && caption(`for ${since(need.unready_since)}`),
+  );
+}
+
+function needRow([name, need]) {
+  const dependents =
+    need.needed_by.join(", ") + (need.needed_by.length < NEEDED_BY_LISTED ? "" : ", …");
+  return h(
+    "tr",
+    { "data-id": name, class: !need.ready && !need.standby && "bad" },
+    cell(filterLink("name", name), dependents && caption(`for ${dependents}`)),
+    needCell(need),
+    heldCell(need.waiting, `need:${name}`),
+  );
+}
 
 function showLimitsAndNeeds() {
-  const limits = Object.entries(report.limits).sort(([, a], [, b]) => b.open_breakers - a.open_breakers || b.held - a.held);
-  const needs = Object.entries(report.needs).sort(([, a], [, b]) => a.ready - b.ready);
+  const limits = Object.entries(report.limits);
+  limits.sort(([, a], [, b]) => b.open_breakers - a.open_breakers || b.held - a.held);
   $("#limits").hidden = !limits.length;
+  showTable("limits", "", limits.map(limitRow));
+
+  const needs = Object.entries(report.needs);
+  needs.sort(([, a], [, b]) => a.ready - b.ready);
   $("#needs").hidden = !needs.length;
-  showTable("limits", "", limits.map(([name, limit]) =>
-    h("tr", { "data-id": name, class: limit.open_breakers > 0 && "bad" },
-      h("td", {}, h("b", {}, name), caption(limitRule(limit))), h("td", {}, breakerCell(limit)), countCell(limit.running), countCell(limit.held, "warn"))));
-  showTable("needs", report.ready ? "the service is ready" : "the service is not ready", needs.map(([name, need]) =>
-    h("tr", { "data-id": name, class: !need.ready && !need.standby && "bad" },
-      h("td", {}, link("name", name), need.needed_by.length > 0 && caption(`for ${need.needed_by.join(", ")}`)), h("td", {}, needCell(need)), countCell(need.waiting, "warn"))));
+  showTable(
+    "needs",
+    report.ready ? "the process is ready" : "the process is not ready",
+    needs.map(needRow),
+  );
 }

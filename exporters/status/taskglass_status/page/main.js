@@ -1,32 +1,19 @@
-// Follows the address, asks the service, and says when its answer is old.
+// Follows the address, keeps the view fresh, and says when it is old.
 
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 5000;
 const TYPING_MS = 250;
 
 const form = $("#filter");
-let receivedAt = null;
-let paused = false;
+let shown = null; // What `load` gave, with its address and when it came.
+let isFrozen = false;
 let timer = null;
 let request = null;
-let shownAddress = null;
 let typingIn = null; // All that is typed into one field is one step for Back.
 let overviewPlace = null; // Where the reader was when a task was opened.
+let turnedSection = null; // One whose next page was asked for.
 
 // Asking the service
-
-async function load(signal) {
-  const id = view().get("task");
-  const query = new URLSearchParams([...filters(), ...OFFSETS.map((key) => [key, view().get(key) || 0]), ["limit", ROWS]]);
-  const path = id ? `tasks/${encodeURIComponent(id)}.json` : `status.json?${query}`;
-  const response = await fetch(endpoint(path), { signal }).catch(() => {
-    throw new Error("The service does not answer.");
-  });
-  if (response.status === 400) throw new Error(`The address is wrong: ${(await response.text()).slice(0, 300)}`);
-  const data = await response.json().catch(() => null);
-  if (data?.format) return data; // An unknown task is a 404 with a report.
-  throw new Error(response.ok ? "The service's answer is not a status report." : `The service answers ${response.status} ${response.statusText}`.trim() + ".");
-}
 
 function stopRefreshing() {
   clearTimeout(timer);
@@ -36,82 +23,158 @@ function stopRefreshing() {
 
 async function refresh() {
   stopRefreshing();
-  const mine = (request = new AbortController());
+  const mine = new AbortController();
+  request = mine;
   timer = setTimeout(() => mine.abort(), TIMEOUT_MS);
   try {
     const loaded = await load(mine.signal);
     if (mine !== request) return;
-    report = loaded;
-    receivedAt = Date.now();
-    if (shownAddress === location.hash) show();
-    else afresh(show);
+    take(loaded);
   } catch (error) {
     if (mine !== request) return;
-    showStale(error.message);
+    if (error instanceof WrongAddress) showWrongAddress(error.message);
+    else showStale(error.message);
   }
   stopRefreshing();
-  if (!paused) timer = setTimeout(refresh, REFRESH_MS);
+  if (!isFrozen) timer = setTimeout(refresh, REFRESH_MS);
 }
 
 // Showing its answer
 
+function take(loaded) {
+  report = loaded.report;
+  service = loaded.whole;
+  // Workers may share the page's port, so the next request could reach another.
+  if (loaded.kind !== "service" && service.processes.length > 1 && !view().get("process")) {
+    history.replaceState(null, "", addressWith({ process: report.process }));
+  }
+  const before = shown;
+  shown = { ...loaded, address: location.hash, receivedAt: Date.now() };
+  if (before?.address === shown.address && before.kind === shown.kind) {
+    holdingStill(show);
+    return;
+  }
+  if (shown.kind === "task" && before?.kind !== "task") {
+    overviewPlace = { top: scrollY, focused: document.activeElement };
+  }
+  update($("#result"));
+  afresh(show);
+  moveReader(before);
+}
+
+function moveReader(before) {
+  const isSameReport =
+    before?.kind === shown.kind &&
+    before.report.id === report.id &&
+    before.report.process === report.process;
+  if (turnedSection) {
+    turnedSection.scrollIntoView();
+  } else if (before?.kind === "task" && shown.kind !== "task") {
+    overviewPlace.focused.focus({ preventScroll: true });
+    scrollTo(0, overviewPlace.top);
+  } else if (!isSameReport) {
+    if (shown.kind === "task") $("#back").focus();
+    scrollTo(0, 0);
+  }
+  turnedSection = null;
+}
+
 function show() {
-  const role = report.leader == null ? "" : report.leader ? "leader" : "not the leader";
-  update($("#supervisor"), report.supervisor);
-  update($("#origin"), dotted(report.host, `pid ${report.pid}`, `started ${ago(report.started_at)}`, role));
-  if (shownAddress !== location.hash) update($("#result"));
-  shownAddress = location.hash;
-  showSide("id" in report);
+  const several = service.processes.length > 1;
+  const isWhole = report === service;
+  const process = isWhole ? null : processWith(view().get("process") ?? report.process);
+  const remark = several && process && `process ${process.label}`;
+  for (const part of document.querySelectorAll("[data-views]")) {
+    part.classList.toggle("elsewhere", !part.dataset.views.split(" ").includes(shown.kind));
+  }
+  if (shown.kind === "task") showTask();
+  else if (shown.kind === "process") showProcess(remark);
+  else
+    showService(isWhole ? "the worst of all processes; the figures add up the live ones" : remark);
+  showHeader(process, several && !isWhole);
+  update($("#notice"), shown.notice);
+  $("#back").href = addressWith({ task: null });
   $("main").hidden = false;
   $("#stale").hidden = true;
   document.body.classList.remove("stale");
-  showClock();
 }
 
-function showSide(isTask) {
-  const opens = isTask && $("#task").hidden;
-  const closes = !isTask && !$("#task").hidden;
-  if (opens) overviewPlace = { top: scrollY, focused: document.activeElement };
-  if (isTask) showTask();
-  else showOverview();
-  $("#task").hidden = !isTask;
-  $("#overview").hidden = isTask;
-  if (opens) {
-    $("#back").focus();
-    scrollTo(0, 0);
-  } else if (closes) {
-    overviewPlace.focused.focus({ preventScroll: true });
-    scrollTo(0, overviewPlace.top);
-  }
+function showHeader(process, isPart) {
+  const role = process?.leader ? "leader" : "not the leader";
+  const origin =
+    process &&
+    dotted(
+      process.host,
+      `pid ${process.pid}`,
+      process.started_at && `started ${ago(process.started_at)}`,
+      process.leader != null && role,
+    );
+  const { word, tone } = HEALTH[service.health.status];
+  const processes = plural(service.processes.length, "process", "processes");
+  update($("#supervisor"), service.supervisor);
+  update($("#origin"), origin);
+  update($("#to-service"), "← Service ", chip(word, tone), quiet(processes));
+  $("#to-service").hidden = !isPart;
+  showClock();
 }
 
 function showClock() {
   const time = timeOfDay(report.now);
-  update($("#clock"), paused ? h("span", { class: "warn" }, `Paused at ${time}`) : `Live · ${time}`);
-  document.title = dotted(paused ? "Paused" : HEALTH[report.health.status][0], report.name, report.supervisor, "Taskglass");
+  const state = isFrozen ? "Frozen" : HEALTH[service.health.status].word;
+  update($("#clock"), isFrozen ? toned("warn", `Frozen at ${time}`) : `Live · ${time}`);
+  document.title = dotted(state, report.name, service.supervisor, "Taskglass");
 }
 
 function showStale(cause) {
-  const age = receivedAt && `What you see is ${span((Date.now() - receivedAt) / 1000)} old.`;
-  update($("#stale"), [cause, age, !paused && "Trying again."].filter(Boolean).join(" "));
+  const age = shown && `What you see is ${span((Date.now() - shown.receivedAt) / 1000)} old.`;
+  update($("#stale"), [cause, age, !isFrozen && "Trying again."].filter(Boolean).join(" "));
   update($("#clock"), "Not connected");
-  document.title = `No answer · ${report?.supervisor ?? "Taskglass"}`;
+  document.title = `No answer · ${service?.supervisor ?? "Taskglass"}`;
   $("#stale").hidden = false;
   document.body.classList.add("stale");
-  if (report) update($("#verdict"), `Unknown (was ${HEALTH[report.health.status][0].toLowerCase()})`);
+  if (shown) {
+    const was = HEALTH[report.health.status].word.toLowerCase();
+    update($("#verdict"), `Unknown (was ${was})`);
+  }
+}
+
+function showWrongAddress(cause) {
+  const aboutState = cause.startsWith("state") && "Tasks that have failed are among the failures. ";
+  update(
+    $("#notice"),
+    `The address is wrong: ${cause} `,
+    aboutState,
+    h("a", { href: "#" }, "Show all"),
+  );
+  update($("#clock"));
+  $("main").hidden = true;
+  $("#stale").hidden = true;
 }
 
 // Following the address
 
-function followAddress(typed = null) {
+function showFilters(typed) {
   const wanted = view();
-  const values = { name: wanted.get("name") ?? wanted.get("search"), slot: wanted.get("slot"), state: wanted.get("state") };
-  for (const [key, value] of Object.entries(values)) if (form.elements[key] !== typed) form.elements[key].value = value ?? "";
-  const labels = filters().filter(([key]) => key.startsWith("label."));
-  afresh(() => update($("#chosen"), labels.map(([key, value]) =>
-    setter(key, "", { class: "tag", title: "Remove this filter" }, labelText(key.slice("label.".length), value), " ×"))));
+  const values = {
+    name: wanted.get("name") ?? wanted.get("search"),
+    slot: wanted.get("slot"),
+    state: wanted.get("state"),
+  };
+  for (const [key, value] of Object.entries(values)) {
+    if (form.elements[key] !== typed) form.elements[key].value = value ?? "";
+  }
+  const remover = (key, text) =>
+    setter(key, "", { class: "tag", title: "Remove this filter" }, text, " ×");
+  const chosen = filters().map(([key, value]) => {
+    if (key === "held_by") return remover(key, `held by ${value.replace(":", " ")}`);
+    return key.startsWith("label.") && remover(key, labelText(key.slice("label.".length), value));
+  });
+  afresh(() => update($("#chosen"), chosen));
   $("#clear").hidden = !filters().length;
-  $("#back").href = addressWith({ task: null });
+}
+
+function followAddress(typed = null) {
+  showFilters(typed);
   typingIn = typed;
   stopRefreshing();
   if (typed) timer = setTimeout(refresh, TYPING_MS);
@@ -121,48 +184,77 @@ function followAddress(typed = null) {
 function go(changes, typed = null) {
   const address = addressWith(changes);
   if (address === addressWith({})) return;
-  const step = typed && typed === typingIn ? "replaceState" : "pushState";
-  history[step](null, "", location.pathname + location.search + (address === "#" ? "" : address));
+  const url = location.pathname + location.search + (address === "#" ? "" : address);
+  if (typed && typed === typingIn) history.replaceState(null, "", url);
+  else history.pushState(null, "", url);
   followAddress(typed);
 }
 
-function takeTypedLabel() {
-  const input = $("#label");
-  const [, key, value] = input.value.trim().match(/^(.+?)\s*=\s*(.+)$/) ?? [];
-  if (key) {
-    input.value = "";
-    go({ [`label.${key}`]: value });
-  }
-  input.setCustomValidity(input.value.trim() ? "Write a label as key=value." : "");
-  input.reportValidity();
-}
+// What the reader does
 
-form.elements.state.append(...Object.keys(STATE_TONES).map((state) => h("option", {}, state)));
-form.addEventListener("input", ({ target }) => {
+function onFilterInput({ target }) {
   // A name that was clicked is exact, and one that is typed is searched for.
   if (target.name === "name") go({ name: null, search: target.value.trim() }, target);
   if (target.name === "slot") go({ slot: target.value.trim() }, target);
   if (target.name === "state") go({ state: target.value });
-});
+}
+
+function onLabelTyped({ target }) {
+  const [, key, value] = target.value.trim().match(/^(.+?)\s*=\s*(.+)$/) ?? [];
+  if (key) {
+    target.value = "";
+    go({ [`label.${key}`]: value });
+  }
+  target.setCustomValidity(target.value.trim() ? "Write a label as key=value." : "");
+  target.reportValidity();
+}
+
+function onSetterClick(button) {
+  const { key, value, process } = button.dataset;
+  const changes = { [key]: value, task: null };
+  if (key === "name") changes.search = null;
+  if (process) changes.process = process;
+  if (button.matches(".turn")) turnedSection = button.closest("section");
+  if (key === "held_by" && value) turnedSection = $("#tasks");
+  go(changes);
+}
+
+function onMainClick({ target, detail: clicks }) {
+  const setterButton = target.closest("[data-key]");
+  if (setterButton) {
+    onSetterClick(setterButton);
+  } else if (target.matches(".fold")) {
+    target.ariaExpanded = target.ariaExpanded !== "true";
+    if ($("#stale").hidden) show();
+  } else if (target.dataset.action && clicks <= 1) {
+    act(target.dataset.action, refresh);
+  }
+}
+
+function onFreezeClick({ target }) {
+  isFrozen = !isFrozen;
+  target.textContent = isFrozen ? "Go live" : "Freeze view";
+  // What is on the screen stays, unless an answer for this address is yet to come, or is stale.
+  if (isFrozen && shown?.address === location.hash && $("#stale").hidden) {
+    stopRefreshing();
+    showClock();
+  } else {
+    refresh();
+  }
+}
+
+form.elements.state.append(...Object.keys(STATE_TONES).map((state) => h("option", {}, state)));
+form.addEventListener("input", onFilterInput);
 form.addEventListener("focusout", () => (typingIn = null));
 form.addEventListener("submit", (event) => event.preventDefault());
-$("#label").addEventListener("change", takeTypedLabel);
-$("#clear").addEventListener("click", () => go(Object.fromEntries(filters().map(([key]) => [key, null]))));
-$("main").addEventListener("click", ({ target }) => {
-  const { key, value } = target.closest("[data-key]")?.dataset ?? {};
-  if (key) go({ [key]: value, task: null, ...(key === "name" && { search: null }) });
+$("#label").addEventListener("change", onLabelTyped);
+$("#clear").addEventListener("click", () =>
+  go(Object.fromEntries(filters().map(([key]) => [key, null]))),
+);
+$("main").addEventListener("click", onMainClick);
+$("#freeze").addEventListener("click", onFreezeClick);
+document.addEventListener("visibilitychange", () => {
+  if (!document.hidden && !isFrozen) refresh(); // A browser slows the timers of a hidden tab.
 });
-$("#actions").addEventListener("click", async ({ target }) => idOf(target) && (await act(idOf(target))) && refresh());
-$("#pause").addEventListener("click", ({ target }) => {
-  paused = !paused;
-  target.textContent = paused ? "Resume" : "Pause";
-  // What is on the screen stays, unless an answer for this address is yet to come, or is stale.
-  if (!paused || shownAddress !== location.hash) return refresh();
-  stopRefreshing();
-  if ($("#stale").hidden) showClock();
-  else refresh();
-});
-// A browser slows the timers of a hidden tab.
-document.addEventListener("visibilitychange", () => document.hidden || paused || refresh());
 window.addEventListener("hashchange", () => followAddress());
 followAddress();
