@@ -3,7 +3,7 @@
 from functools import partial
 from typing import assert_type
 
-from taskglass import Limit, Outcome, Supervisor, TaskHandle, TaskSpec, current
+from taskglass import JobQueue, Limit, Outcome, Supervisor, TaskHandle, TaskSpec, current
 
 
 async def send(user: int, subject: str = "hello") -> bool:
@@ -44,3 +44,24 @@ async def wrong(sup: Supervisor) -> None:
     TaskSpec.once(send, max_retries=1)  # type: ignore[call-arg]
     TaskSpec.worker(tick, timeout="1")  # type: ignore[arg-type]
     Supervisor(specs=[TaskSpec.once(send)])  # type: ignore[arg-type]
+
+
+async def batches(sup: Supervisor) -> None:
+    async for user, sent in sup.map(TaskSpec.restartable(send), [1, 2]):
+        assert_type(user, int)
+        assert_type(sent, Outcome[bool])
+    for path, resized in sup.map_blocking(resize, ["a.png"]):
+        assert_type(path, str)
+        assert_type(resized.unwrap(), int)
+    sup.map(resize, [1])  # type: ignore
+
+
+async def stored(queue: JobQueue) -> None:
+    spec = queue.register(TaskSpec.restartable(send, name="send"))
+    assert_type(await queue.enqueue(spec, 1, key="a"), str)
+    assert_type(queue.enqueue_many_blocking(spec, [(1,), (2,)]), list[str])
+    assert_type(await queue.retry("id"), bool)
+    assert_type(await queue.retry(state="failed"), int)
+    await queue.schedule("daily", spec, 1, cron="@daily")
+    await queue.enqueue(spec, "one")  # type: ignore[arg-type]
+    await queue.enqueue_many(spec, [("one",)])  # type: ignore[arg-type]

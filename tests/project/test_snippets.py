@@ -23,6 +23,7 @@ pytestmark = pytest.mark.service
 
 PROGRAMS = {
     "README.md": "sent to 42",
+    "docs/batches.md": "0 failed: division by zero",
     "docs/logging.md": "#1 card declined",
     "docs/processes.md": "The attempt passed its timeout of 0.5 s.",
     "docs/queue.md": "welcomed 42",

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
+from taskglass._api.batches import AsyncResults, Batch, BlockingResults
 from taskglass._api.children import AsyncWork, PlainWork
 from taskglass._api.context import TaskContext
 from taskglass._api.handle import TaskHandle
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from taskglass._queue.consumer.consumer import QueueConsumer
 
 _R = TypeVar("_R")
+_Item = TypeVar("_Item")
 _Args = TypeVarTuple("_Args")
 
 _Specs: TypeAlias = PlainWork[*tuple[()], Any] | Iterable[PlainWork[*tuple[()], Any]]
@@ -538,6 +540,79 @@ class Supervisor:
             spec, args, delay=delay, labels=labels, priority=priority, slot=key, when_busy=when_busy
         )
         return handle
+
+    @overload
+    def map(
+        self,
+        spec: AsyncWork[_Item, _R],
+        items: Iterable[_Item] | AsyncIterable[_Item],
+        /,
+        *,
+        ordered: bool = False,
+        labels: _Labels = None,
+    ) -> AsyncIterator[tuple[_Item, Outcome[_R]]]: ...
+    @overload
+    def map(
+        self,
+        spec: PlainWork[_Item, _R],
+        items: Iterable[_Item] | AsyncIterable[_Item],
+        /,
+        *,
+        ordered: bool = False,
+        labels: _Labels = None,
+    ) -> AsyncIterator[tuple[_Item, Outcome[_R]]]: ...
+    def map(
+        self, spec: Any, items: Any, /, *, ordered: bool = False, labels: _Labels = None
+    ) -> AsyncIterator[tuple[Any, Outcome[Any]]]:
+        """Run a job for each item, and yield each item with its `Outcome` as that comes.
+
+        It takes items lazily, and keeps about twice as many in flight as can run. After a `break`
+        it takes no more, and those in flight finish. An error of the input is raised after the
+        outcomes of the items before it.
+
+        Args:
+            spec: A job's `TaskSpec` or a function, which is called with one item.
+            items: An iterable, or an async one.
+            ordered: True yields in the order of the items.
+            labels: Labels for every job.
+
+        Raises:
+            NotRunningError: A shutdown has kept an item from running to its end.
+        """
+        return AsyncResults(self._batch(spec, ordered, labels), items)
+
+    @overload
+    def map_blocking(
+        self,
+        spec: AsyncWork[_Item, _R],
+        items: Iterable[_Item],
+        /,
+        *,
+        ordered: bool = False,
+        labels: _Labels = None,
+    ) -> Iterator[tuple[_Item, Outcome[_R]]]: ...
+    @overload
+    def map_blocking(
+        self,
+        spec: PlainWork[_Item, _R],
+        items: Iterable[_Item],
+        /,
+        *,
+        ordered: bool = False,
+        labels: _Labels = None,
+    ) -> Iterator[tuple[_Item, Outcome[_R]]]: ...
+    def map_blocking(
+        self, spec: Any, items: Any, /, *, ordered: bool = False, labels: _Labels = None
+    ) -> Iterator[tuple[Any, Outcome[Any]]]:
+        """`map`, with its `ordered` and `labels`, for code on another thread."""
+        return BlockingResults(self._batch(spec, ordered, labels), items)
+
+    def _batch(self, spec: Any, ordered: bool, labels: _Labels) -> Batch[Any, Any]:
+        policy = self._resolver.policy_for(spec, 1)
+        checks.labels("labels", labels, policy.labels)
+        engine = self._running_engine()
+        add = partial(self.add, spec) if labels is None else partial(self.add, spec, labels=labels)
+        return Batch(engine, policy, add, checks.flag("ordered", ordered))
 
     def _engine_for(self, spec: Any, args: tuple[Any, ...]) -> Engine:
         """The engine. A mistake in the call is raised before the lack of one."""

@@ -1,0 +1,235 @@
+"""`map` and `map_blocking`."""
+
+import asyncio
+import itertools
+import math
+import threading
+import tracemalloc
+
+import pytest
+
+from support.bodies import boom, forever, now, ok, output_of
+from taskglass import (
+    ConfigError,
+    DeadlockError,
+    Limit,
+    NotRunningError,
+    Supervisor,
+    TaskSpec,
+    current,
+)
+
+
+async def nap(seconds):
+    await asyncio.sleep(seconds)
+    return -seconds
+
+
+async def as_async(items):
+    for item in items:
+        yield item
+
+
+either_input = pytest.mark.parametrize("given", [iter, as_async])
+
+
+class Counted:
+    """An endless input that knows how far it has been read."""
+
+    taken = 0
+
+    def __iter__(self):
+        for self.taken in itertools.count(1):
+            yield 1
+
+
+@either_input
+@pytest.mark.parametrize("ordered", [False, True])
+async def test_each_item_comes_with_its_outcome(given, ordered):
+    async with Supervisor() as sup:
+        batch = sup.map(nap, given([3, 1, 2, 4]), ordered=ordered)
+        results = [(item, outcome.value, now()) async for item, outcome in batch]
+    in_order = [(3, -3, 3), (1, -1, 3), (2, -2, 3), (4, -4, 4)]
+    assert results == (in_order if ordered else [(1, -1, 1), (2, -2, 2), (3, -3, 3), (4, -4, 4)])
+
+
+async def test_failures_are_outcomes_and_labels_reach_every_job():
+    async def check(number):
+        assert number
+        return dict(current().labels)
+
+    async with Supervisor(log_failures=False) as sup:
+        results = dict([each async for each in sup.map(check, [0, 1], labels={"run": "a"})])
+        assert [each async for each in sup.map(check, [])] == []
+    assert (results[0].kind, results[1].value) == ("failed", {"run": "a"})
+
+
+@either_input
+@pytest.mark.parametrize(
+    ("of_supervisor", "of_spec", "in_flight"),
+    [
+        ({}, {}, 200),
+        ({"max_concurrent": 500}, {}, 1_000),
+        ({"max_concurrent": 9}, {"max_concurrent": 3}, 6),
+        ({}, {"limits": Limit("api", concurrent=4)}, 8),
+    ],
+)
+async def test_it_takes_twice_as_many_as_can_run_and_none_after_a_break(
+    given, of_supervisor, of_spec, in_flight
+):
+    items = Counted()
+    finished = []
+
+    async def job(seconds):
+        finished.append(await nap(seconds))
+
+    async with Supervisor(**of_supervisor) as sup:
+        async for _ in sup.map(TaskSpec.once(job, **of_spec), given(items)):
+            break
+    assert items.taken == len(finished) == in_flight
+
+
+@either_input
+@pytest.mark.parametrize("ordered", [False, True])
+async def test_an_error_of_the_input_comes_after_the_outcomes_before_it(given, ordered):
+    def items():
+        yield from [2, 1, 3]
+        raise KeyError("bad row")
+
+    seen = []
+    async with Supervisor() as sup:
+        with pytest.raises(KeyError, match="bad row"):
+            async for item, _ in sup.map(nap, given(items()), ordered=ordered):
+                seen.append(item)
+    assert sorted(seen) == [1, 2, 3]
+
+
+async def test_a_slow_input_holds_up_no_outcome_and_a_shutdown_ends_the_wait_for_it():
+    async def items():
+        yield 1
+        await forever()
+
+    seen = []
+    async with Supervisor() as sup:
+        asyncio.get_running_loop().call_later(50, sup.request_shutdown)
+        with pytest.raises(NotRunningError):
+            async for _ in sup.map(nap, items()):
+                seen.append(now())
+    assert (seen, now()) == ([1], 50)
+
+
+@either_input
+@pytest.mark.parametrize("count", [2, 1_000])
+async def test_after_a_shutdown_it_gives_what_was_in_flight_and_raises(given, count):
+    outcomes = []
+    async with Supervisor(max_concurrent=1, log_failures=False) as sup:
+        asyncio.get_running_loop().call_later(1, sup.request_shutdown)
+        with pytest.raises(NotRunningError, match="before map"):
+            async for _, outcome in sup.map(nap, given([15] * count)):
+                outcomes.append((outcome.kind, outcome.undone))
+    assert outcomes == [("canceled", True), ("completed", False)]
+
+
+@either_input
+async def test_a_wait_that_is_given_up_loses_no_outcome(given):
+    seen = []
+    async with Supervisor(max_concurrent=2) as sup:
+        batch = sup.map(nap, given(range(20)))
+        while len(seen) < 20:
+            try:
+                seen.append((await asyncio.wait_for(anext(batch), 0.7))[0])
+            except TimeoutError:
+                continue
+        assert await anext(batch, None) is None
+    assert sorted(seen) == list(range(20))
+
+
+@either_input
+async def test_it_waits_for_room_in_a_supervisor_that_is_full(given):
+    async with Supervisor(max_tasks=3) as sup:
+        assert sorted([item async for item, _ in sup.map(nap, given(range(10)))]) == [*range(10)]
+
+
+@pytest.mark.parametrize("threaded", [False, True])
+async def test_inside_a_task_it_needs_only_one_permit(threaded):
+    async def on_loop():
+        return sum([outcome.value async for _, outcome in sup.map(ok, range(50))])
+
+    def on_thread():
+        return sum(outcome.value for _, outcome in sup.map_blocking(abs, range(50)))
+
+    async with Supervisor(max_concurrent=1, max_threads=1) as sup:
+        assert (await sup.add(on_thread if threaded else on_loop)).unwrap() == 1_225
+
+
+def test_it_runs_in_child_processes():
+    spec = TaskSpec.once(math.factorial, run_in="process")
+    with Supervisor(max_processes=2) as sup:
+        batch = sup.map_blocking(spec, [3, 4, 5, threading.Lock()], ordered=True)
+        assert [next(batch)[1].value for _ in range(3)] == [6, 24, 120]
+        with pytest.raises(ConfigError, match="pickle"):
+            next(batch)
+
+
+@pytest.mark.real_time
+async def test_memory_does_not_grow_with_the_input():
+    async def peak(count):
+        tracemalloc.reset_peak()
+        assert sum([outcome.ok async for _, outcome in sup.map(ok, range(count))]) == count
+        return tracemalloc.get_traced_memory()[1]
+
+    async with Supervisor() as sup:
+        tracemalloc.start()
+        try:
+            assert await peak(2_000) + 500_000 > await peak(20_000)
+        finally:
+            tracemalloc.stop()
+
+
+@pytest.mark.service
+def test_ctrl_c_stops_it_promptly_and_the_rest_can_still_be_read():
+    source = """
+        import itertools, signal, threading
+        from taskglass import NotRunningError, Supervisor, current
+
+        def work(number):
+            if number == 100:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            current().wait(60 if number >= 100 else 0)
+
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        numbers, seen = itertools.count(), []
+        try:
+            with Supervisor(max_threads=1, log_failures=False) as sup:
+                batch = sup.map_blocking(work, numbers)
+                for number, _ in batch:
+                    seen.append(number)
+        except KeyboardInterrupt:
+            try:
+                seen.extend(number for number, _ in batch)
+            except NotRunningError:
+                print(sorted(seen) == list(range(next(numbers))), len(seen) < 103)
+    """
+    assert output_of(source, timeout=15) == "True True\n"
+
+
+async def test_mistakes():
+    async with Supervisor() as sup:
+        for spec, items, says in [
+            (TaskSpec.worker(boom), [], "long-lived"),
+            (forever, [], "takes at most 0 argument"),
+            (ok, 5, "an iterable"),
+        ]:
+            with pytest.raises(ConfigError, match=says):
+                sup.map(spec, items)
+        with pytest.raises(ConfigError, match="only map"):
+            sup.map_blocking(ok, Stream())
+        with pytest.raises(DeadlockError, match="async for"):
+            next(sup.map_blocking(ok, [1]))
+    with pytest.raises(NotRunningError):
+        await anext(sup.map(ok, [1]))
+
+
+class Stream:
+    def __aiter__(self):
+        return self
