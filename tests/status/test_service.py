@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import sys
+import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
@@ -184,19 +185,38 @@ def test_the_token_goes_to_another_process_only_with_an_action_on_that_very_one(
 def test_a_process_that_does_not_answer_is_waited_for_once():
     ports = free_range(2)
     body = json.dumps(some_summary())
-    frozen_until = [0.0]
-
-    def reply(environ):
-        time.sleep(max(frozen_until[0] - time.monotonic(), 0))
-        return body
-
-    with stranger(ports[1], reply) as requests, controlled(port=ports) as (_, server):
+    may_answer = threading.Event()
+    may_answer.set()
+    with (
+        stranger(ports[1], lambda _: may_answer.wait() and body) as requests,
+        controlled(port=ports) as (_, server),
+    ):
         eventually(lambda: presences(server.url) == ["live", "live"])
-        frozen_until[0] = time.monotonic() + 60
+        may_answer.clear()
         before = len(requests)
         eventually(lambda: presences(server.url) == ["live", "silent"])
         assert len(requests) - before <= 2  # Hundreds of views have shared them.
         assert service(server.url)["health"]["status"] == "degraded"
+        may_answer.set()
+        eventually(lambda: presences(server.url) == ["live", "live"])
+
+
+def test_a_process_is_not_silent_just_because_nobody_had_asked_it(monkeypatch):
+    monkeypatch.setattr("taskglass_status._peers._TOO_OLD", 0.1)
+    ports = free_range(2)
+    body = json.dumps(some_summary())
+    may_answer = threading.Event()
+    may_answer.set()
+    with (
+        stranger(ports[1], lambda _: may_answer.wait() and body),
+        controlled(port=ports) as (_, server),
+    ):
+        assert get(f"{server.url}/summary.json?from={ports[1]}").status == 200
+        may_answer.clear()
+        view = service(server.url)
+        may_answer.set()
+    assert [process["presence"] for process in view["processes"]] == ["live", "awaited"]
+    assert (view["health"]["status"], view["complete"]) == ("ok", False)
 
 
 def test_text_from_another_process_stays_text(page):

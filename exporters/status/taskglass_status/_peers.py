@@ -17,13 +17,14 @@ from http.client import HTTPConnection, HTTPException
 from typing import Any, NamedTuple
 
 from taskglass_status._summaries import is_summary
-from taskglass_status._view import Sighting
+from taskglass_status._view import Presence, Sighting
 
 MAX_PORTS = 256  # The first of the range, which are taken first.
 _FRESH = 1.0  # Seconds for which viewers share an answer.
 _WAIT = 0.5  # For an answer, from when it was asked for. One that comes later is still kept.
 _TIMEOUT = 5.0
-_SILENT_AFTER = 3.0
+_SILENT_AFTER = 3.0  # From the first question that it has not answered.
+_TOO_OLD = 10.0  # For a summary to count while a newer one is on its way.
 _DEAD_LISTED = 600.0
 _MAX_SUMMARY_BYTES = 64_000
 _LOOPBACK = {"0.0.0.0": "127.0.0.1", "::": "::1"}
@@ -50,6 +51,12 @@ class _Port:
     known_as_of: float = -_FRESH  # When the question was asked whose answer this is.
     asking: threading.Thread | None = None
     asked_at: float = -_FRESH
+    unanswered_since: float | None = None
+
+    def presence(self, now: float) -> Presence:
+        if self.unanswered_since is not None and now - self.unanswered_since >= _SILENT_AFTER:
+            return "silent"
+        return "live" if now - self.heard_at < _TOO_OLD else "awaited"
 
 
 class _Death(NamedTuple):
@@ -95,15 +102,14 @@ class Peers:
         with self._lock:
             for port, state in self._ports.items():
                 if state.summary is not None:
-                    age = now - state.heard_at
-                    live = age < _SILENT_AFTER
+                    presence = state.presence(now)
                     found.append(
                         Sighting(
                             summary=state.summary,
                             label=str(port),
-                            age=age,
-                            presence="live" if live else "silent",
-                            reachable=live,
+                            age=now - state.heard_at,
+                            presence=presence,
+                            reachable=presence != "silent",
                         )
                     )
             found += [
@@ -143,6 +149,7 @@ class Peers:
                 under_way = state.asking is not None and state.asking.is_alive()
                 if not under_way and time.monotonic() - state.asked_at >= _FRESH:
                     state.asked_at = time.monotonic()
+                    state.unanswered_since = state.unanswered_since or state.asked_at
                     state.asking = self._begin_asking(port, "")
             awaited = [(state.asking, state.asked_at + _WAIT) for state in self._ports.values()]
         for thread, deadline in awaited:
@@ -193,3 +200,4 @@ class Peers:
             state.summary = summary
             state.heard_at = now
             state.known_as_of = asked_at
+            state.unanswered_since = None

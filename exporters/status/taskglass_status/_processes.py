@@ -38,7 +38,7 @@ def summary_reply(service: Service, from_port: str) -> Reply:
     """This process's summary. Another that asks for it may name its port, to be looked at too."""
     if from_port.isdecimal() and len(from_port) <= len("65535"):
         service.peers.look_at(int(from_port))
-    return _LEAVING if service.leaving else json_reply(summarize(service.supervisor))
+    return _LEAVING if service.leaving else json_reply(service.shared_summary())
 
 
 def processes_report(service: Service) -> dict[str, Any]:

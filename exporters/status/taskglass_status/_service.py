@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import socket
+import threading
 import time
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 from taskglass import State, Supervisor, TaskHandle, TaskInfo
-from taskglass.exporting import RecentActivity, process_id
+from taskglass.exporting import RecentActivity, process_id, summarize
 from taskglass_status._activity import Activity
 from taskglass_status._describe import describe
 from taskglass_status._filter import Filter
@@ -20,6 +21,8 @@ from taskglass_status._tasks import TaskIndex
 
 FORMAT_VERSION = 1
 """The version of the JSON, as its `format`. New keys do not change it."""
+
+_SUMMARY_SHARED = 0.5  # Seconds.
 
 
 class Service:
@@ -36,6 +39,9 @@ class Service:
         self.port: int | None = None
         self.peers = Peers(supervisor.name, "", ())
         self.leaving = False
+        self._summary_lock = threading.Lock()
+        self._summary: dict[str, Any] = {}
+        self._summary_expires_at = 0.0
 
     def join(self, host: str, port: int, ports: Sequence[int]) -> None:
         """It listens on this one of the ports. Meet the processes on the others."""
@@ -49,6 +55,14 @@ class Service:
         self.leaving = True
         if self.port is not None:
             self.peers.announce(self.port, wait=True)
+
+    def shared_summary(self) -> dict[str, Any]:
+        """For the other processes, which all ask at once as a service starts."""
+        with self._summary_lock:
+            if time.monotonic() >= self._summary_expires_at:
+                self._summary = summarize(self.supervisor)
+                self._summary_expires_at = time.monotonic() + _SUMMARY_SHARED
+            return self._summary
 
     def recent_activity(self) -> RecentActivity:
         """What a summary cannot learn from the supervisor."""

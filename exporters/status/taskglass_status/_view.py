@@ -12,7 +12,7 @@ from taskglass.exporting import TROUBLES
 from taskglass_status._filter import DEFAULT_LIMIT
 from taskglass_status._places import place_of, stack_in
 
-Presence: TypeAlias = Literal["live", "silent", "dead"]
+Presence: TypeAlias = Literal["live", "awaited", "silent", "dead"]
 
 _HEALTH = ("down", "degraded", "ok")
 _TROUBLES = (*TROUBLES, None)
@@ -26,8 +26,8 @@ class Sighting(NamedTuple):
         summary: The last that it told of itself, as `summarize` gives it.
         label: What readers call it, such as its port.
         age: The seconds since that summary.
-        presence: "live", "silent" if a newer summary is overdue, or "dead" if it is known to have
-            ended with no shutdown.
+        presence: "live"; "awaited" if the summary is old, but a newer one was only just asked for;
+            "silent" if that is overdue; or "dead" if it is known to have ended with no shutdown.
         reachable: Whether its own reports can be had, under `/processes/ID/`.
     """
 
@@ -63,7 +63,7 @@ def service_view(
     """
     counted = [each for each in sightings if each.presence == "live"] or list(sightings)
     summaries = [each.summary for each in counted]
-    has_all = all(each.presence != "silent" for each in sightings)
+    has_all = all(each.presence in ("live", "dead") for each in sightings)
     has_all_names = all(map(_lists_all_names, summaries))
     has_all_failures = all(each["failures_complete"] for each in summaries)
     has_all_attempts = all(each["attempts"] is not None for each in summaries)
@@ -96,10 +96,14 @@ def service_view(
 
 
 def _status(sighting: Sighting) -> str:
-    return str(sighting.summary["health"]["status"]) if sighting.presence == "live" else "degraded"
+    if sighting.presence == "live":
+        return str(sighting.summary["health"]["status"])
+    return "ok" if sighting.presence == "awaited" else "degraded"
 
 
 def _reasons_of(sighting: Sighting) -> Sequence[str]:
+    if sighting.presence == "awaited":
+        return ["The process has not answered yet."]
     if sighting.presence == "silent":
         return ["The process has fallen silent: it is frozen, overloaded or cut off."]
     if sighting.presence == "dead":

@@ -142,8 +142,10 @@ def summarize(supervisor: Supervisor) -> dict[str, Any]:
         "names": [],
         "names_total": len(stats.names),
     }
-    names = _names(stats, activity, slow, now)
-    summary["names"] = fitting(names, _MAX_BYTES - _size(summary))
+    # A row has no other text, and masking all its keys would take most of a summary's time.
+    rows = _names(stats, activity, slow, now)
+    masked = (row | {"name": supervisor.masker.mask(row["name"])} for row in rows)
+    summary["names"] = _fitting(masked, _MAX_BYTES - _size(summary))
     return summary
 
 

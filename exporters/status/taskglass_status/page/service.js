@@ -3,7 +3,11 @@
 
 const PROCESSES_NAMED = 4; // In a sentence.
 const SLOW_NAMED = 5;
-const PRESENCE = { silent: "Silent", dead: "Died" };
+const PRESENCE = {
+  awaited: { word: "Awaited", tone: "idle" },
+  silent: { word: "Silent", tone: "bad" },
+  dead: { word: "Died", tone: "bad" },
+};
 
 // The last answer about the whole service, whichever view is shown.
 let service = null;
@@ -64,9 +68,7 @@ function showServiceHealth(remark) {
 
 function processRow(process) {
   const live = process.presence === "live";
-  const { word, tone } = live
-    ? HEALTH[process.status]
-    : { word: PRESENCE[process.presence], tone: "bad" };
+  const { word, tone } = live ? HEALTH[process.status] : PRESENCE[process.presence];
   const failed = process.attempts?.failed;
   const chips = countChips(process.states, (count, state) => `${number(count)} ${state}`);
   const signs = [
@@ -100,6 +102,7 @@ function processRow(process) {
 
 // Lower for worse. The worst come first, so that folding hides only the well ones.
 function processRank(process) {
+  if (process.presence === "awaited") return 2;
   if (process.presence !== "live" || process.status === "down") return 0;
   if (process.status === "degraded") return 1;
   return process.slow_total > 0 ? 2 : 3;
@@ -151,7 +154,7 @@ function showSlowAttempts() {
   const listed = report.slow.length < report.slow_total && `${report.slow.length} of ${total}`;
   $("#slow").hidden = !report.slow.length;
   update($("#slow small"), dotted(listed, "open one for its stack"));
-  update($("#slow .list"), report.slow.map(slowItem));
+  update($("#slow .list"), folded("slow", report.slow).map(slowItem));
 }
 
 function showServiceNames() {
