@@ -21,6 +21,7 @@ COMPILED = [
     "taskglass/_util/waiting.py",
     "taskglass/_model/declare/policy.py",
     "taskglass/_model/declare/schedules.py",
+    "taskglass/_model/masking/tokens.py",
     "taskglass/_delivery/bus.py",
     "taskglass/_delivery/queue.py",
     "taskglass/_integrations/detection.py",

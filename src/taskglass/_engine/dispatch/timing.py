@@ -42,7 +42,6 @@ class Timing:
         self._on_due = on_due
         self._wall_due: dict[Task, float] = {}  # Tasks that wait for a time on the wall clock.
         self._wall_offset: float | None = None  # At the last check, while there are checks.
-        self._last_added = -math.inf
         self._long_runs = LongRuns(runtime, self._count_missed)
         self._queued_runs: dict[Task, deque[float]] = {}  # The ticks that `run_now` asked for.
         self._delayed_until: dict[Task, float] = {}  # Of singletons, whatever their records say.
@@ -55,11 +54,6 @@ class Timing:
         """Set when a new task first runs."""
         schedule = task.policy.schedule
         now = task.due
-        if task.policy.long_lived:
-            # `info` shows it to the millisecond, so to save memory a burst shares one float.
-            if now - self._last_added >= 0.001:
-                self._last_added = now
-            task.added = self._last_added
         if isinstance(delay, UnixTime):
             offset = self._clock.wall_offset()
             if (wait := min(delay.seconds - offset - now, MAX_SECONDS)) > 0:

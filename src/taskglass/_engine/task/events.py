@@ -137,17 +137,18 @@ class Events:
         policy = task.policy
         failure = ending.failure
         trace_id, span_id, sampled = (task.details and task.details.last_trace) or _NO_TRACE
+        # The leading fields go by position, for the reason given in `emit`.
         return Event(
-            seq=ending.seq,
-            time_ns=ending.wall_time_ns(self._clock),
-            kind=_last_kind(ending),
-            supervisor=self.supervisor,
-            task_id=self.ids.of(task),
-            task=policy.name,
-            mode=policy.mode,
-            slot=task.slot,
-            attempt=task.attempts,
-            duration=ending.at - task.added,
+            ending.seq,
+            ending.wall_time_ns(self._clock),
+            _last_kind(ending),
+            self.supervisor,
+            self.ids.of(task),
+            policy.name,
+            policy.mode,
+            task.slot,
+            task.attempts,
+            ending.at - task.added,
             streak=task.streak,
             outcome=None if ending.released else ending.kind,
             rejection=None if ending.released else ending.rejection,
