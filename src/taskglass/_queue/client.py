@@ -1,7 +1,8 @@
 """Carries out a `JobQueue`'s calls, on our own connections or on a caller's."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from taskglass._queue.store import Store, VirtualNow, virtual_now_of
 _R = TypeVar("_R")
 
 _SECONDS_FOR_EACH_JOB = 0.0002
+_NO_SUCH_TABLE = "42P01"
 
 
 class Client:
@@ -59,14 +61,16 @@ class Client:
             return await self.call(lambda store: run_steps(steps, store.run))
         caller = self._caller_of(connection)
         await self._identity_for(caller)
-        return await await_steps(steps, self._with_values(caller.run_async))
+        with self._explaining_missing_tables():
+            return await await_steps(steps, self._with_values(caller.run_async))
 
     def read_blocking(self, steps: Steps[_R], connection: object = None) -> _R:
         if connection is None:
             return self.call_blocking(lambda store: run_steps(steps, store.run))
         caller = self._caller_of(connection)
         self._identity_for_blocking(caller)
-        return run_steps(steps, self._with_values(caller.run))
+        with self._explaining_missing_tables():
+            return run_steps(steps, self._with_values(caller.run))
 
     async def enqueue(self, new: NewJobs, connection: object) -> list[str]:
         if not new.encoded_args:
@@ -75,7 +79,8 @@ class Client:
             return await self.call(partial(self._insert, new))
         caller = self._caller_of(connection)
         steps = self._insert_as_caller(new, await self._identity_for(caller))
-        return await await_steps(steps, self._with_values(caller.run_async))
+        with self._explaining_missing_tables():
+            return await await_steps(steps, self._with_values(caller.run_async))
 
     def enqueue_blocking(self, new: NewJobs, connection: object) -> list[str]:
         if not new.encoded_args:
@@ -84,7 +89,8 @@ class Client:
             return self.call_blocking(partial(self._insert, new))
         caller = self._caller_of(connection)
         steps = self._insert_as_caller(new, self._identity_for_blocking(caller))
-        return run_steps(steps, self._with_values(caller.run))
+        with self._explaining_missing_tables():
+            return run_steps(steps, self._with_values(caller.run))
 
     def _insert(self, new: NewJobs, store: Store) -> list[str]:
         store.connection.allow(TIMEOUT + _SECONDS_FOR_EACH_JOB * (len(new.encoded_args) - 1))
@@ -112,11 +118,21 @@ class Client:
             raise self._other_database()
         return caller
 
+    @contextmanager
+    def _explaining_missing_tables(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            causes = error, error.__cause__  # An ORM wraps its driver's error.
+            if any(getattr(each, "sqlstate", None) == _NO_SUCH_TABLE for each in causes):
+                raise self._other_database() from None
+            raise
+
     def _other_database(self) -> ConfigError:
         return ConfigError(
             f"connection= leads to another database than the queue's, which is"
             f" {self._settings.database.description}. A job can only join a transaction of the"
-            " database that it is stored in."
+            " database that it is stored in, with the queue's tables on the search path."
         )
 
     def _with_values(self, run: Callable[..., _R]) -> Callable[..., _R]:

@@ -3,18 +3,20 @@
 import inspect
 import json
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import is_dataclass
 from functools import partial
 from types import GenericAlias
 from typing import Any, get_type_hints
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, TypeAdapter, ValidationError
 
 from taskglass._model.errors import ConfigError
 
 MAX_BYTES = 1024 * 1024
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _Parameter = inspect.Parameter
 _WHAT_FITS = (
     "Stored values are JSON. Other types, such as UUID, datetime, Decimal, enums, tuples,"
@@ -41,7 +43,10 @@ class Codec:
 
     def decode_args(self, text: str) -> tuple[Any, ...]:
         """Raises `ConfigError` if they no longer fit the function."""
-        count = len(json.loads(text))
+        try:
+            count = len(json.loads(text))
+        except (ValueError, TypeError):
+            raise ConfigError(f"The stored arguments of {self._name} are not JSON.") from None
         try:
             args: tuple[Any, ...] = self._args_adapter(count).validate_json(text)
         except ValidationError as error:
@@ -138,6 +143,7 @@ def _adapter(types: list[Any]) -> TypeAdapter[Any]:
 
 def _encode(adapter: TypeAdapter[Any], values: tuple[Any, ...]) -> str:
     try:
+        _refuse_iterators(values)
         data = adapter.dump_json(values, by_alias=True, round_trip=True, warnings=False)
         comes_back = len(data) > MAX_BYTES or adapter.validate_json(data) == values
     except Exception:
@@ -150,6 +156,21 @@ def _encode(adapter: TypeAdapter[Any], values: tuple[Any, ...]) -> str:
             " elsewhere, and pass its id or path."
         )
     return data.decode()
+
+
+def _refuse_iterators(values: Iterable[Any]) -> None:
+    """Pydantic would use one up, and never return from an endless one."""
+    for value in values:
+        if type(value) in _SCALARS:
+            continue
+        if isinstance(value, Iterator):
+            raise TypeError
+        if isinstance(value, dict):
+            _refuse_iterators(value.values())
+        elif isinstance(value, list | tuple):
+            _refuse_iterators(value)
+        elif isinstance(value, BaseModel) or is_dataclass(value):
+            _refuse_iterators(getattr(value, "__dict__", {}).values())
 
 
 def _globals_of(fn: Any) -> dict[str, Any]:
