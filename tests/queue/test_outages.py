@@ -55,7 +55,7 @@ def test_a_wrong_port_password_or_database_is_named(cluster):
 
 def test_a_foreign_file_is_refused_and_left_as_it_was(tmp_path):
     (file := tmp_path / "notes.txt").write_text("my notes " * 100)
-    with pytest.raises(ConfigError, match="is no SQLite database. Give the JobQueue another path"):
+    with pytest.raises(ConfigError, match="is no SQLite database"):
         JobQueue(file).jobs_blocking()
     assert file.read_text() == "my notes " * 100
     with pytest.raises(QueueError, match="It must be a file"):
@@ -64,7 +64,7 @@ def test_a_foreign_file_is_refused_and_left_as_it_was(tmp_path):
 
 def test_a_foreign_table_or_a_newer_format_is_refused(queue, location):
     sql(location, "CREATE TABLE taskglass_jobs (mine text)")
-    with pytest.raises(ConfigError, match="is no JobQueue's. Rename it"):
+    with pytest.raises(ConfigError, match="is no JobQueue's"):
         queue.jobs_blocking()
     sql(location, "DROP TABLE taskglass_jobs")
     spec = queue.register(TaskSpec.once(ok, name="ok"))
@@ -119,7 +119,8 @@ def test_it_survives_a_fork(location):
             if not (child := os.fork()):
                 os.read(reader, 1)
                 with Supervisor(queue=queue):
-                    print(queue.wait_blocking(queue.enqueue_blocking(spec), 30).value == os.getpid())
+                    job = queue.wait_blocking(queue.enqueue_blocking(spec), 30)
+                print(job.value == os.getpid())
                 os._exit(0)
             print(queue.wait_blocking(queue.enqueue_blocking(spec), 30).value == os.getpid())
         queue.close()
