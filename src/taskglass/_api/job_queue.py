@@ -26,6 +26,7 @@ from taskglass._queue.steps import Steps, run_steps
 from taskglass._queue.store import Store
 
 if TYPE_CHECKING:
+    from taskglass._api.summary import Summarized
     from taskglass._queue.consumer.consumer import QueueConsumer
 
 _Args = TypeVarTuple("_Args")
@@ -388,7 +389,10 @@ class JobQueue:
 
     # The rest
 
-    def _consumer(self, run: Run, consumes: Collection[str] | None) -> QueueConsumer:
+    def _consumer(
+        self, run: Run, consumes: Collection[str] | None, supervisor: Summarized
+    ) -> QueueConsumer:
+        from taskglass._api.summary import summarize
         from taskglass._queue.consumer.consumer import QueueConsumer
 
         return QueueConsumer(
@@ -398,6 +402,7 @@ class JobQueue:
             consumes=consumes,
             engine=run.engine,
             loop_stuck_for=lambda: run.watchdog.loop_stuck_for,
+            summarize=partial(summarize, supervisor),
         )
 
     def schema(self) -> str:

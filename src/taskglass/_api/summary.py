@@ -9,10 +9,11 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import sha256
 from itertools import chain, islice, zip_longest
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
-from taskglass._api.supervisor import Supervisor
-from taskglass._model.report.snapshots import NameStats, Stats, TaskInfo
+from taskglass._api.handle import TaskHandle
+from taskglass._model.masking import Masker
+from taskglass._model.report.snapshots import Health, NameStats, Stats, TaskInfo
 from taskglass._model.words import OTHER_NAME, EventKind, State
 
 TROUBLES = ("dead", "abandoned", "overdue", "failing", "blocking", "slow", "failed_lately")
@@ -34,6 +35,21 @@ _MAX_INSPECTED = 2_000  # Tasks, in the search for the slow ones, and again for 
 _STACKS_SECONDS = 0.3  # A child process may take a second to give its stack.
 _PERSISTENT = 3  # Below this streak a job is only retrying, which is routine.
 _SALT = os.urandom(16).hex()  # Containers may share both a host name and a pid.
+
+
+class Summarized(Protocol):
+    """What a summary reads of a `Supervisor`."""
+
+    @property
+    def masker(self) -> Masker: ...
+    @property
+    def subscribers(self) -> Sequence[object]: ...
+    def stats(self) -> Stats: ...
+    def health(self) -> Health: ...
+    def stack(self, task_id: str) -> str | None: ...
+    def tasks(
+        self, *, state: State | None = None, limit: int | None = None
+    ) -> list[TaskHandle[Any]]: ...
 
 
 class NameActivity(NamedTuple):
@@ -73,7 +89,7 @@ class RecentActivity(NamedTuple):
 _IDLE = NameActivity()
 
 
-def process_id(supervisor: Supervisor) -> str:
+def process_id(supervisor: Summarized) -> str:
     """A text that tells this supervisor in this process from every other."""
     return sha256(f"{_SALT}/{os.getpid()}/{id(supervisor)}".encode()).hexdigest()[:12]
 
@@ -99,7 +115,7 @@ def trouble_of(stats: NameStats, activity: NameActivity, slow: bool, now: float)
     return None
 
 
-def summarize(supervisor: Supervisor) -> dict[str, Any]:
+def summarize(supervisor: Summarized) -> dict[str, Any]:
     """Its health, counts, trouble, failures and slow stacks, as at most 32 kB of masked JSON data.
 
     It needs no event loop. It may wait for a child process's stack, so call it on a thread.
@@ -149,7 +165,7 @@ def summarize(supervisor: Supervisor) -> dict[str, Any]:
     return summary
 
 
-def _offered_activity(supervisor: Supervisor) -> RecentActivity | None:
+def _offered_activity(supervisor: Summarized) -> RecentActivity | None:
     for subscriber in supervisor.subscribers:
         offer = getattr(subscriber, "recent_activity", None)
         if offer is not None and isinstance(activity := offer(), RecentActivity):
@@ -157,7 +173,7 @@ def _offered_activity(supervisor: Supervisor) -> RecentActivity | None:
     return None
 
 
-def _slow_tasks(supervisor: Supervisor, stats: Stats) -> tuple[list[TaskInfo], bool]:
+def _slow_tasks(supervisor: Summarized, stats: Stats) -> tuple[list[TaskInfo], bool]:
     """They take turns by name, so that a flood hides no other. Also whether these are all."""
     by_name: dict[str, list[TaskInfo]] = {}
     complete = True
@@ -171,7 +187,7 @@ def _slow_tasks(supervisor: Supervisor, stats: Stats) -> tuple[list[TaskInfo], b
     return [info for info in in_turns if info is not None], complete
 
 
-def _with_stacks(supervisor: Supervisor, tasks: list[TaskInfo]) -> Iterator[dict[str, Any]]:
+def _with_stacks(supervisor: Summarized, tasks: list[TaskInfo]) -> Iterator[dict[str, Any]]:
     deadline = time.monotonic() + _STACKS_SECONDS
     for task in tasks:
         yield {
@@ -185,7 +201,7 @@ def _with_stacks(supervisor: Supervisor, tasks: list[TaskInfo]) -> Iterator[dict
             return
 
 
-def _failing_tasks(supervisor: Supervisor, stats: Stats) -> list[dict[str, Any]]:
+def _failing_tasks(supervisor: Summarized, stats: Stats) -> list[dict[str, Any]]:
     """For each name, the last error of its worst active task, laid out as a group of failures."""
     names = {name for name, each in stats.names.items() if each.failing}
     if not names:

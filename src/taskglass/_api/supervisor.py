@@ -255,7 +255,7 @@ class Supervisor:
             )
             self._run = Run(self._engine, new_election)
             if self._queue is not None:
-                self._consumer = self._queue._consumer(self._run, self._consumes)
+                self._consumer = self._queue._consumer(self._run, self._consumes, self)
                 self._run.use_consumer(self._consumer)
             _started.add(self)
             return self._run

@@ -48,6 +48,7 @@ class QueueConsumer:
         consumes: Collection[str] | None,
         engine: Engine,
         loop_stuck_for: Callable[[], float],
+        summarize: Callable[[], object],
     ) -> None:
         self._settings = settings
         self._peers = peers
@@ -63,7 +64,12 @@ class QueueConsumer:
             lease=self._lease,
             holdings=self._holdings,
         )
-        self._housekeeping = Housekeeping(settings, self._virtual_now)
+        self._housekeeping = Housekeeping(
+            settings=settings,
+            virtual_now=self._virtual_now,
+            owner=self._lease.owner,
+            summarize=summarize,
+        )
         self._alarm: Alarm | None = None
         self._all_ended = Wakeup()
         self._exited = Wakeup()

@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from typing import Any
@@ -68,7 +69,16 @@ _DELETE_PROCESSES = f"""
 class Housekeeping:
     """Any thread may read `counted_at` and `backlog`."""
 
-    def __init__(self, settings: QueueSettings, virtual_now: VirtualNow) -> None:
+    def __init__(
+        self,
+        *,
+        settings: QueueSettings,
+        virtual_now: VirtualNow,
+        owner: str,
+        summarize: Callable[[], object],
+    ) -> None:
+        self._owner = owner
+        self._summarize = summarize
         self._settings = settings
         self._virtual_now = virtual_now
         self._wakeup = Wakeup()
