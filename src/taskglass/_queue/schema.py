@@ -46,6 +46,7 @@ _JOB_INDEXES = {
     "delayed": "(queue, due) WHERE state = 'delayed'",
     "running": "(queue, owner) WHERE state = 'running'",
     "finished": "(queue, state, finished_at) WHERE finished_at IS NOT NULL",
+    "failed": "(queue, name, finished_at) WHERE state = 'failed' AND finished_at IS NOT NULL",
     "slots": "(queue, slot, turn, number) WHERE turn IS NOT NULL",
     "unsettled": "(queue, number) WHERE {turn_is_unsettled}",
 }
