@@ -47,6 +47,7 @@ _TROUBLE = {
     "blocking": "blocks the loop",
     "slow": "slow",
 }
+_END_OF_A_HOLD = {"rate": "the rate frees", "pause": "the pause ends", "breaker": "next probe"}
 
 
 class _Row(NamedTuple):
@@ -308,7 +309,7 @@ def task_words(task: dict[str, Any], now: float) -> str:
             total = "" if progress["total"] is None else f" of {progress['total']:,}"
             why.append(f"{progress['done']:,}{total} done")
     if held_until := task.get("held_until"):
-        what = "the rate frees" if task["held_by"].startswith("rate:") else "next probe"
+        what = _END_OF_A_HOLD[task["held_by"].partition(":")[0]]
         why.append(f"{what} in {span(held_until - now)}")
     elif next_start and next_start > now:
         what = "next run" if started_at else "next start"

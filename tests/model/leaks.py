@@ -14,7 +14,7 @@ LONG_WAIT = 700  # Virtual seconds: past every delay, timeout, grace and open br
 # a leader marks the records that no task uses.
 OF_NO_TASK = (
     *("subscriber_overflow", "subscriber_failed", "leadership_changed"),
-    *("breaker_changed", "record_notice"),
+    *("breaker_changed", "limit_paused", "record_notice"),
 )
 
 

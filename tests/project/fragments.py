@@ -12,6 +12,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 
 import flask
+import httpx
 import structlog
 from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
@@ -23,15 +24,16 @@ from taskglass import Supervisor, current, testing
 from taskglass_prometheus import PrometheusExporter
 from taskglass_status import StatusServer
 
-FUNCTIONS = """build_report handle nightly_report poll post_webhook rebuild_index refresh_cache
-    resize send_receipt send_reminder sync_tenant""".split()  # noqa: SIM905
-VALUES = ["document_id", "hook", "revision", "user"]
+FUNCTIONS = """ask_model build_report handle nightly_report poll post_webhook rebuild_index
+    refresh_cache resize send_receipt send_reminder sync_tenant""".split()  # noqa: SIM905
+VALUES = ["document_id", "hook", "prompt", "revision", "user"]
 
 # For what a fragment defines: an expression that uses it, and is true if it worked.
 USES = {
     "sign_up": "stores_a_user_and_a_job(sign_up, queue)",
     "subscribe": "stores_a_schedule(subscribe, queue)",
     "alert": "(await sup.add(lambda: 1 / 0)).kind == 'failed'",
+    "ask_model": "(await sup.add(ask_model, prompt)).error.retry_after == '600'",
     "charge_card": "(await sup.add(charge_card, 1)).ok",
     "consume": "await is_canceled_once_idle(sup.add(consume), queue)",
     "consume_orders": "(await sup.add(TaskSpec.once(consume_orders, needs=[db]))).ok",
@@ -46,6 +48,10 @@ USES = {
 
 async def echo(*args):
     return args
+
+
+def ban(request):
+    return httpx.Response(429, headers={"Retry-After": "600"})
 
 
 def export(rows):
@@ -116,6 +122,7 @@ def surroundings(sup):
         **dict.fromkeys(FUNCTIONS, echo),
         **dict.fromkeys(VALUES, 42),
         "app": flask.Flask("shop"),
+        "client": httpx.AsyncClient(base_url="http://model", transport=httpx.MockTransport(ban)),
         "lock": threading.Lock(),
         "queue": asyncio.Queue(),
         "rows": [1, 2],

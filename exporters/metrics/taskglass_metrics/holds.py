@@ -13,7 +13,7 @@ from taskglass_metrics.gauges import Reading
 MAX_LIMITS = 100
 MAX_CAUSES = 20  # For each task name.
 
-_OF_A_LIMIT = ("rate", "limit", "breaker")
+_OF_A_LIMIT = ("rate", "limit", "breaker", "pause")
 
 
 class HoldGauges:

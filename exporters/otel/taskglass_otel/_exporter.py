@@ -41,6 +41,7 @@ _OWN_SPAN_KINDS = frozenset(
         EventKind.ATTEMPT_SLOW,
         EventKind.BREAKER_CHANGED,
         EventKind.LEADERSHIP_CHANGED,
+        EventKind.LIMIT_PAUSED,
         EventKind.LOOP_BLOCKED,
         EventKind.READINESS_CHANGED,
         EventKind.RECORD_NOTICE,

@@ -17,6 +17,7 @@ _HOLDS = {
     "leader": "Waits for its claim on this run to be saved",
     "need": "Waits for {}, which it needs, to be ready",
     "rate": "Waits for the rate of limit {}",
+    "pause": "Held by limit {}, which was told to retry later",
     "limit": "Waits for a place in limit {}",
     "breaker": "Held by the breaker of limit {}, until an attempt succeeds",
 }

@@ -58,7 +58,7 @@ class Filter(NamedTuple):
     def takes_hold(self, held_by: str | None) -> bool:
         """Whether it is what should hold a task."""
         kind, _, name = (held_by or "").partition(":")
-        of_a_limit = kind in ("rate", "breaker") and self.held_by == f"limit:{name}"
+        of_a_limit = kind in ("rate", "breaker", "pause") and self.held_by == f"limit:{name}"
         return of_a_limit or self.held_by in (None, held_by)
 
     def matches(self, task: TaskInfo) -> bool:

@@ -13,7 +13,15 @@ from taskglass_status._selection import Selection
 from taskglass_status._service import Moment, Service
 from taskglass_status._tasks import row_of
 
-_LIMIT_OPTIONS = ("rate", "per", "concurrent", "trip_after", "cool_off", "by")
+_LIMIT_OPTIONS = (
+    "rate",
+    "per",
+    "concurrent",
+    "trip_after",
+    "cool_off",
+    "by",
+    "pause_on_retry_after",
+)
 _TIMELINE_NAMES = 12
 _SLOW_LISTED = 5
 

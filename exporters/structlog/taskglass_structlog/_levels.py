@@ -19,6 +19,7 @@ _ROUTINE = frozenset(
 _WARNINGS = frozenset(
     {
         EventKind.ATTEMPT_SLOW,
+        EventKind.LIMIT_PAUSED,
         EventKind.RUNS_MISSED,
         EventKind.LOOP_BLOCKED,
         EventKind.SUBSCRIBER_OVERFLOW,

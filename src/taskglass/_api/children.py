@@ -14,6 +14,7 @@ from taskglass._engine.attempt import Attempt
 from taskglass._engine.engine import engine_of
 from taskglass._engine.lifecycle.children import ChildGroup
 from taskglass._model.declare.checks import Delay, Duration, stray_keywords
+from taskglass._model.declare.limits import Cost
 from taskglass._model.declare.specs import TaskSpec
 from taskglass._model.errors import DeadlockError, NotRunningError
 from taskglass._model.report.outcomes import Outcome, OutcomeError
@@ -53,6 +54,7 @@ class Children:
         delay: Delay | None = None,
         labels: Mapping[str, object] | None = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     @overload
     def add(
@@ -63,6 +65,7 @@ class Children:
         delay: Delay | None = None,
         labels: Mapping[str, object] | None = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     def add(  # type: ignore[misc]
         self,
@@ -72,9 +75,10 @@ class Children:
         delay: Any = None,
         labels: Any = None,
         priority: Any = None,
+        cost: Any = None,
         **stray: Any,
     ) -> TaskHandle[Any]:
-        """Add a job, with the `delay`, `labels` and `priority` that `sup.add` takes.
+        """Add a job, with the `delay`, `labels`, `priority` and `cost` that `sup.add` takes.
 
         It has its parent's labels, and its priority unless it has its own. Once the block has
         failed or was stopped, this raises what the block will.
@@ -91,7 +95,7 @@ class Children:
             self._raise_from_add(group)
         try:
             handle: TaskHandle[Any] = self._engine.add(
-                spec, args, delay=delay, labels=labels, priority=priority, group=group
+                spec, args, delay=delay, labels=labels, priority=priority, cost=cost, group=group
             )
         except NotRunningError:
             self._engine.change(None, group.note_undone)

@@ -12,6 +12,7 @@ from taskglass._api.job_waits import block_for_job, wait_for_job
 from taskglass._engine.run.run import Run
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Delay, Duration
+from taskglass._model.declare.limits import Cost
 from taskglass._model.declare.specs import TaskSpec
 from taskglass._model.errors import DuplicateTaskError
 from taskglass._model.report.stored import JobInfo, ScheduleInfo
@@ -111,6 +112,7 @@ class JobQueue:
         priority: Duration | None = None,
         key: object = None,
         slot: object = None,
+        cost: Cost | None = None,
         connection: object = None,
     ) -> str:
         """Store a job, and return its id once it is durable. No supervisor need be running.
@@ -123,6 +125,7 @@ class JobQueue:
             priority: A head start, in seconds, over the other jobs that are due.
             key: While a job of this name and key is unfinished, return its id and store none.
             slot: The jobs of a slot run one at a time and in order, across all processes.
+            cost: How many times each start counts against a rate, as in `{tokens: 1200}`.
             connection: Store the job in the transaction of this connection or session, so that it
                 exists only if that commits.
 
@@ -139,6 +142,7 @@ class JobQueue:
             priority=priority,
             key=key,
             slot=slot,
+            cost=cost,
         )
         return (await self._client.enqueue(new, connection))[0]
 
@@ -152,9 +156,10 @@ class JobQueue:
         priority: Duration | None = None,
         key: object = None,
         slot: object = None,
+        cost: Cost | None = None,
         connection: object = None,
     ) -> str:
-        """`enqueue`, with its `delay`, `labels`, `priority`, `key`, `slot` and `connection`."""
+        """`enqueue`: see its `delay`, `labels`, `priority`, `key`, `slot`, `cost`, `connection`."""
         new = new_jobs(
             self._registry.of(spec),
             [args],
@@ -163,6 +168,7 @@ class JobQueue:
             priority=priority,
             key=key,
             slot=slot,
+            cost=cost,
         )
         return self._client.enqueue_blocking(new, connection)[0]
 
@@ -176,14 +182,15 @@ class JobQueue:
         labels: _Labels = None,
         priority: Duration | None = None,
         slot: object = None,
+        cost: Cost | None = None,
         connection: object = None,
     ) -> list[str]:
         """Store a job for each tuple of arguments, all or none, and return their ids in order.
 
-        They share the `delay`, `labels`, `priority`, `slot` and `connection`, as for `enqueue`.
+        Each has the `delay`, `labels`, `priority`, `slot`, `cost` and `connection` of `enqueue`.
         """
         new = self._many(
-            spec, rows_of_args, delay=delay, labels=labels, priority=priority, slot=slot
+            spec, rows_of_args, delay=delay, labels=labels, priority=priority, slot=slot, cost=cost
         )
         return await self._client.enqueue(new, connection)
 
@@ -197,11 +204,12 @@ class JobQueue:
         labels: _Labels = None,
         priority: Duration | None = None,
         slot: object = None,
+        cost: Cost | None = None,
         connection: object = None,
     ) -> list[str]:
-        """`enqueue_many`, with its `delay`, `labels`, `priority`, `slot` and `connection`."""
+        """`enqueue_many`, with its `delay`, `labels`, `priority`, `slot`, `cost`, `connection`."""
         new = self._many(
-            spec, rows_of_args, delay=delay, labels=labels, priority=priority, slot=slot
+            spec, rows_of_args, delay=delay, labels=labels, priority=priority, slot=slot, cost=cost
         )
         return self._client.enqueue_blocking(new, connection)
 

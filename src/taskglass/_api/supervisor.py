@@ -36,6 +36,7 @@ from taskglass._hosting.sigterm import default_sigterm
 from taskglass._hosting.threads import host_in_thread, refuse_green_threads
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Delay, Duration
+from taskglass._model.declare.limits import Cost
 from taskglass._model.declare.options import TaskDefaults
 from taskglass._model.declare.policy import Policy
 from taskglass._model.declare.specs import TaskSpec, Wrappers
@@ -388,6 +389,7 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     @overload
     def add(
@@ -398,6 +400,7 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     def add(  # type: ignore[misc]
         self,
@@ -407,6 +410,7 @@ class Supervisor:
         delay: Any = None,
         labels: Any = None,
         priority: Any = None,
+        cost: Any = None,
         **stray: Any,
     ) -> TaskHandle[Any]:
         """Make a task of a spec or a bare function, and return its handle at once.
@@ -417,6 +421,7 @@ class Supervisor:
             delay: A duration to wait, or an aware datetime to wait for, in place of the spec's.
             labels: Labels besides the spec's. These win, and `None` as a value removes one.
             priority: A head start, in seconds, over the other tasks that wait to start.
+            cost: How many times each start counts against a rate, as in `{tokens: 1200}`.
 
         Raises:
             DuplicateTaskError: The spec is `unique`, and a task of its name is active.
@@ -427,7 +432,7 @@ class Supervisor:
             raise checks.stray_keywords("add", stray)
         engine = self._engine or self._engine_for(spec, args)
         handle: TaskHandle[Any] = engine.add(
-            spec, args, delay=delay, labels=labels, priority=priority
+            spec, args, delay=delay, labels=labels, priority=priority, cost=cost
         )
         return handle
 
@@ -440,6 +445,7 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     @overload
     async def add_when_ready(
@@ -450,9 +456,10 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     async def add_when_ready(self, spec: Any, /, *args: Any, **options: Any) -> TaskHandle[Any]:  # type: ignore[misc]
-        """Like `add`, with its `delay`, `labels` and `priority`, but waits at `max_tasks`."""
+        """Like `add`, with its `delay`, `labels`, `priority` and `cost`. Waits at `max_tasks`."""
         engine = self._engine_for(spec, args)  # A wrong call need not wait for its error.
 
         policy = self._resolver.policy_for(spec, len(args))
@@ -493,6 +500,7 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     @overload
     def submit(
@@ -505,6 +513,7 @@ class Supervisor:
         delay: Delay | None = None,
         labels: _Labels = None,
         priority: Duration | None = None,
+        cost: Cost | None = None,
     ) -> TaskHandle[_R]: ...
     def submit(  # type: ignore[misc]
         self,
@@ -516,6 +525,7 @@ class Supervisor:
         delay: Any = None,
         labels: Any = None,
         priority: Any = None,
+        cost: Any = None,
         **stray: Any,
     ) -> TaskHandle[Any]:
         """Like `add`, but one task at a time owns the `slot`.
@@ -523,7 +533,7 @@ class Supervisor:
         The slot is a string, an integer or a UUID, and by default the `name` that the spec was
         given. If it is busy, `policy` says what the new task does: "queue" behind the owner,
         "replace" it, or "drop" out. A task that the slot refuses gets the outcome `rejected`.
-        `delay`, `labels` and `priority` are as for `add`.
+        `delay`, `labels`, `priority` and `cost` are as for `add`.
         """
         if stray:
             raise checks.stray_keywords("submit", stray)
@@ -537,7 +547,14 @@ class Supervisor:
         when_busy = checks.word("policy", policy, SlotPolicy)
         engine = self._engine or self._engine_for(spec, args)
         handle: TaskHandle[Any] = engine.add(
-            spec, args, delay=delay, labels=labels, priority=priority, slot=key, when_busy=when_busy
+            spec,
+            args,
+            delay=delay,
+            labels=labels,
+            priority=priority,
+            cost=cost,
+            slot=key,
+            when_busy=when_busy,
         )
         return handle
 

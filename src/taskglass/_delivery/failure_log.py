@@ -34,6 +34,7 @@ ALWAYS_LOGGED = frozenset(
         EventKind.ATTEMPT_SUCCEEDED,  # Only a late one comes here.
         EventKind.ATTEMPT_SLOW,
         EventKind.BREAKER_CHANGED,
+        EventKind.LIMIT_PAUSED,
         EventKind.READINESS_CHANGED,
     }
 )
@@ -121,14 +122,20 @@ def _headline(event: Event) -> tuple[str, *tuple[object, ...]]:
         return f"Task %s, which others need, is {ready}", event.task
     if event.kind == "breaker_changed":
         return _breaker_headline(event)
+    if event.kind == "limit_paused":
+        return "Limit %s is paused for %.4g s by a retry_after", _limit(event), event.delay
     if verb := _ACTIONS.get(event.kind):
         subject = "An attempt of task" if event.detail == "attempt" else "Task"
         return f"{subject} %s (%s) was {verb} by %s", *task, event.requested_by
     return "Supervisor %s: %s", event.supervisor, one_line(str(event.detail))
 
 
+def _limit(event: Event) -> str | None:
+    return f"{event.limit} ({_labels(event)})" if event.labels else event.limit
+
+
 def _breaker_headline(event: Event) -> tuple[str, *tuple[object, ...]]:
-    limit = f"{event.limit} ({_labels(event)})" if event.labels else event.limit
+    limit = _limit(event)
     if event.detail == "open":
         template = "The breaker of limit %s is open for %.3g s, after %d failure(s) in a row"
         return template, limit, event.delay, event.streak

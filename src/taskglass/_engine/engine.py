@@ -27,6 +27,7 @@ from taskglass._engine.resolver import Resolver
 from taskglass._engine.task import Ending, Events, Registry, Task, TaskIds
 from taskglass._engine.variables import Variables
 from taskglass._model.declare import checks
+from taskglass._model.declare.limits import checked_costs
 from taskglass._model.declare.policy import Policy
 from taskglass._model.declare.specs import TaskSpec
 from taskglass._model.errors import ConfigError
@@ -167,6 +168,7 @@ class Engine(AttemptOwner):
         delay: Any,
         labels: Any,
         priority: Any,
+        cost: Any = None,
         slot: str | None = None,
         when_busy: SlotPolicy | None = None,
         group: ChildGroup | None = None,
@@ -180,6 +182,8 @@ class Engine(AttemptOwner):
         context = self._variables.base if policy.long_lived else self._variables.for_job()
         task = self._new_task(spec, policy, args=args, context=context, slot=slot)
         handle = task.handle
+        if cost is not None:
+            task.use_costs(checked_costs(cost, policy.name, policy.limits))
         if labels is not None or priority is not None or group is not None:
             self._customize(task, labels=labels, priority=priority, group=group)
         if lock.held_here():

@@ -224,6 +224,7 @@ class EventKind(StrEnum):
         PROGRESS: An attempt reported its progress.
         READINESS_CHANGED: A needed task became ready, or stopped being so.
         BREAKER_CHANGED: A limit's breaker opened, began to probe, or closed.
+        LIMIT_PAUSED: An attempt's `retry_after` holds every task of a limit.
         LOOP_BLOCKED: The event loop did not answer for `duration`.
         LEADERSHIP_CHANGED: This process became the leader, or a standby.
         RECORD_NOTICE: Something became of a singleton's stored record.
@@ -258,6 +259,7 @@ class EventKind(StrEnum):
     PROGRESS = "progress"
     READINESS_CHANGED = "readiness_changed"
     BREAKER_CHANGED = "breaker_changed"
+    LIMIT_PAUSED = "limit_paused"
     LOOP_BLOCKED = "loop_blocked"
     LEADERSHIP_CHANGED = "leadership_changed"
     RECORD_NOTICE = "record_notice"

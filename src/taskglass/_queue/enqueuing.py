@@ -1,13 +1,16 @@
 """Writes new jobs. However many they are, it takes one statement, so it is all or none."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import UnixTime
+from taskglass._model.declare.limits import checked_costs
 from taskglass._model.errors import ConfigError
 from taskglass._queue import context
+from taskglass._queue.lanes import keys_of, lane_of
 from taskglass._queue.registry import Registered
 from taskglass._queue.rows import JobKey, new_token, write_labels
 from taskglass._queue.schema import READ_FORMAT, VERSION
@@ -19,12 +22,12 @@ MAX_BYTES_AT_ONCE = 64 * 1024 * 1024
 # It begins with INSERT, for which Python's sqlite3 opens a transaction.
 _INSERT = f"""
     INSERT INTO taskglass_jobs (
-        token, queue, name, args, labels, context, key, slot, priority,
+        token, queue, name, args, labels, context, key, slot, priority, lane, costs,
         enqueued_at, due, state, turn
     )
     SELECT
         job.token, :queue, :name, job.args, :labels, :context, :key, given.slot, :priority,
-        given.now,
+        :lane, :costs, given.now,
         CASE WHEN given.due > given.now THEN given.due ELSE given.now END,
         CASE
             WHEN given.slot IS NOT NULL THEN 'queued'
@@ -73,14 +76,19 @@ def new_jobs(
     priority: object = None,
     key: object = None,
     slot: object = None,
+    cost: object = None,
 ) -> NewJobs:
     """Call this in the submitter's context. Raises `ConfigError`."""
     policy = registered.policy
     start = policy.delay if delay is None else checks.start_delay("delay", delay)
     head_start = policy.priority if priority is None else checks.head_start("priority", priority)
+    all_labels = checks.labels("labels", labels, policy.labels)
+    costs = checked_costs(cost, policy.name, policy.limits)
     shared = {
         "name": policy.name,
-        "labels": write_labels(checks.labels("labels", labels, policy.labels)),
+        "labels": write_labels(all_labels),
+        "lane": lane_of(keys_of(policy), all_labels),
+        "costs": costs and json.dumps(costs),
         "context": context.capture(),
         "key": None if key is None else checks.slot_label(key, "key"),
         "slot": None if slot is None else checks.slot_label(slot),

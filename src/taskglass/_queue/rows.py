@@ -44,6 +44,12 @@ def read_labels(text: str | None) -> Mapping[str, str] | None:
     return _read(text, lambda data: checks.labels("labels", data))
 
 
+def read_costs(text: str | None) -> dict[str, int] | None:
+    return _read(
+        text, lambda data: {name: checks.whole("cost", data[name], least=0) for name in {**data}}
+    )
+
+
 def write_error(error: ErrorInfo | None) -> str | None:
     return None if error is None else json.dumps(error._asdict())
 

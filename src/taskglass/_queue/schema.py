@@ -13,6 +13,7 @@ _FORMAT = "CREATE TABLE taskglass_format (version integer NOT NULL, identity tex
 
 # A job that waits is `delayed`, `queued` behind its slot's holder, `ready`, or after a crash a
 # `suspect`. `turn` is its place in its slot, and `request` what its owner is asked to do with it.
+# `lane` is explained in `lanes.py`, and `costs` is a JSON object, by the names of limits.
 _JOBS = """
     CREATE TABLE taskglass_jobs (
         number {numbered},
@@ -26,6 +27,8 @@ _JOBS = """
         key text,
         slot text,
         turn text,
+        lane text NOT NULL DEFAULT '',
+        costs text,
         priority double precision NOT NULL,
         due double precision NOT NULL,
         attempts bigint NOT NULL DEFAULT 0,
@@ -42,7 +45,7 @@ _JOBS = """
         finished_at double precision
     )"""
 _JOB_INDEXES = {
-    "claimable": "(queue, name, state, (due - priority), number) WHERE {claimable}",
+    "claimable": "(queue, name, state, lane, (due - priority), number) WHERE {claimable}",
     "delayed": "(queue, due) WHERE state = 'delayed'",
     "running": "(queue, owner) WHERE state = 'running'",
     "finished": "(queue, state, finished_at) WHERE finished_at IS NOT NULL",
@@ -97,6 +100,26 @@ _SCHEDULES = """
     )"""
 _DUE_SCHEDULES = "CREATE INDEX taskglass_schedules_due ON taskglass_schedules (queue, due)"
 
+# A value of a limit belongs to its `owner` while that process's lease lasts. The times in `record`
+# are seconds after `saved_at`. Until `wanted_until`, only `wanted_by` may be the next owner.
+_LIMITS = """
+    CREATE TABLE taskglass_limits (
+        queue text NOT NULL,
+        name text NOT NULL,
+        value text NOT NULL,
+        owner text,
+        record text,
+        saved_at double precision NOT NULL DEFAULT 0,
+        kept_until double precision NOT NULL DEFAULT 0,
+        wanted_by text,
+        wanted_until double precision NOT NULL DEFAULT 0,
+        PRIMARY KEY (queue, name, value)
+    )"""
+_LIMIT_INDEXES = [
+    "CREATE INDEX taskglass_limits_owner ON taskglass_limits (owner)",
+    "CREATE INDEX taskglass_limits_kept ON taskglass_limits (queue, kept_until)",
+]
+
 READ_FORMAT = "SELECT version, identity FROM taskglass_format"
 
 
@@ -117,6 +140,8 @@ def statements(dialect: Dialect) -> list[str]:
         _COUNTS,
         _SCHEDULES,
         _DUE_SCHEDULES,
+        _LIMITS,
+        *_LIMIT_INDEXES,
         f"INSERT INTO taskglass_format VALUES ({VERSION}, {random})",
     ]
 

@@ -7,6 +7,7 @@ function limitRule(limit) {
     limit.rate && `${number(limit.rate)} in ${span(limit.per)}`,
     limit.concurrent && `${number(limit.concurrent)} at once`,
     limit.trip_after && `trips after ${number(limit.trip_after)}`,
+    limit.pause_on_retry_after && "pauses on retry_after",
     limit.by && `for each ${limit.by}`,
   );
 }
@@ -24,6 +25,12 @@ function breakerCell(limit) {
   );
 }
 
+function pauseCaption(limit) {
+  if (!limit.paused) return null;
+  const which = limit.by ? `${number(limit.paused)} paused, the last` : "paused";
+  return caption(`${which} for another ${until(limit.paused_until)}`);
+}
+
 function heldCell(count, holder) {
   const link = setter(
     "held_by",
@@ -39,7 +46,7 @@ function limitRow([name, limit]) {
   return h(
     "tr",
     { "data-id": name, class: limit.open_breakers > 0 && "bad" },
-    cell(filterLink("held_by", holder, name), caption(limitRule(limit))),
+    cell(filterLink("held_by", holder, name), caption(limitRule(limit)), pauseCaption(limit)),
     breakerCell(limit),
     countCell(limit.running),
     heldCell(limit.held, holder),

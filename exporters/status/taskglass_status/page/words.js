@@ -56,7 +56,9 @@ function when(task) {
     );
   }
   if (task.held_until) {
-    const change = task.held_by.startsWith("rate:") ? "the rate frees" : "next probe";
+    const change = { rate: "the rate frees", pause: "the pause ends", breaker: "next probe" }[
+      task.held_by.split(":")[0]
+    ];
     return dotted(`for ${since(next)}`, `${change} in ${until(task.held_until)}`);
   }
   if (!next) return null;

@@ -34,6 +34,9 @@ class Gate(ABC):
     def note_wait(self, task: Task) -> None:  # noqa: B027
         """Its attempt has begun to wait for other tasks."""
 
+    def note_withdrawal(self, task: Task) -> None:  # noqa: B027
+        """A task that has a cost no longer waits."""
+
     def note_abandoned_end(self, task: Task) -> None:  # noqa: B027
         """Code that ran on after `leave` has ended."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Reversible
 from math import inf
-from typing import Final, Literal, TypeAlias
+from typing import Final, Literal, NamedTuple, TypeAlias
 
 from taskglass._engine.attempt import Attempt
 from taskglass._engine.attempt.stopping import STABLE_WORKER
@@ -14,6 +14,16 @@ LONGEST_COOL_OFF: Final = 300.0
 FORGET_AFTER: Final = 300.0  # Failures that are followed by no attempt for this long.
 
 _Wanted: TypeAlias = Literal["any", "unfailed"] | None
+
+
+class BreakerMemory(NamedTuple):
+    """What a breaker in another process needs, to go on. The times count only if it `is_open`."""
+
+    failures: int
+    is_open: bool
+    cool_off: float
+    open_since: float
+    probe_at: float
 
 
 class Breaker:
@@ -44,6 +54,37 @@ class Breaker:
         if self.next_probe is not None:
             return task is self.next_probe
         return self._wanted == "any" or (self._wanted == "unfailed" and not task.streak)
+
+    def has_room_for(self, jobs: int) -> bool:
+        """`admits`, for jobs that are not here yet."""
+        if self.state == "closed":
+            return len(self._on_trial) + jobs <= self._allowance
+        return self._wanted == "any" and jobs == 1
+
+    @property
+    def wants_newest(self) -> bool:
+        """Whether the probe that it has asked for should be the newest task, or the oldest."""
+        return not self._newest_probes_next
+
+    def memory(self) -> BreakerMemory | None:
+        if self.state == "closed" and not self.failures:
+            return None
+        if self.state == "closed":
+            return BreakerMemory(self.failures, False, self.cool_off, 0.0, 0.0)
+        probe_at = self.open_since if self._wanted == "any" else self.changes_at
+        return BreakerMemory(self.failures, True, self.cool_off, self.open_since, probe_at)
+
+    def adopt(self, memory: BreakerMemory) -> None:
+        """Only a probe closes it, so one that is open here stays so."""
+        if memory.is_open:
+            self.failures = memory.failures
+            self.state = "open"
+            self.cool_off = memory.cool_off
+            self.open_since = memory.open_since
+            self._allowance = self._first_allowance
+            self._want_probe(None, memory.probe_at)
+        elif self.state == "closed":
+            self.failures = memory.failures
 
     def is_as_new(self) -> bool:
         """Whether, once nothing runs, a new breaker would decide as this one does."""

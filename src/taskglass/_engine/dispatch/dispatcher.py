@@ -93,6 +93,9 @@ class Dispatcher(ReadyQueue):
                 self._timers.set(self._clock.now(), Dispatcher.launch_ready, self)
         else:
             self._take_out_of_line(task)
+            if task.details is not None and task.details.costs is not None:
+                for gate in self.gates.of(task.policy):
+                    gate.note_withdrawal(task)
 
     def _take_out_of_line(self, task: Task) -> None:
         if task in (lines := self._lines_of(task)).line_of:

@@ -7,6 +7,7 @@ from taskglass._engine.attempt import attempt_of, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
 from taskglass._engine.base import Phase, Runtime
 from taskglass._engine.dispatch.gate_set import Gates
+from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.lifecycle.admission import Admission
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
@@ -52,8 +53,12 @@ class StoredJobs(Watcher):
         """Jobs of this policy may come, so what they need must start."""
         self._admission.prepare(policy)
 
+    def gate_of(self, limit: str) -> LimitGate:
+        """For a limit of a policy that has been prepared."""
+        return self._gates.limits[limit]
+
     def room_for(self, policy: Policy) -> int:
-        """How many jobs of this policy could start now."""
+        """How many jobs of this policy could start now, if their limits allow it."""
         if self._runtime.phase is not Phase.RUNNING or not self._needs.are_ready_for(policy):
             return 0
         settings = self._runtime.settings
@@ -92,8 +97,18 @@ class StoredJobs(Watcher):
                 forced = attempt.run_in != "thread"
                 self._stopper.interrupt(attempt, grace if forced else None, urgent=True)
             elif task.outcome is None:
-                self._lifecycle.withdraw(task)
-                self._lifecycle.leave_undone(task)
+                self._give_back(task)
+
+    def give_back_if_held(self, task: Task) -> None:
+        """A breaker has opened, or a pause begun, since its claim. It would take up room here."""
+        gates = [self._gates.limits[limit.name] for limit in task.policy.limits]
+        waits = task.attempt is None and task.outcome is None
+        if waits and any(gate.holds_for_long(task) for gate in gates):
+            self._give_back(task)
+
+    def _give_back(self, task: Task) -> None:
+        self._lifecycle.withdraw(task)
+        self._lifecycle.leave_undone(task)
 
     def on_outcome(self, task: Task, ending: Ending) -> None:
         if task.stored is not None:

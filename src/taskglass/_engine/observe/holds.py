@@ -15,6 +15,7 @@ from taskglass._model.report.snapshots import LimitStats, NeedStats
 
 _DEGRADED_AFTER = 60.0
 _LISTED = 20
+_PARTS_OF_A_LIMIT = ("rate", "limit", "breaker", "pause")
 
 
 class Held:
@@ -39,30 +40,25 @@ class Held:
 
 
 def held_until(engine: Engine, task: Task, held_by: str) -> float | None:
-    """When the rate that holds the task next allows a start, or the open breaker a probe."""
+    """When the limit that holds the task next allows a start, if that is known."""
     kind, _, name = held_by.partition(":")
-    if kind not in ("rate", "breaker"):
+    if kind not in _PARTS_OF_A_LIMIT:
         return None
-    gate = engine.dispatcher.gates.limits[name]
-    usage = gate._usage.get(gate._value(task))
-    if usage is None:
-        return None
-    if kind == "rate" and usage.window is not None:
-        return usage.window.next_start(engine.runtime.clock.now())
-    breaker = usage.breaker
-    return breaker.changes_at if breaker is not None and breaker.state == "open" else None
+    return engine.dispatcher.gates.limits[name].held_until(task, held_by)
 
 
 def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitStats]:
     """Each limit that a task has listed, while the supervisor runs."""
     return {
         name: LimitStats(
-            gate.limit,
-            gate.running,
-            sum(held.total[f"{part}:{name}"] for part in ("rate", "limit", "breaker")),
-            len(gate.tripped),
-            next((round(each.open_since + offset, 3) for each in gate.tripped.values()), None),
-            tuple(islice(gate.tripped, _LISTED)),
+            limit=gate.limit,
+            running=gate.running,
+            held=sum(held.total[f"{part}:{name}"] for part in _PARTS_OF_A_LIMIT),
+            open_breakers=len(gate.tripped),
+            open_since=next((round(b.open_since + offset, 3) for b in gate.tripped.values()), None),
+            open_values=tuple(islice(gate.tripped, _LISTED)),
+            paused=len(gate.paused),
+            paused_until=round(max(gate.paused.values()) + offset, 3) if gate.paused else None,
         )
         for name, gate in engine.dispatcher.gates.limits.items()
         if not engine.runtime.ended

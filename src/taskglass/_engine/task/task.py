@@ -71,6 +71,7 @@ class TaskDetails:
         self.redone_by_parent = False  # Its parent is no worker, so it would be added again.
         self.canceled_by_parent = False
         self.priority: float | None = None  # In place of its spec's.
+        self.costs: Mapping[str, int] | None = None  # By the name of a limit. The default is 1.
         self.depth = 0  # How many levels of tasks wait for it.
         self.place: tuple[float, int] | None = None  # In line, from the task that waits for it.
         self.stored: StoredJob | None = None
@@ -217,6 +218,9 @@ class Task:
 
     def use_priority(self, priority: float) -> None:
         self.ensure_details().priority = priority
+
+    def use_costs(self, costs: Mapping[str, int] | None) -> None:
+        self.ensure_details().costs = costs
 
     def become_child(self, parent: "Task", parent_id: str) -> None:
         details = self.ensure_details()

@@ -1,7 +1,9 @@
 """`Limit`: how hard the tasks that share a dependency may use it."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from math import ceil
+from numbers import Real
+from typing import Any, TypeAlias
 
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Duration, wrong
@@ -14,11 +16,12 @@ class Limit:
     """A rate, a number at once and a circuit breaker, shared by all specs that list it.
 
     A task that it holds uses no permit, retry or timeout. It is immutable and holds no state: each
-    supervisor counts for itself.
+    supervisor counts for itself, and for stored jobs all processes count together.
 
     Args:
         name: What it is counted under, and its name in metrics and in `TaskInfo.held_by`.
-        rate: No more attempts than this start in any `per` seconds, retries included.
+        rate: No more attempts than this start in any `per` seconds, retries included. A task
+            with `cost={limit: n}` counts `n` times.
         per: The period of the rate.
         concurrent: No more attempts than this run at once.
         trip_after: After this many failures in a row, nothing starts for `cool_off`. Then one task
@@ -27,9 +30,21 @@ class Limit:
             errors, which are the job's own fault.
         cool_off: The breaker's first wait. Each failed probe doubles it, up to five minutes.
         by: The key of a label. Each of its values has the limit to itself, and they take turns.
+        pause_on_retry_after: When an attempt raises `TaskError(retry_after=...)`, nothing starts
+            until then, for that value of `by`.
     """
 
-    __slots__ = ("by", "concurrent", "cool_off", "name", "per", "rate", "trip_after", "trip_on")
+    __slots__ = (
+        "by",
+        "concurrent",
+        "cool_off",
+        "name",
+        "pause_on_retry_after",
+        "per",
+        "rate",
+        "trip_after",
+        "trip_on",
+    )
     name: str
     rate: int | None
     per: float
@@ -38,6 +53,7 @@ class Limit:
     trip_on: frozenset[type[BaseException]] | None
     cool_off: float
     by: str | None
+    pause_on_retry_after: bool
 
     def __init__(
         self,
@@ -50,6 +66,7 @@ class Limit:
         trip_on: type[BaseException] | Iterable[type[BaseException]] | None = None,
         cool_off: Duration = 30,
         by: str | None = None,
+        pause_on_retry_after: bool = False,
     ) -> None:
         fields = {
             "name": checks.label("name", name),
@@ -60,10 +77,12 @@ class Limit:
             "trip_on": _trip_on(trip_on, trip_after),
             "cool_off": checks.seconds("cool_off", cool_off, positive=True),
             "by": None if by is None else checks.label_key("by", by),
+            "pause_on_retry_after": checks.flag("pause_on_retry_after", pause_on_retry_after),
         }
-        if rate is concurrent is trip_after is None:
+        if rate is concurrent is trip_after is None and not pause_on_retry_after:
             raise ConfigError(
-                f"Limit({name!r}) limits nothing. Give it a rate, concurrent or trip_after."
+                f"Limit({name!r}) limits nothing. Give it a rate, concurrent, trip_after or"
+                " pause_on_retry_after."
             )
         self.__setstate__(fields)
 
@@ -92,7 +111,11 @@ class Limit:
         if self.trip_on:
             shown.append(f"trip_on=[{', '.join(sorted(kind.__name__ for kind in self.trip_on))}]")
         shown += [f"by={self.by!r}"] if self.by else []
+        shown += ["pause_on_retry_after=True"] if self.pause_on_retry_after else []
         return f"Limit({', '.join(shown)})"
+
+
+Cost: TypeAlias = Mapping[Limit, float]
 
 
 def _rate(value: object) -> int | None:
@@ -132,3 +155,30 @@ def checked_limits(keyword: str, value: object) -> tuple[Limit, ...]:
     if len(limits) > MAX_LIMITS_OF_A_SPEC:
         raise ConfigError(f"A spec takes at most {MAX_LIMITS_OF_A_SPEC} limits, not {len(limits)}.")
     return limits
+
+
+def checked_costs(cost: object, name: str, limits: Iterable[Limit]) -> dict[str, int] | None:
+    """The `cost` of a task of this name and these limits, by each limit's name."""
+    if cost is None:
+        return None
+    if not isinstance(cost, Mapping) or not all(isinstance(key, Limit) for key in cost):
+        raise wrong("cost", cost, "a dict of Limit objects and numbers, such as {tokens: 1200}")
+    for limit in cost:
+        if limit not in limits:
+            raise ConfigError(f"cost names {limit!r}, which {name} lacks. Add it to limits=[...].")
+    return {limit.name: checked_cost(limit, amount) for limit, amount in cost.items()} or None
+
+
+def checked_cost(limit: Limit, amount: Any) -> int:
+    """A fraction is rounded up."""
+    if limit.rate is None:
+        raise ConfigError(f"A cost counts against a rate, and {limit!r} has none. Give it one.")
+    is_number = isinstance(amount, Real) and not isinstance(amount, bool)
+    if not (is_number and amount >= 0):
+        raise wrong(f"The cost for {limit.name}", amount, "a number, 0 or more")
+    if amount > limit.rate:
+        raise ConfigError(
+            f"A cost of {amount} is more than {limit!r} ever allows, so the task could never"
+            " start. Split the work, or raise the rate."
+        )
+    return ceil(float(amount))

@@ -65,7 +65,7 @@ class Event(NamedTuple):
         attempt: The attempt's number. On `task_finished`, how many there were.
         duration: The seconds that the attempt ran, the task existed or the loop was blocked.
         waited: The seconds between the attempt's being due and its start.
-        delay: The seconds until the next attempt, or a breaker's cool-off.
+        delay: The seconds until the next attempt, a breaker's cool-off, or a limit's pause.
         timeout: The attempt's `timeout`, or a shutdown's grace.
         streak: Failures in a row.
         outcome: How the task ended.
@@ -79,9 +79,9 @@ class Event(NamedTuple):
         count: How many, of what the kind is about: missed ticks, dropped events, undone jobs.
         detail: A word or a sentence more, such as `late` for a success after the timeout.
         progress: What the attempt reported.
-        labels: The task's labels, or the label value whose breaker changed.
+        labels: The task's labels, or the label value whose breaker changed or that is paused.
         parent_id: The id of the task whose `children()` block added this one.
-        limit: The name of the `Limit` whose breaker changed.
+        limit: The name of the `Limit` whose breaker changed, or that is paused.
         requested_by: The `by` of the call that steered the task.
         queue: The name of the `JobQueue`, if the task is a stored job.
         attachment: On an attempt's ending, what this subscriber's own `on_attempt` returned.

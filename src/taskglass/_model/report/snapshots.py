@@ -33,8 +33,8 @@ class TaskInfo(NamedTuple):
         rejection: Why it never ran, if it was rejected.
         labels: Its labels.
         held_by: What holds a ready task back, such as `concurrency`, `need:db` or `rate:partner`.
-        held_until: When that rate next allows a start, or that open breaker a probe. Another task
-            may be the one to get it.
+        held_until: When that pause ends, that rate next allows a start, or that open breaker a
+            probe. Another task may be the one to get it.
         slow: Whether the running attempt has been reported slow.
         parent_id: The id of the task whose `children()` block added it.
         priority: Its head start, in seconds.
@@ -126,6 +126,8 @@ class LimitStats(NamedTuple):
         open_since: When the one that has been open the longest tripped, in Unix seconds.
         open_values: The label's values of the first 20 of those. Tasks without the label share the
             value "".
+        paused: How many of its values a `retry_after` has paused.
+        paused_until: When the last of those pauses ends, in Unix seconds.
     """
 
     limit: Limit
@@ -134,6 +136,8 @@ class LimitStats(NamedTuple):
     open_breakers: int
     open_since: float | None
     open_values: tuple[str, ...]
+    paused: int = 0
+    paused_until: float | None = None
 
 
 class NeedStats(NamedTuple):

@@ -1,9 +1,9 @@
 """The statements that find the jobs whose turn has come, and take them."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from math import inf
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from taskglass._queue.store import Store
 
@@ -27,35 +27,46 @@ _END_DELAYS = """
     )
     UPDATE taskglass_jobs SET state = 'ready' WHERE number IN (SELECT number FROM due_jobs)"""
 
-_IN_ORDER = "ORDER BY due - priority, number"
-_OF_LINE = "queue = :queue AND name = :name AND {claimable} AND state = :state"
+IN_ORDER = "ORDER BY due - priority, number"
+OF_LINE = "queue = :queue AND name = :name AND {claimable} AND state = :state"
+_IN_NO_LANE = f"{OF_LINE} AND lane = ''"
 
-_LINES_WITH_JOBS = f"""
-    SELECT line.name, line.state FROM {{rows :lines AS line(name text, state text)}}
-    WHERE (
-        SELECT number FROM taskglass_jobs
-        WHERE queue = :queue AND name = line.name AND {{claimable}} AND state = line.state
-        {_IN_ORDER} LIMIT 1
-    ) IS NOT NULL"""
+_LAST_LANES = """
+    SELECT line.name, line.state, (
+        SELECT lane FROM taskglass_jobs
+        WHERE queue = :queue AND name = line.name AND {claimable} AND state = line.state
+        ORDER BY lane DESC LIMIT 1
+    )
+    FROM {rows :lines AS line(name text, state text)}"""
 
-_RANKS = (
-    f"SELECT due - priority, number FROM taskglass_jobs WHERE {_OF_LINE} {_IN_ORDER} LIMIT :count"
-)
+_RANKS = f"""
+    SELECT due - priority, number FROM taskglass_jobs WHERE {_IN_NO_LANE} {IN_ORDER} LIMIT :count"""
+
+_TAKE_CHOSEN = """
+    UPDATE taskglass_jobs
+    SET state = 'running', owner = :owner, attempts = attempts + 1, started_at = {now}
+    WHERE number IN (SELECT number FROM chosen)
+    RETURNING
+        due - priority, number, token, args, labels, context, slot, priority, {now} - due,
+        attempts - 1, retries, crashes, scheduled_at, costs"""
 
 # A job that was taken from this process may still run here, so it must not come back yet.
 _CLAIM = f"""
     WITH chosen AS MATERIALIZED (
         SELECT number FROM taskglass_jobs
-        WHERE {_OF_LINE}
+        WHERE {_IN_NO_LANE}
             AND number NOT IN (SELECT number FROM {{rows :held AS held(number bigint)}})
-        {_IN_ORDER} LIMIT :count {{skip_locked}}
-    )
-    UPDATE taskglass_jobs
-    SET state = 'running', owner = :owner, attempts = attempts + 1, started_at = {{now}}
-    WHERE number IN (SELECT number FROM chosen)
-    RETURNING
-        due - priority, number, token, args, labels, context, slot, priority, {{now}} - due,
-        attempts - 1, retries, crashes, scheduled_at"""
+        {IN_ORDER} LIMIT :count {{skip_locked}}
+    ) {_TAKE_CHOSEN}"""
+
+_CLAIM_LISTED = f"""
+    WITH chosen AS MATERIALIZED (
+        SELECT number FROM taskglass_jobs
+        WHERE number IN (SELECT number FROM {{rows :jobs AS job(number bigint)}}) AND state = :state
+        {{skip_locked}}
+    ) {_TAKE_CHOSEN}"""
+
+Rank: TypeAlias = tuple[float, int]
 
 
 class Line(NamedTuple):
@@ -81,6 +92,7 @@ class Claim(NamedTuple):
     retries: int
     crashes: int
     scheduled_at: float | None
+    costs: str | None
 
 
 class Outlook(NamedTuple):
@@ -105,24 +117,43 @@ def end_delays(store: Store) -> None:
     store.run(_END_DELAYS)
 
 
-def lines_with_jobs(store: Store, names: Iterable[str]) -> list[Line]:
+def lines_with_jobs(store: Store, names: Iterable[str]) -> dict[Line, bool]:
+    """Says of each whether any of its jobs is in a lane."""
     lines = [{"name": name, "state": state} for name in names for state in ("suspect", "ready")]
-    return [Line(*row) for row in store.run(_LINES_WITH_JOBS, lines=lines)]
+    rows = store.run(_LAST_LANES, lines=lines)
+    return {Line(name, state): bool(lane) for name, state, lane in rows if lane is not None}
 
 
-def share_out(store: Store, rooms: Mapping[Line, int]) -> Mapping[Line, int]:
-    """The lines may have their room in common, so the largest goes to the best jobs of them all."""
+def share_out(
+    store: Store, rooms: Mapping[Line, int], picked: Mapping[Line, Sequence[Rank]]
+) -> Mapping[Line, int]:
+    """The lines may have their room in common, so the largest goes to the best jobs of them all.
+
+    Of a line in `picked`, only those jobs may start.
+    """
     if len(rooms) < 2:
         return rooms
     ranked = sorted(
         (rank, line)
         for line, room in rooms.items()
-        for rank in store.run(_RANKS, **line._asdict(), count=room)
+        for rank in (
+            picked[line] if line in picked else store.run(_RANKS, **line._asdict(), count=room)
+        )
     )
     return Counter(line for _, line in ranked[: max(rooms.values())])
 
 
 def claim(store: Store, line: Line, count: int, *, owner: str, held: Iterable[int]) -> list[Claim]:
-    numbers = [{"number": number} for number in held]
-    rows = store.run(_CLAIM, **line._asdict(), count=count, owner=owner, held=numbers)
+    rows = store.run(_CLAIM, **line._asdict(), count=count, owner=owner, held=listed(held))
     return sorted(Claim(*row) for row in rows)
+
+
+def claim_listed(store: Store, line: Line, numbers: Iterable[int], *, owner: str) -> list[Claim]:
+    """Those of these jobs that are still in the line."""
+    rows = store.run(_CLAIM_LISTED, state=line.state, owner=owner, jobs=listed(numbers))
+    return sorted(Claim(*row) for row in rows)
+
+
+def listed(numbers: Iterable[int]) -> list[dict[str, int]]:
+    """For a statement's table of rows. Jobs are locked in the order of their numbers."""
+    return [{"number": number} for number in sorted(numbers)]

@@ -6,6 +6,7 @@ from taskglass._engine.engine import Engine
 from taskglass._engine.task import Ending, Failure, Task
 from taskglass._engine.task.stored import StoredJob
 from taskglass._model.declare.backoff import Backoff
+from taskglass._model.declare.limits import checked_cost
 from taskglass._model.declare.options import TaskDefaults, with_defaults
 from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import ConfigError, ProcessDied
@@ -27,6 +28,13 @@ def stored_policy(registered: Registered, engine: Engine) -> Policy:
     """What the spec leaves out comes from the supervisor's defaults, and then from the queue's."""
     policy = with_defaults(registered.policy, _DEFAULTS, ())
     return with_defaults(policy, engine.settings.defaults, engine.settings.around)
+
+
+def _check_costs(policy: Policy, costs: dict[str, int]) -> None:
+    """A deploy may have lowered a rate."""
+    for limit in policy.limits:
+        if limit.rate and limit.name in costs:
+            checked_cost(limit, costs[limit.name])
 
 
 class Result(NamedTuple):
@@ -56,8 +64,10 @@ class HeldJob:
         self._saved_progress: Progress | None = None
         self.refusal: Failure | None = None  # Why it fails without an attempt.
         args: tuple[Any, ...] = ()
+        costs = rows.read_costs(claim.costs)
         try:
             self._check_crashes()
+            _check_costs(policy, costs or {})
             args = self._codec.decode_args(claim.args)
         except Exception as error:
             self.refusal = Failure(error, describe(error, engine.settings.masker))
@@ -71,6 +81,7 @@ class HeldJob:
             priority=claim.priority,
             slot=claim.slot,
         )
+        self.task.use_costs(costs)
         self.task.continue_stored(self._stored, claim.scheduled_at, max(claim.waited, 0.0))
 
     def _check_crashes(self) -> None:
@@ -85,6 +96,10 @@ class HeldJob:
     def may_run_again(self) -> bool:
         """False for one that runs at most once, and has begun."""
         return self.policy.max_retries != 0 or self.task.attempts == self.claim.attempts
+
+    @property
+    def is_yet_to_begin(self) -> bool:
+        return self.task.outcome is None and self.task.attempts == self.claim.attempts
 
     def take_new_progress(self) -> str | None:
         details = self.task.details

@@ -1,0 +1,83 @@
+"""What the next process must know of a limit's value, and how that is written in its row."""
+
+import json
+from collections.abc import Iterable
+from math import inf
+from typing import Any, NamedTuple
+
+from taskglass._engine.dispatch.breaker import FORGET_AFTER, BreakerMemory
+from taskglass._engine.dispatch.rate import Start
+
+_BUCKETS = 50
+_LONGEST_JOB = 30 * 86_400.0
+
+
+class Record(NamedTuple):
+    """Its times are on the engine's clock. `running` has the jobs that count in `concurrent`."""
+
+    starts: list[Start]
+    running: list[int]
+    breaker: BreakerMemory | None
+    paused_until: float
+
+    def matters_for(self, now: float) -> float:
+        """For how many more seconds."""
+        ends = [now, self.paused_until, *(expiry for expiry, _ in self.starts)]
+        if self.breaker is not None:
+            ends.append(max(self.breaker.probe_at, now) + FORGET_AFTER)
+        if self.running:
+            ends.append(now + _LONGEST_JOB)
+        return max(ends) - now
+
+
+def in_buckets(starts: Iterable[Start], now: float, per: float) -> list[Start]:
+    """Those that still count, merged into a few. None stops counting sooner than it would have."""
+    counting = sorted(start for start in starts if start[0] > now)
+    width = max(per, counting[-1][0] - now) / _BUCKETS if counting else 0.0
+    buckets: dict[int, Start] = {}
+    for expiry, cost in counting:
+        place = int(expiry // width)
+        buckets[place] = (expiry, cost + buckets.get(place, (0.0, 0))[1])
+    return list(buckets.values())
+
+
+def write_record(record: Record, now: float) -> str:
+    """Hosts share no clock, so times are written as seconds from now."""
+    data: dict[str, Any] = {
+        "starts": [[expiry - now, cost] for expiry, cost in record.starts],
+        "running": record.running,
+        "paused_for": max(record.paused_until - now, 0.0),
+    }
+    if (breaker := record.breaker) is not None:
+        data["breaker"] = {
+            "failures": breaker.failures,
+            "is_open": breaker.is_open,
+            "cool_off": breaker.cool_off,
+            "open_for": now - breaker.open_since if breaker.is_open else 0.0,
+            "probe_in": breaker.probe_at - now if breaker.is_open else 0.0,
+        }
+    return json.dumps(data)
+
+
+def read_record(text: str | None, written_at: float) -> Record:
+    """One that is missing, or that somebody has damaged, reads as empty."""
+    try:
+        data = json.loads(text or "")
+        return Record(
+            starts=[(written_at + left, int(cost)) for left, cost in data["starts"]],
+            running=[int(number) for number in data["running"]],
+            breaker=_read_breaker(data["breaker"], written_at) if "breaker" in data else None,
+            paused_until=written_at + data["paused_for"],
+        )
+    except (ValueError, TypeError, KeyError):
+        return Record(starts=[], running=[], breaker=None, paused_until=-inf)
+
+
+def _read_breaker(data: Any, written_at: float) -> BreakerMemory:
+    return BreakerMemory(
+        failures=int(data["failures"]),
+        is_open=bool(data["is_open"]),
+        cool_off=float(data["cool_off"]),
+        open_since=written_at - data["open_for"],
+        probe_at=written_at + data["probe_in"],
+    )

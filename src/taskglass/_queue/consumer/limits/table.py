@@ -1,0 +1,137 @@
+"""The statements that lease the values of limits. Rows are locked in the order of their keys."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from taskglass._queue.consumer.claims import listed
+from taskglass._queue.store import Store
+
+_WANTED_FOR = 3
+
+_KEYS = "{rows :keys AS listed(name text, value text)}"
+_IS_LISTED = """
+    taskglass_limits.queue = :queue
+    AND taskglass_limits.name = listed.name AND taskglass_limits.value = listed.value"""
+_NAMES_OF_OWNER = """(
+    SELECT names FROM taskglass_processes
+    WHERE id = taskglass_limits.owner AND lease_ends > {clock}
+)"""
+_IS_WANTED = "taskglass_limits.wanted_until > {clock}"
+
+_LOOK_UP = f"""
+    SELECT
+        listed.name, listed.value, owner, {_NAMES_OF_OWNER},
+        CASE WHEN {_IS_WANTED} THEN wanted_by END
+    FROM {_KEYS} CROSS JOIN taskglass_limits WHERE {_IS_LISTED}"""
+
+# SQLite needs the WHERE to tell ON CONFLICT from a join's ON.
+_ACQUIRE = f"""
+    INSERT INTO taskglass_limits (queue, name, value, owner)
+    SELECT :queue, name, value, :owner FROM {_KEYS} WHERE true
+    ON CONFLICT (queue, name, value) DO UPDATE SET owner = excluded.owner, wanted_until = 0
+    WHERE taskglass_limits.owner = excluded.owner OR (
+        {_NAMES_OF_OWNER} IS NULL
+        AND (NOT {_IS_WANTED} OR taskglass_limits.wanted_by = excluded.owner)
+    )
+    RETURNING name, value, record, {{now}} - saved_at"""
+
+_ASK = f"""
+    UPDATE taskglass_limits SET wanted_by = :owner, wanted_until = {{clock}} + {_WANTED_FOR}
+    FROM {_KEYS} WHERE {_IS_LISTED} AND NOT {_IS_WANTED}"""
+
+_OWN = f"SELECT name, value, {_IS_WANTED} FROM taskglass_limits WHERE owner = :owner"
+
+_SAVE = f"""
+    UPDATE taskglass_limits
+    SET record = listed.record, saved_at = {{now}}, kept_until = {{now}} + listed.kept_for
+    FROM {{rows :keys AS listed(name text, value text, record text, kept_for double precision)}}
+    WHERE {_IS_LISTED} AND owner = :owner
+    RETURNING taskglass_limits.name, taskglass_limits.value"""
+
+_RELEASE = (
+    f"UPDATE taskglass_limits SET owner = NULL FROM {_KEYS} WHERE {_IS_LISTED} AND owner = :owner"
+)
+
+_DELETE_OLD = f"""
+    WITH expired AS MATERIALIZED (
+        SELECT name, value FROM taskglass_limits
+        WHERE queue = :queue AND kept_until < {{now}}
+            AND {_NAMES_OF_OWNER} IS NULL AND NOT {_IS_WANTED}
+        ORDER BY kept_until LIMIT 5000 {{skip_locked}}
+    )
+    DELETE FROM taskglass_limits
+    WHERE queue = :queue AND (name, value) IN (SELECT name, value FROM expired)"""
+
+_RUNNING_ELSEWHERE = """
+    SELECT number, state = 'running' AND owner <> :owner FROM taskglass_jobs
+    WHERE number IN (SELECT number FROM {rows :jobs AS job(number bigint)})"""
+
+
+class Key(NamedTuple):
+    """A limit, and a value of its label."""
+
+    name: str
+    value: str
+
+
+class Standing(NamedTuple):
+    """`owner` is `None` unless that process lives. `runs` has the names of the jobs it runs."""
+
+    owner: str | None
+    runs: frozenset[str]
+    wanted_by: str | None
+
+
+FREE = Standing(owner=None, runs=frozenset(), wanted_by=None)
+
+
+def look_up(store: Store, keys: Iterable[Key]) -> dict[Key, Standing]:
+    """Leaves out those that have no row."""
+    rows = store.run(_LOOK_UP, keys=_rows(keys))
+    runs = {names: frozenset(json.loads(names or "[]")) for names in {row[3] for row in rows}}
+    return {
+        Key(name, value): Standing(names and owner, runs[names], wanted_by)
+        for name, value, owner, names, wanted_by in rows
+    }
+
+
+def acquire(store: Store, owner: str, keys: Iterable[Key]) -> dict[Key, tuple[str | None, float]]:
+    """Returns the record of each that is now ours, and the record's age."""
+    rows = store.run(_ACQUIRE, owner=owner, keys=_rows(keys))
+    return {Key(name, value): (record, max(age, 0.0)) for name, value, record, age in rows}
+
+
+def ask_for(store: Store, owner: str, keys: Iterable[Key]) -> None:
+    store.run(_ASK, owner=owner, keys=_rows(keys))
+
+
+def own(store: Store, owner: str) -> dict[Key, bool]:
+    """Says of each whether another process has asked for it."""
+    return {Key(name, value): bool(wanted) for name, value, wanted in store.run(_OWN, owner=owner)}
+
+
+def save(store: Store, owner: str, records: Mapping[Key, tuple[str, float]]) -> set[Key]:
+    """Each comes with the seconds for which to keep it. Returns those that are still ours."""
+    rows = [
+        key._asdict() | {"record": record, "kept_for": kept_for}
+        for key, (record, kept_for) in sorted(records.items())
+    ]
+    return {Key(*row) for row in store.run(_SAVE, owner=owner, keys=rows)}
+
+
+def release(store: Store, owner: str, keys: Iterable[Key]) -> None:
+    store.run(_RELEASE, owner=owner, keys=_rows(keys))
+
+
+def delete_old(store: Store) -> None:
+    store.run(_DELETE_OLD)
+
+
+def running_elsewhere(store: Store, owner: str, numbers: Iterable[int]) -> set[int]:
+    rows = store.run(_RUNNING_ELSEWHERE, owner=owner, jobs=listed(numbers))
+    return {number for number, is_running in rows if is_running}
+
+
+def _rows(keys: Iterable[Key]) -> list[dict[str, str]]:
+    return [key._asdict() for key in sorted(keys)]

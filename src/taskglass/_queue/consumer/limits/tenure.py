@@ -1,0 +1,102 @@
+"""One value of a limit, for as long as this process has it."""
+
+from math import inf
+
+from taskglass._engine.dispatch.limits import LimitGate
+from taskglass._engine.dispatch.rate import transit_of
+from taskglass._queue.consumer.jobs import HeldJob
+from taskglass._queue.consumer.limits.records import Record, in_buckets
+
+_SHORTEST = 1.0  # So that processes which both want a value each get something done.
+_KEPT_IDLE = 2.0
+_WAIT_FOR_RESULTS = 1.0  # They may hold a ban, or tell the breaker something.
+
+
+class Tenure:
+    """Its methods use the gate, so hold the engine's lock. Its times are on the engine's clock."""
+
+    def __init__(self, gate: LimitGate, value: str, record: Record, now: float) -> None:
+        self._gate = gate
+        self._value = value
+        self._began = now
+        self._last_needed = now
+        self._leaving_since = inf
+        self._written_ahead = record.starts
+        self._jobs: dict[int, HeldJob] = {}  # By number.
+        self.elsewhere: set[int] = set()  # The jobs that its earlier owners still run.
+        gate.adopt(
+            value, starts=record.starts, breaker=record.breaker, paused_until=record.paused_until
+        )
+        self._saved_trouble = self._trouble()
+        if gate.limit.concurrent:
+            self.note_running_elsewhere(set(record.running))
+
+    @property
+    def is_leaving(self) -> bool:
+        return self._leaving_since < inf
+
+    def note_need(self, now: float) -> None:
+        """A job is due under it, and this process would have room for that."""
+        self._last_needed = now
+
+    def note_running_elsewhere(self, numbers: set[int]) -> None:
+        if numbers != self.elsewhere:
+            self.elsewhere = numbers
+            self._gate.count_elsewhere(self._value, len(numbers))
+
+    def note_wanted(self, now: float) -> None:
+        if now >= self._began + _SHORTEST:
+            self.begin_leaving(now)
+
+    def begin_leaving(self, now: float) -> None:
+        self._leaving_since = min(self._leaving_since, now)
+
+    def write_ahead(self, job: HeldJob, starts_by: float) -> None:
+        """Count the job as if it started at the last moment, in case this process dies."""
+        limit = self._gate.limit
+        self._jobs[job.claim.number] = job
+        if limit.rate:
+            expiry = starts_by + transit_of(limit.per) + limit.per
+            self._written_ahead.append((expiry, self._gate.cost_of(job.task)))
+
+    def note_job_gone(self, job: HeldJob, now: float) -> None:
+        self._jobs.pop(job.claim.number, None)
+        self._last_needed = now
+
+    def not_launched(self) -> list[int]:
+        """The costs of its jobs that the gate has not counted yet."""
+        tasks = [job.task for job in self._jobs.values()]
+        waiting = [task for task in tasks if task.attempt is None and task.outcome is None]
+        return [self._gate.cost_of(task) for task in waiting]
+
+    def _trouble(self) -> object:
+        return self._gate.breaker_memory(self._value), self._gate.paused.get(self._value, -inf)
+
+    def has_unsaved_trouble(self) -> bool:
+        return self._trouble() != self._saved_trouble
+
+    def note_saved(self, record: Record) -> None:
+        self._saved_trouble = (record.breaker, record.paused_until)
+
+    def is_over(self, now: float) -> bool:
+        """Whether to give the value back."""
+        if self.is_leaving:
+            all_begun = not any(job.is_yet_to_begin for job in self._jobs.values())
+            return not self._jobs or (all_begun and now >= self._leaving_since + _WAIT_FOR_RESULTS)
+        is_idle = not self._jobs and now >= self._last_needed + _KEPT_IDLE
+        return is_idle and not self._gate.is_troubled(self._value)
+
+    def record(self, now: float, *, is_last: bool) -> Record:
+        """Nothing starts after the last record, so that one has the starts as they really were."""
+        gate = self._gate
+        self._written_ahead = in_buckets(self._written_ahead, now, gate.limit.per)
+        starts = gate.starts_of(self._value) if is_last else self._written_ahead
+        return Record(
+            starts=in_buckets(starts, now, gate.limit.per),
+            running=[*self._jobs, *self.elsewhere] if gate.limit.concurrent else [],
+            breaker=gate.breaker_memory(self._value),
+            paused_until=gate.paused.get(self._value, -inf),
+        )
+
+    def end(self) -> None:
+        self.note_running_elsewhere(set())
