@@ -355,6 +355,38 @@ tests:
         expr: *firing
         exp_samples: [{labels: '{alertname="TaskglassAttemptSlow", task="runs"}', value: 1}]
 
+  - name: a queue with an old backlog, a name that nobody runs, and jobs that gave up
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_queue_counted_timestamp_seconds{queue="q"}', values: 0+60x20}
+      - {series: 'taskglass_stored_longest_wait_seconds{queue="q", task="slow"}', values: 0+60x20}
+      - {series: 'taskglass_stored_jobs{queue="q", task="slow", state="due"}', values: 9x20}
+      - {series: 'taskglass_stored_consumers{queue="q", task="slow"}', values: 2x20}
+      - {series: 'taskglass_stored_longest_wait_seconds{queue="q", task="new"}', values: 0+60x20}
+      - {series: 'taskglass_stored_jobs{queue="q", task="new", state="due"}', values: 9x20}
+      - {series: 'taskglass_stored_consumers{queue="q", task="new"}', values: 0x20}
+      - {series: 'taskglass_stored_jobs{queue="q", task="bad", state="failed"}', values: 0x9 3x10}
+    promql_expr_test:
+      - {eval_time: 4m, expr: *ever}
+      - eval_time: 15m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="TaskglassStoredBacklog", task="slow"}', value: 1}
+          - {labels: '{alertname="TaskglassNoConsumer", task="new"}', value: 1}
+          - {labels: '{alertname="TaskglassStoredJobsGaveUp", task="bad"}', value: 1}
+
+  - name: a database that two of three replicas cannot reach is one alert
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_queue_reachable{queue="q", instance="a"}', values: 1 0x9}
+      - {series: 'taskglass_queue_reachable{queue="q", instance="b"}', values: 1 0x9}
+      - {series: 'taskglass_queue_reachable{queue="q", instance="c"}', values: 1x10}
+    promql_expr_test:
+      - {eval_time: 3m, expr: *ever}
+      - eval_time: 5m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="TaskglassQueueUnreachable"}', value: 1}]
+
   - name: a rolling deploy is quiet
     interval: 1m
     input_series:

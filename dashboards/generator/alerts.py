@@ -4,6 +4,7 @@ import json
 import textwrap
 from typing import Literal, NamedTuple
 
+from generator import stored
 from generator.growth import PROCESS, growth
 from taskglass_dashboards import GRAFANA_URL, RUNBOOK_URL, SERVICE_LABELS
 
@@ -19,11 +20,14 @@ _SERVICE = "{{ or $labels.app_kubernetes_io_name $labels.app $labels.service $la
 _WHO = "Task {{ $labels.task }} of " + _SERVICE
 _WHICH = "Supervisor {{ $labels.supervisor }} of " + _SERVICE
 _SUBSCRIBER = "Subscriber {{ $labels.subscriber }} of " + _SERVICE
+_STORED = "Queue {{ $labels.queue }} of " + _SERVICE
 
 _DEADLINE = "taskglass_success_deadline_timestamp_seconds"
 _STARTED = "taskglass_start_timestamp_seconds"
 _DROPPED = "taskglass_subscriber_events_dropped_total"
 _REJECTED = 'taskglass_tasks_rejected_total{reason="queue_full"}'
+_FAILED_FOR_GOOD = f"taskglass_tasks_finished_total{{{_GAVE_UP}}}"
+_NO_CONSUMER = f"{stored.latest(stored.OWN_CONSUMERS)} == 0"
 _TIMED_OUT = 'taskglass_attempts_total{result="timed_out"}'
 _SLOW = "taskglass_attempts_slow_total"
 _OPEN_SINCE = "taskglass_breaker_open_since_timestamp_seconds"
@@ -76,7 +80,7 @@ def _succeeded_within(window: str) -> str:
 
 
 def _only_fails(window: str) -> str:
-    gave_up = _grew(f"taskglass_tasks_finished_total{{{_GAVE_UP}}}", window, 10)
+    gave_up = _grew(_FAILED_FOR_GOOD, window, 10)
     return f"""(
           sum by ({_TASK}) {gave_up} >= 3
           unless {_succeeded_within(window)}
@@ -245,6 +249,63 @@ ALERTS = (
         description=_WHO + " has been due for {{ $value | humanizeDuration }} and has not started.",
         expression=f"time() - min by ({_TASK}) (taskglass_oldest_waiting_timestamp_seconds) > 300",
         problem="backlog",
+    ),
+    Alert(
+        name="TaskglassStoredBacklog",
+        severity="warning",
+        hold="5m",
+        summary="Stored jobs wait too long for a process.",
+        description=_STORED
+        + " has a job of {{ $labels.task }} that has been due for {{ $value | humanizeDuration }}.",
+        expression=f"""
+        {stored.latest(stored.WAIT)} > 300
+        unless {_NO_CONSUMER}""",
+        problem="stored backlog",
+        dashboard="overview",
+    ),
+    Alert(
+        name="TaskglassStoredJobsGaveUp",
+        severity="warning",
+        hold="1m",
+        summary="Stored jobs have failed for good.",
+        description=_STORED + " keeps {{ $value }} failed job(s) of {{ $labels.task }}.",
+        # Failed jobs are kept for a month, so only new ones count. The gauge shows those of a
+        # process that ended before its next scrape, and the counter those amid expiring ones.
+        expression=f"""
+        {stored.latest(stored.jobs("failed"))} > 0
+        and on ({_TASK}) (
+          {stored.latest(stored.jobs("failed"))}
+          > min by ({stored.NAME}) (min_over_time({stored.jobs("failed")}[1h]))
+          or sum by ({_TASK}) {_grew(_FAILED_FOR_GOOD, "1h", 10)} > 0
+        )""",
+        problem="gave up",
+        dashboard="overview",
+    ),
+    Alert(
+        name="TaskglassNoConsumer",
+        severity="critical",
+        hold="5m",
+        summary="No process runs the stored jobs of a name.",
+        description=_STORED
+        + " has {{ $value }} due job(s) of {{ $labels.task }}, and no process runs that name.",
+        expression=f"""
+        {stored.latest(stored.jobs("due"))} > 0
+        and {_NO_CONSUMER}""",
+        problem="nobody runs it",
+        dashboard="overview",
+    ),
+    Alert(
+        name="TaskglassQueueUnreachable",
+        severity="critical",
+        hold="3m",  # Longer than the window, so that the last push of a process stays quiet.
+        summary="A queue's database is out of reach.",
+        description=_STORED + " is out of reach of {{ $value }} instance(s).",
+        expression=f"""
+        count by ({stored.QUEUE}) (
+          {stored.REACHABLE} == 0
+        )""",
+        problem="queue out of reach",
+        dashboard="overview",
     ),
     Alert(
         name="TaskglassBreakerOpen",

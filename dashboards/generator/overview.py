@@ -4,6 +4,7 @@ import textwrap
 
 from grafana_foundation_sdk.models.dashboard import Dashboard
 
+from generator import stored
 from generator.alerts import ABSENT, ALERTS, FAILED, JUDGED
 from generator.layout import page
 from generator.panels import Panel, graph, in_range, number, quantile, rate, table, top_graph
@@ -11,6 +12,11 @@ from taskglass_dashboards import SERVICE_LABELS
 
 _FAILURES = f"taskglass_attempts_total{{{FAILED}}}"
 _ATTEMPTS = f"taskglass_attempts_total{{{JUDGED}}}"
+# With no `job` or `app`, so that a web service and its workers show their shared queue once.
+_STORED_NAME = (
+    "queue, task, state, cluster, namespace, k8s_cluster_name, k8s_namespace_name,"
+    " deployment_environment_name, deployment_environment"
+)
 
 
 def build() -> Dashboard:
@@ -26,6 +32,7 @@ def build() -> Dashboard:
             "Latency": [_latency()],
             "Saturation": [_saturation()],
             "Held back": [_holds()],
+            "Stored jobs": [_stored_figures(), _stored_by_name(), _stored_service()],
         },
     )
 
@@ -217,6 +224,95 @@ def _holds() -> list[Panel]:
             " wait.",
             label="task",
             expression="sum by (task) (taskglass_needs_unready)",
+            unit="short",
+        ),
+    ]
+
+
+def _stored(series: str) -> str:
+    return stored.latest(series, _STORED_NAME)
+
+
+def _stored_figures() -> list[Panel]:
+    return [
+        number(
+            title="Queue's database",
+            description="Whether it answers every process that has a JobQueue.",
+            expression=f"1 - min({stored.REACHABLE})",
+            colors={1: "red"},
+            names={0: "reachable", 1: "out of reach"},
+            no_value="no queue",
+        ),
+        number(
+            title="Stored jobs due",
+            description="Due and not started, in the whole service.",
+            expression=f"sum({_stored(stored.jobs('due'))})",
+        ),
+        number(
+            title="Oldest due job",
+            description="How long the stored job that has waited longest has been due.",
+            expression=f"max({_stored(stored.WAIT)})",
+            unit="s",
+            colors={60: "orange", 300: "red"},
+        ),
+        number(
+            title="Gave up",
+            description="Failed jobs that are still kept. `taskglass queue retry` runs them again.",
+            expression=f"sum({_stored(stored.jobs('failed'))})",
+            colors={1: "orange"},
+        ),
+    ]
+
+
+def _stored_by_name() -> list[Panel]:
+    return [
+        top_graph(
+            title="Backlog by name",
+            description="Stored jobs that are due and have not started.",
+            label="task",
+            expression=f"sum by (task) ({_stored(stored.jobs('due'))})",
+            unit="short",
+        ),
+        top_graph(
+            title="Age of the backlog",
+            description="How long the oldest due job of each name has waited.",
+            label="task",
+            expression=f"max by (task) ({_stored(stored.WAIT)})",
+            unit="s",
+        ),
+        top_graph(
+            title="Gave up, by name",
+            description="Failed jobs that are still kept.",
+            label="task",
+            expression=f"sum by (task) ({_stored(stored.jobs('failed'))})",
+            unit="short",
+        ),
+    ]
+
+
+def _stored_service() -> list[Panel]:
+    due = _stored(stored.jobs("due"))
+    without_consumer = f"{due} > 0 and ignoring (state) {_stored(stored.OWN_CONSUMERS)} == 0"
+    return [
+        graph(
+            title="Stored jobs by state",
+            description="Delayed jobs wait for their delay or their retry.",
+            lines={"{{state}}": f"sum by (state) ({_stored('taskglass_stored_jobs')})"},
+            unit="short",
+            stacked=True,
+        ),
+        top_graph(
+            title="Consumers by name",
+            description="Live processes that run each name.",
+            label="task",
+            expression=f"sum by (task) ({_stored(stored.CONSUMERS)})",
+            unit="short",
+        ),
+        top_graph(
+            title="Due with no consumer",
+            description="Due jobs of a name that no live process runs. Empty when there are none.",
+            label="task",
+            expression=f"sum by (task) ({without_consumer})",
             unit="short",
         ),
     ]

@@ -200,7 +200,7 @@ def test_each_alert_follows_the_conventions_and_has_a_runbook(name):
     assert anchor == name.lower()
     opening = f"## {name}\n\n{rule['labels']['severity'].capitalize()}, after {rule['for']}:"
     runbook = (ROOT / page).read_text().partition(opening)[2].partition("\n## ")[0]
-    assert re.search(r"`taskglass (status|stack|cancel|pause|resume|run-now)\b", runbook)
+    assert re.search(r"`taskglass (status|queue|stack|cancel|pause|resume|run-now)\b", runbook)
 
 
 @pytest.mark.parametrize("label", SERVICE_LABELS)

@@ -5,7 +5,7 @@ import math
 import re
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -24,7 +24,17 @@ from support.dashboards import (
 )
 from support.holds import hold_everything, slow_job
 from support.prometheus import Prometheus
-from taskglass import Backoff, FatalError, FileLeader, Subscriber, Supervisor, TaskSpec, current
+from support.queues import sql
+from taskglass import (
+    Backoff,
+    FatalError,
+    FileLeader,
+    JobQueue,
+    Subscriber,
+    Supervisor,
+    TaskSpec,
+    current,
+)
 from taskglass_otel import OtelExporter
 from taskglass_prometheus import PrometheusExporter
 
@@ -44,6 +54,10 @@ async def charge(ending):
 
 async def crash():
     raise ConnectionError
+
+
+async def hang():
+    await asyncio.Event().wait()
 
 
 async def die():
@@ -89,6 +103,28 @@ def supervisor(name, exporter, *others, **options):
     return Supervisor(name=name, subscribers=subscribers, grace=0, log_failures=False, **options)
 
 
+def store_jobs(stack, directory, registry):
+    """Two supervisors share a queue with each kind of trouble, and a third cannot open its own."""
+    location = str(directory / "jobs.db")
+    queue = stack.enter_context(closing(JobQueue(location)))
+    bounce = queue.register(TaskSpec.once(crash, name="bounce"))
+    render = queue.register(TaskSpec.restartable(hang, name="render", max_concurrent=1))
+    orphan = queue.register(TaskSpec.once(hang, name="orphan"))
+    queue.enqueue_many_blocking(bounce, [()] * 2)
+    queue.enqueue_many_blocking(render, [()] * 5)
+    queue.enqueue_many_blocking(orphan, [()] * 4)
+    queue.enqueue_blocking(orphan, delay=7_200)
+    sql(location, "UPDATE taskglass_jobs SET due = due - 600")
+    exporters = [PrometheusExporter(CollectorRegistry(), port=0) for _ in range(2)]
+    for exporter in exporters:
+        mail = supervisor("mail", exporter, queue=queue, consumes=[bounce, render])
+        stack.enter_context(mail)
+        stack.callback(mail.request_shutdown)
+    lost = JobQueue(directory / "jobs.db" / "no folder")
+    stack.enter_context(supervisor("cut_off", PrometheusExporter(registry), queue=lost))
+    return [exporter.url for exporter in exporters]
+
+
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     """Prometheus, and the time of a scrape that saw the whole workload."""
@@ -109,6 +145,7 @@ def world(tmp_path_factory):
     )
     with ExitStack() as stack:
         stack.enter_context(shop)
+        stack.callback(shop.request_shutdown)
         stack.callback(RELEASE.set)
         eventually(lambda: shop.stats().leader)
         with supervisor(
@@ -130,12 +167,14 @@ def world(tmp_path_factory):
             name="held", subscribers=PrometheusExporter(third_registry), grace=0, log_failures=False
         )
         stack.enter_context(held)
+        stack.callback(held.request_shutdown)
         hold_everything(held)
         slow_job(held, 0.4).wait(30)
+        mail = store_jobs(stack, directory, third_registry)
         prometheus = stack.enter_context(
             Prometheus(
                 directory,
-                {"app": exporter.url, "other": other_job.url, "third": twins[0].url},
+                {"app": exporter.url, "other": other_job.url, "third": twins[0].url, "mail": mail},
                 rule_files=[RULE_FILE],
                 flags=["--query.lookback-delta=2h"],
             )
@@ -161,6 +200,8 @@ def world(tmp_path_factory):
             shop.submit(charge, "hangs", slot="one")
         prometheus.wait_for('count(taskglass_last_heartbeat_timestamp_seconds{task="charge"})', 1)
         eventually(lambda: ("TaskglassScheduleOverdue", "late") in true_alerts(prometheus), 60, 0.5)
+        prometheus.wait_for('min(taskglass_stored_jobs{task="render", state="running"})', 2)
+        prometheus.wait_for('min(taskglass_stored_jobs{task="bounce", state="failed"})', 2)
         prometheus.wait_for_scrape()
         yield prometheus, prometheus.value('timestamp(up{job="app"})')
 
@@ -195,7 +236,7 @@ def test_every_variable_offers_its_values(world):
     assert offered == {
         "deployment_environment_name": [],
         "namespace": [],
-        "job": ["app", "other", "third"],
+        "job": ["app", "mail", "other", "third"],
         "supervisor": ["shop", "stopped"],
         "task": ["block", "charge", "die", "export", "late"],
     }
@@ -210,6 +251,13 @@ def test_every_variable_offers_its_values(world):
         ("overview", "Failing", {}, 1),
         ("overview", "Open breakers", {}, 1),
         ("overview", "Needs that are not ready", {}, 1),
+        ("overview", "Queue's database", {}, 1),
+        ("overview", "Queue's database", {"job": "mail"}, 0),
+        ("overview", "Queue's database", {"job": "app"}, None),
+        ("overview", "Stored jobs due", {}, 3 + 4),
+        ("overview", "Oldest due job", {}, pytest.approx(700, abs=100)),
+        ("overview", "Gave up", {}, 2),
+        ("overview", "Due with no consumer", {}, 4),
         ("task", "Held tasks by cause", {"task": "deliver"}, 2),
         ("task", "Attempts", {"task": "charge"}, 40),
         ("task", "Error ratio", {"task": "charge"}, pytest.approx(10 / 40)),
@@ -239,6 +287,14 @@ def test_saturation_shows_the_known_values(world):
     assert (value("Permits", "in use"), value("Permits", "limit")) == (1, 50)
 
 
+def test_stored_jobs_count_once_however_many_processes_report_them(world):
+    prometheus, now = world
+    states = prometheus.by("state", panel_query("overview", "Stored jobs by state"), now)
+    assert states == {"due": 7, "delayed": 1, "running": 2, "failed": 2}
+    consumers = prometheus.by("task", panel_query("overview", "Consumers by name"), now)
+    assert consumers == {"bounce": 2, "render": 2, "orphan": 0}
+
+
 def test_the_runtime_dashboard_names_who_blocked_the_loop(world):
     prometheus, now = world
     shares = prometheus.by("task", panel_query("runtime", "Who blocked the loop"), now)
@@ -265,6 +321,10 @@ def test_the_attention_table_lists_each_problem(world):
         ("partner", "breaker open"),
         ("db", "not ready"),
         ("report", "slow"),
+        ("render", "stored backlog"),
+        ("bounce", "gave up"),
+        ("orphan", "nobody runs it"),
+        ("cut_off", "queue out of reach"),
     }
 
 
@@ -281,7 +341,8 @@ def test_each_start_is_marked_once_at_its_own_time(world):
 
 def test_every_rule_is_true_for_its_own_trouble(world):
     prometheus, now = world
-    at_once = set().union(*(true_alerts(prometheus, j, now) for j in ("app", "other", "third")))
+    jobs = ("app", "other", "third", "mail")
+    at_once = set().union(*(true_alerts(prometheus, job, now) for job in jobs))
     assert at_once - {("TaskglassLoopBlocked", "__none__")} == {
         ("TaskglassCrashLoop", "late"),
         ("TaskglassScheduleOverdue", "late"),
@@ -300,6 +361,10 @@ def test_every_rule_is_true_for_its_own_trouble(world):
         ("TaskglassBreakerOpen", "partner"),
         ("TaskglassNeedNotReady", "db"),
         ("TaskglassAttemptSlow", "report"),
+        ("TaskglassStoredBacklog", "render"),
+        ("TaskglassStoredJobsGaveUp", "bounce"),
+        ("TaskglassNoConsumer", "orphan"),
+        ("TaskglassQueueUnreachable", "cut_off"),
     }
     # The other four need minutes to pass, so ask what they say if nothing moves for an hour.
     later = true_alerts(prometheus, at=now + AN_HOUR_ON) | true_alerts(prometheus, at=now + 3_599)

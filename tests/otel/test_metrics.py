@@ -16,7 +16,7 @@ from prometheus_client import CollectorRegistry
 
 from support import ROOT, eventually, eventually_async
 from support.dashboards import panel_query
-from support.holds import hold_everything
+from support.holds import await_count, hold_everything, idle_queue
 from support.labels import failures
 from support.otlp import Receiver, rotel
 from support.rules import DAY, Timeline
@@ -149,10 +149,16 @@ async def test_each_name_and_unit_becomes_the_prometheus_one_with_the_same_value
 ):
     registry = CollectorRegistry()
     exporters = OtelMetricsExporter(provider), PrometheusExporter(registry)
-    options = {"max_concurrent": 1, "leader": FileLeader(tmp_path / "lock"), "grace": 0}
+    options = {
+        "max_concurrent": 1,
+        "leader": FileLeader(tmp_path / "lock"),
+        "grace": 0,
+        "queue": idle_queue(tmp_path),
+    }
     async with supervisor(*exporters, **options) as sup:
         await known_workload(sup)
         hold_everything(sup)
+        await_count(sup)
         sup.add(TaskSpec.periodic(job, every=100))
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)

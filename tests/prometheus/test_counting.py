@@ -9,7 +9,7 @@ from wsgiref.util import setup_testing_defaults
 import pytest
 
 from support import ROOT, eventually_async
-from support.holds import hold_everything, slow_job
+from support.holds import await_count, hold_everything, idle_queue, slow_job
 from support.prometheus import promtool, samples, total
 from taskglass import (
     Backoff,
@@ -373,10 +373,16 @@ async def test_the_table_in_the_docs_is_what_is_published(registry, tmp_path):
         current().heartbeat()
         await forever()
 
-    options = {"max_concurrent": 1, "leader": FileLeader(tmp_path / "lock"), "grace": 0}
+    options = {
+        "max_concurrent": 1,
+        "leader": FileLeader(tmp_path / "lock"),
+        "grace": 0,
+        "queue": idle_queue(tmp_path),
+    }
     async with quiet(subscribers=PrometheusExporter(registry), **options) as sup:
         await sup.add(fail)
         hold_everything(sup)
+        await_count(sup)
         sup.add(TaskSpec.periodic(job, every=100))
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)

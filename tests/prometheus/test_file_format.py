@@ -9,7 +9,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from support.holds import hold_everything
+from support.holds import await_count, hold_everything, idle_queue
 from taskglass import FileLeader, Supervisor, TaskSpec, current
 from taskglass_metrics.catalog import FAMILIES
 from taskglass_prometheus import PrometheusExporter, _multiprocess
@@ -52,13 +52,19 @@ async def write_every_metric(directory):
         current().heartbeat()
         await asyncio.Event().wait()
 
-    options = {"max_concurrent": 1, "leader": FileLeader(directory / "leader"), "grace": 0}
+    options = {
+        "max_concurrent": 1,
+        "leader": FileLeader(directory / "leader"),
+        "grace": 0,
+        "queue": idle_queue(directory / "queue"),
+    }
     async with Supervisor(subscribers=PrometheusExporter(), log_failures=False, **options) as sup:
         for seconds in (0, 0.3, 0.3, 7, 10_000):
             await sup.add(TaskSpec.once(job, name=AWKWARD), seconds)
         for number in range(10):  # Enough for the files to outgrow their first 64 KiB.
             await sup.add(TaskSpec.once(job, name=f"job-{number}"), number)
         hold_everything(sup)
+        await_count(sup)
         sup.add(TaskSpec.periodic(asyncio.sleep, every=100), 0)
         await asyncio.sleep(1)
         sup.add(beat), sup.add(beat)
@@ -97,6 +103,7 @@ async def test_the_client_merges_two_workers_as_the_catalogue_says(directory):
         _multiprocess._replace(other, {key: value + 3 for key, value, *_ in rows})
     merges = {family.name: family.merge for family in FAMILIES}
     merged = {"sum": lambda v: 2 * v + 3, "min": lambda v: v, "max": lambda v: v + 3}
+    merged["mostrecent"] = lambda v: v + 3
     found = read_by_the_client(copy)
     bounds = {float(dict(key[4:]).get("le", "inf")) for key in meant}
     assert found.keys() == meant.keys()

@@ -10,6 +10,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from support import ROOT
 from taskglass import Backoff, ConfigError, Event, EventKind, Supervisor, TaskSpec, current
+from taskglass.exporting import log_level
 from taskglass.testing import Recorder
 from taskglass_otel import OtelExporter
 from taskglass_structlog import StructlogExporter
@@ -176,7 +177,9 @@ async def test_no_level_silences_a_failure(records, level):
     failures = [event for event in recorder.events if event.is_failure]
     assert len({event.kind for event in failures}) >= 5
     loud = {record["seq"] for record in records if record["level"] in ("warning", "error")}
-    assert loud == {event.seq for event in failures}
+    undone = {event.seq for event in recorder.events if event.detail == "undone"}
+    warned_of = undone if log_level("level", level) <= logging.WARNING else set()
+    assert loud == {event.seq for event in failures} | warned_of
 
 
 async def test_with_fewer_kinds_the_standard_logger_takes_over_the_failures(records, caplog):

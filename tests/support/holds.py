@@ -2,8 +2,9 @@
 
 import asyncio
 
+from support import eventually
 from support.bodies import boom, forever, ok
-from taskglass import Limit, TaskSpec
+from taskglass import JobQueue, Limit, TaskSpec
 
 
 def hold_everything(sup):
@@ -21,3 +22,15 @@ def slow_job(sup, seconds=2):
         await asyncio.sleep(seconds)
 
     return sup.add(TaskSpec.once(report, name="report", slow_after=seconds / 2))
+
+
+def idle_queue(folder):
+    """A queue with one name and no job, for a supervisor that must have every gauge."""
+    queue = JobQueue(folder / "jobs.db")
+    queue.register(TaskSpec.once(ok, name="stored"))
+    return queue
+
+
+def await_count(sup):
+    """Until the supervisor has its queue's figures. They come in real time."""
+    eventually(lambda: sup.stats().queue.counted_at and sup.stats().queue.names)

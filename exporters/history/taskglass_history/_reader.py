@@ -42,7 +42,7 @@ class Record(NamedTuple):
             write.
         kind: "attempt", "outcome" or "event".
         result: How it ended, or which event it is: one of `RESULTS`.
-        task_id: The task's id.
+        task_id: The task's id. It and `mode` are empty for a stored schedule's missed ticks.
         name: The task's name.
         mode: The constructor of its spec.
         slot: Its slot.

@@ -44,9 +44,9 @@ _SELECT_INLINE = f"""SELECT
 def start_row(event: Event, seconds_ago: float = 0) -> Row:
     """The `START_COLUMNS` of what began this long before the event."""
     return (
-        event.task_id,
+        event.task_id or "",  # The missed ticks of a stored schedule have only a name.
         event.task,
-        event.mode,
+        event.mode or "",
         event.slot or None,
         event.attempt or 0,
         event.time_ns / 1e9 - seconds_ago,

@@ -29,7 +29,7 @@ DEFAULT_BUCKETS = (
 )
 """The upper bounds of the histograms' buckets, in seconds: 1 ms to 1 h."""
 
-Merge: TypeAlias = Literal["sum", "min", "max"]
+Merge: TypeAlias = Literal["sum", "min", "max", "mostrecent"]
 Labels: TypeAlias = tuple[tuple[str, str], ...]
 
 
@@ -138,3 +138,16 @@ HEALTH = _declare("gauge", "health", "Supervisors in this status.")
 LEADER = _declare("gauge", "leader", "Supervisors that hold the leader lock.")
 QUEUE_DEPTH = _declare("gauge", "subscriber_queue_depth", "Events that wait for a subscriber.")
 QUEUE_CAPACITY = _declare("gauge", "subscriber_queue_capacity", "The most events that can wait.")
+
+QUEUE_REACHABLE = _declare("gauge", "queue_reachable", "1 if the queue's database answers.", "min")
+# Every process reports the whole service's figures, and one that is frozen has old ones.
+QUEUE_COUNTED = _declare(
+    "gauge", "queue_counted_timestamp_seconds", "When the stored jobs were counted.", "mostrecent"
+)
+STORED_JOBS = _declare("gauge", "stored_jobs", "The service's stored jobs, by state.", "mostrecent")
+STORED_WAIT = _declare(
+    "gauge", "stored_longest_wait_seconds", "How long the oldest due job has waited.", "mostrecent"
+)
+STORED_CONSUMERS = _declare(
+    "gauge", "stored_consumers", "Live processes that run stored jobs of this name.", "mostrecent"
+)

@@ -25,6 +25,7 @@ KINDS: Final = frozenset(
     }
 )
 _JOB_MODES: Final = frozenset([mode for mode in Mode if not mode.long_lived])
+_LONG_LIVED_MODES: Final = frozenset([mode for mode in Mode if mode.long_lived])
 
 
 class Histogram:
@@ -64,16 +65,17 @@ class TaskCounts:
         """The count of an event kind, an outcome or a rejection."""
         return self._by_word.get(word, 0)
 
-    def add_successes(self, mode: Mode | None, amount: int) -> None:
-        """A job's success also completes it, so that its `task_finished` need not be built."""
+    def add_successes(self, mode: Mode | None, queue: str | None, amount: int) -> None:
+        """A job's success also completes it, so that its `task_finished` need not be built.
+
+        A stored job's does not: its result may never be saved, and then it runs again.
+        """
         self._increase(EventKind.ATTEMPT_SUCCEEDED, amount)
-        if mode in _JOB_MODES:
+        if queue is None and mode in _JOB_MODES:
             self._increase(OutcomeKind.COMPLETED, amount)
 
     def add(self, kind: str, outcome: str | None, rejection: str | None, amount: int) -> None:
         """Count anything but a success: under its outcome or else its kind, and its rejection."""
-        if outcome == "completed":  # `add_successes` has counted it.
-            return
         self._increase(outcome or kind, amount)
         if rejection is not None:
             self._increase(rejection, amount)
@@ -105,11 +107,11 @@ class EventCounter:
             if name is None:  # Of the `KINDS`, only `loop_blocked` can lack a task.
                 self.loop_blocked_outside_tasks += event.duration or 0.0
                 continue
-            counts = self.counts_of(name, event.mode not in _JOB_MODES, event.labels)
+            counts = self.counts_of(name, event.mode in _LONG_LIVED_MODES, event.labels)
             counts.changed = True
             kind = event.kind
             if kind is EventKind.ATTEMPT_SUCCEEDED:
-                counts.add_successes(event.mode, 1)
+                counts.add_successes(event.mode, event.queue, 1)
                 _observe_attempt(counts, event)
             elif kind in ATTEMPT_ENDINGS:
                 counts.add(kind, outcome=None, rejection=None, amount=1)
@@ -118,7 +120,7 @@ class EventCounter:
                     counts.add_error(error.type)
             elif kind is EventKind.LOOP_BLOCKED:
                 counts.loop_blocked += event.duration or 0.0
-            else:
+            elif not _was_counted_as_a_success(event.outcome, event.queue):
                 counts.add(kind, event.outcome, event.rejection, event.count or 1)
 
     def count_dropped(self, dropped: Mapping[DropKey, int]) -> None:
@@ -126,12 +128,12 @@ class EventCounter:
         for key, amount in dropped.items():
             if key.kind is EventKind.LOOP_BLOCKED:
                 continue
-            long_lived = key.mode not in _JOB_MODES
+            long_lived = key.mode in _LONG_LIVED_MODES
             counts = self.counts_of(key.task or OTHER_NAME, long_lived, dict(key.labels))
             counts.changed = True
             if key.kind is EventKind.ATTEMPT_SUCCEEDED:
-                counts.add_successes(key.mode, amount)
-            else:
+                counts.add_successes(key.mode, key.queue, amount)
+            elif not _was_counted_as_a_success(key.outcome, key.queue):
                 counts.add(key.kind, key.outcome, key.rejection, amount)
 
     def counts_of(self, name: str, long_lived: bool, given: Mapping[str, str] | None) -> TaskCounts:
@@ -143,6 +145,10 @@ class EventCounter:
         if counts is None:
             counts = self.by_label_set[name, labels] = TaskCounts(name, labels, self._buckets)
         return counts
+
+
+def _was_counted_as_a_success(outcome: str | None, queue: str | None) -> bool:
+    return outcome == "completed" and queue is None
 
 
 def _observe_attempt(counts: TaskCounts, event: Event) -> None:

@@ -14,6 +14,7 @@ _MERGES: dict[Merge, Callable[[float, float], float]] = {
     "sum": operator.add,
     "min": min,
     "max": max,
+    "mostrecent": lambda _earlier, later: later,
 }
 
 Reading: TypeAlias = tuple[Family, Labels, float | None]

@@ -16,6 +16,7 @@ from taskglass_metrics.gauges import Reading, merge_into, of_names, of_superviso
 from taskglass_metrics.holds import HoldGauges
 from taskglass_metrics.labels import LabelSet
 from taskglass_metrics.series import Options, SupervisorMetrics
+from taskglass_metrics.stored import StoredGauges
 
 MAX_SUPERVISORS = 100
 
@@ -30,6 +31,7 @@ class _Entry:
 
     metrics: SupervisorMetrics
     counting_since: float
+    stored: StoredGauges
     running: dict[Supervisor, float] = field(default_factory=dict)  # With the time of its start.
     holds: HoldGauges = field(default_factory=HoldGauges)
     stopped: Supervisor | None = None
@@ -71,8 +73,9 @@ class MetricStore:
             entry = self._entries.get(name)
             if entry is None or (entry.metrics.options != options and not entry.running):
                 entry = self._entries[name] = _Entry(
-                    SupervisorMetrics(name, options, self._inherited.get(name, ())),
-                    self._counting_since or time.time(),
+                    metrics=SupervisorMetrics(name, options, self._inherited.get(name, ())),
+                    counting_since=self._counting_since or time.time(),
+                    stored=StoredGauges(options.max_names),
                 )
             if supervisor in entry.running:
                 return None
@@ -120,6 +123,8 @@ class MetricStore:
             for family, its_labels, value in readings:
                 yield family, its_labels, 0 if hidden and family in _HIDDEN_AT_A_STOP else value
         yield from entry.holds.read(stats, labels, names)
+        if stats.queue is not None:
+            yield from entry.stored.read(stats.queue, labels)
         yield catalog.STARTED, labels, entry.running.get(supervisor, entry.last_start)
         yield catalog.COUNTING_SINCE, labels, entry.counting_since
 

@@ -19,6 +19,7 @@ _KEYS = _DETAILS | {
     "parent_id": "taskglass.task.parent_id",
     "mode": "taskglass.task.mode",
     "slot": "taskglass.slot",
+    "queue": "taskglass.queue",
     "attempt": "taskglass.attempt.number",
     "waited": "taskglass.attempt.waited",
     "timeout": "taskglass.attempt.timeout",

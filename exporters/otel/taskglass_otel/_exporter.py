@@ -43,10 +43,12 @@ _OWN_SPAN_KINDS = frozenset(
         EventKind.LEADERSHIP_CHANGED,
         EventKind.LIMIT_PAUSED,
         EventKind.LOOP_BLOCKED,
+        EventKind.QUEUE_NOTICE,
         EventKind.READINESS_CHANGED,
         EventKind.RECORD_NOTICE,
     }
 )
+_LAST_KINDS = frozenset({EventKind.TASK_FINISHED, EventKind.TASK_RELEASED})
 _RETRY = {"taskglass.link": "retry_of"}
 _SUBMITTER = {"taskglass.link": "submitter"}
 # Never the current context of the exporter's thread: with threading instrumentation, that holds
@@ -69,7 +71,7 @@ class OtelExporter(Subscriber):
     name = "otel"
     starts_trace = True
     routine_finishes = False
-    kinds = _SPAN_EVENT_KINDS.union(_OWN_SPAN_KINDS, ATTEMPT_ENDINGS, {EventKind.TASK_FINISHED})
+    kinds = _SPAN_EVENT_KINDS.union(_OWN_SPAN_KINDS, ATTEMPT_ENDINGS, _LAST_KINDS)
 
     def __init__(
         self,
@@ -123,11 +125,12 @@ class OtelExporter(Subscriber):
         kind = event.kind
         if kind in ATTEMPT_ENDINGS:
             self._end_attempt(event)
-        elif kind is EventKind.TASK_FINISHED:
+        elif kind in _LAST_KINDS:
             pending = self._pending.pop(event.task_id, ())
-            if not event.attempt:
-                self._emit_own_span(f"taskglass.task_{event.outcome}", event, pending)
-        elif kind in _SPAN_EVENT_KINDS:
+            if _adds_to_its_attempts(event):
+                name = f"taskglass.task_{event.outcome or 'released'}"
+                self._emit_own_span(name, event, pending)
+        elif kind in _SPAN_EVENT_KINDS and event.task_id is not None:
             self._keep_for_next_span(event)
             if event.requested_by:  # A worker, or a task that is now paused, may end no span.
                 self._emit_own_span(f"taskglass.{kind}", event)
@@ -183,6 +186,15 @@ class OtelExporter(Subscriber):
         self._pacer.span_ended()
         if text_bytes:
             self._pacer.count_text(text_bytes)
+
+
+def _adds_to_its_attempts(last: Event) -> bool:
+    """Whether a task's last event says something that the span of its last attempt may not."""
+    if last.kind is EventKind.TASK_RELEASED:
+        return last.delay is None
+    if last.queue is not None:  # It can fail with no attempt in this process.
+        return last.outcome != "completed"
+    return not last.attempt or last.detail == "undone"
 
 
 def _mark_failure(span: Span, event: Event) -> int:

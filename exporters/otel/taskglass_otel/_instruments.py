@@ -57,7 +57,10 @@ class Instruments:
         """
         with _creating:
             more = MAX_LIMITS + 3  # With `__other__`, `__none__`, and the series that have neither.
-            names = sum(each.options.most_label_sets + more for each in self.store.all_metrics())
+            names = 0
+            for each in self.store.all_metrics():
+                of_a_queue = each.options.max_names + 2  # With `__other__`, and the queue itself.
+                names += each.options.most_label_sets + of_a_queue + more
             while len(self._histograms) * NAMES_PER_SCOPE < len(self._places) + names:
                 self._create_scope(len(self._histograms))
 

@@ -172,9 +172,10 @@ def _replace(path: Path, values: Mapping[str, float]) -> None:
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
     file = _open_values(str(draft))
+    now = time.time()  # It decides which process's value is the most recent.
     try:
         for key, value in values.items():
-            file.write_value(key, value, 0.0)
+            file.write_value(key, value, now)
     finally:
         file.close()
     draft.replace(path)

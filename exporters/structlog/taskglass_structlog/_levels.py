@@ -36,10 +36,14 @@ def level_of(event: Event) -> int:
         return WARNING if event.detail == "late" else DEBUG
     if event.outcome == "completed":
         return DEBUG if event.attempt == 1 else INFO  # Logged retries need a logged ending.
+    if kind == EventKind.TASK_RELEASED:
+        return INFO if event.delay is None else DEBUG  # A retry's warning is its failure.
     if kind in _ROUTINE:
         return DEBUG
     if kind in _WARNINGS:
         return WARNING
     if event.is_failure:
         return ERROR if event.delay is None else WARNING
+    if kind == EventKind.QUEUE_NOTICE or (event.outcome and event.detail == "undone"):
+        return WARNING
     return INFO

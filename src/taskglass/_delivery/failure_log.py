@@ -36,6 +36,7 @@ ALWAYS_LOGGED = frozenset(
         EventKind.BREAKER_CHANGED,
         EventKind.LIMIT_PAUSED,
         EventKind.READINESS_CHANGED,
+        EventKind.QUEUE_NOTICE,
     }
 )
 """Of the log's other kinds, it takes only failures, and actions that say who asked."""
@@ -55,11 +56,12 @@ class FailureLog(SubscriberTo[object]):
             *_ACTIONS,
             *ALWAYS_LOGGED,
             EventKind.TASK_FINISHED,
+            EventKind.TASK_RELEASED,  # Never logged: its queue only forgets the job.
             EventKind.SUPERVISOR_STOPPED,
             EventKind.LOOP_BLOCKED,
             EventKind.LEADERSHIP_CHANGED,
             EventKind.RECORD_NOTICE,
-            EventKind.QUEUE_NOTICE,
+            EventKind.RUNS_MISSED,
             EventKind.SUBSCRIBER_OVERFLOW,
             EventKind.SUBSCRIBER_FAILED,
         }
@@ -112,6 +114,10 @@ def _headline(event: Event) -> tuple[str, *tuple[object, ...]]:
         return template + ", retrying in %.3g s", *task, event.attempt, event.delay
     if event.rejection:
         return "Task %s (%s) was rejected and will not run: %s", *task, str(event.rejection)
+    if event.kind == "task_finished":
+        return "Task %s (%s) has failed for good", *task
+    if event.kind == "runs_missed":
+        return "Task %s missed %d tick(s) of its stored schedules", event.task, event.count
     if event.kind == "attempt_succeeded":
         template = "Task %s (%s) succeeded late on attempt %d: it took %.3g s, past its timeout"
         return template, *task, event.attempt, event.duration
@@ -161,6 +167,8 @@ def _error_text(event: Event) -> str:
     text = f": {error.type}: {error.message}" if error else ""
     if not text.isprintable():
         text = one_line(text)
+    if event.kind == "task_finished":  # No code of the task's raised it.
+        return text
     if event.stack:
         text += "\nIt was at (most recent call last):\n" + event.stack
     # A timeout's own traceback adds nothing to the stack; that of a failed clean-up does.

@@ -11,7 +11,7 @@ from taskglass._model.report.events import Event
 _LEFT_OUT = frozenset({"kind", "time_ns", "error", "progress", "labels", "sampled", "attachment"})
 _WORDS = ("mode", "outcome", "rejection")
 _SECONDS = ("duration", "waited", "delay", "timeout")
-_REPEAT_AN_ERROR = ("retries_exhausted", "task_finished")
+_REPEAT_AN_ERROR = ("retries_exhausted", "task_finished", "task_released")
 _RECORD_ATTRIBUTES = frozenset(
     {
         *vars(

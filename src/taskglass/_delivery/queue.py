@@ -102,8 +102,8 @@ class EventQueue:
     def tally(self, event: Event) -> None:
         """Remember what kind of event the subscriber missed."""
         name = event.task
-        if name is not None and event.mode is not None:
-            name = self._tallied_names.key(name, event.mode.long_lived)
+        if name is not None:
+            name = self._tallied_names.key(name, event.mode is not None and event.mode.long_lived)
         given = event.labels or {}
         labels = tuple([(key, given[key]) for key in self.options.label_keys if key in given])
         key = DropKey(
@@ -113,6 +113,7 @@ class EventQueue:
             outcome=event.outcome,
             rejection=event.rejection,
             labels=labels,
+            queue=event.queue,
         )
         if labels and key not in self._tallies and len(self._tallies) >= MAX_LABELED_TALLIES:
             key = key._replace(labels=tuple([(each, OTHER_NAME) for each, _ in labels]))
@@ -154,11 +155,23 @@ class EventQueue:
 
 
 class FailureQueue(EventQueue):
-    """Takes each failure once: an error that ends a task came already, with its attempt."""
+    """Takes each failure once: an error that ends a task mostly came already, with its attempt."""
+
+    def __init__(self, options: Subscription, lock: Lock) -> None:
+        super().__init__(options, lock)
+        self._attempt_errors: dict[str | None, ErrorInfo] = {}  # Of stored jobs, until they leave.
 
     def offer(self, event: Event) -> None:
-        if event.is_failure:
+        if event.queue is not None and event.kind in ("task_finished", "task_released"):
+            # A stored job can fail with no attempt to blame, as at its third crash.
+            logged = self._attempt_errors.pop(event.task_id, None)
+            wanted = event.error is not None and event.error != logged
+        elif event.is_failure:
             wanted = event.kind != "task_finished" or event.rejection is not None
+            if event.queue is not None and event.error is not None:
+                self._attempt_errors[event.task_id] = event.error
+        elif event.kind == "runs_missed":
+            wanted = event.task_id is None  # A stored schedule has no task that would show it.
         else:
             wanted = event.kind in ALWAYS_LOGGED or event.requested_by is not None
         if wanted:

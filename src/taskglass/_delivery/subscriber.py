@@ -83,6 +83,7 @@ class DropKey(NamedTuple):
         outcome: The outcome on a `task_finished`.
         rejection: The rejection on one.
         labels: Those of the task's labels that are in the subscriber's `label_keys`, in that order.
+        queue: The name of the `JobQueue`, if their task is a stored job.
     """
 
     kind: EventKind
@@ -91,6 +92,7 @@ class DropKey(NamedTuple):
     outcome: OutcomeKind | None
     rejection: Rejection | None
     labels: tuple[tuple[str, str], ...] = ()
+    queue: str | None = None
 
 
 class SubscriberTo(Generic[_Source]):

@@ -312,6 +312,102 @@ groups:
           runbook_url: "docs/runbooks.md#taskglassbacklog"
           dashboard_url: "http://127.0.0.1:3000/d/taskglass-task?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}&var-task={{ $labels.task | urlquery }}"
 
+      - alert: TaskglassStoredBacklog
+        expr: |
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_longest_wait_seconds
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          ) > 300
+          unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_consumers{task!="__other__"}
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          ) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stored jobs wait too long for a process."
+          description: "Queue {{ $labels.queue }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has a job of {{ $labels.task }} that has been due for {{ $value | humanizeDuration }}."
+          runbook_url: "docs/runbooks.md#taskglassstoredbacklog"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+
+      - alert: TaskglassStoredJobsGaveUp
+        expr: |
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_jobs{state="failed"}
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          ) > 0
+          and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
+            max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_jobs{state="failed"}
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          )
+            > min by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (min_over_time(taskglass_stored_jobs{state="failed"}[1h]))
+            or sum by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, task) (
+              last_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
+                unless (
+                  taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"} offset 1h
+                  unless on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor)
+                    changes(taskglass_counting_since_timestamp_seconds[1h]) > 0
+                )
+                unless resets(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h]) > 0
+                and count_over_time(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
+                  < on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) group_left ()
+                  max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) (
+                    count_over_time(taskglass_counting_since_timestamp_seconds[1h])
+                    + (time() - last_over_time(taskglass_counting_since_timestamp_seconds[1h]) < bool 3600 + 300)
+                  )
+              or increase(taskglass_tasks_finished_total{outcome=~"failed|fatal|force_aborted"}[1h])
+            ) > 0
+          )
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Stored jobs have failed for good."
+          description: "Queue {{ $labels.queue }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} keeps {{ $value }} failed job(s) of {{ $labels.task }}."
+          runbook_url: "docs/runbooks.md#taskglassstoredjobsgaveup"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+
+      - alert: TaskglassNoConsumer
+        expr: |
+          max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_jobs{state="due"}
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          ) > 0
+          and max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
+            taskglass_stored_consumers{task!="__other__"}
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
+            topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
+          ) == 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No process runs the stored jobs of a name."
+          description: "Queue {{ $labels.queue }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} has {{ $value }} due job(s) of {{ $labels.task }}, and no process runs that name."
+          runbook_url: "docs/runbooks.md#taskglassnoconsumer"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+
+      - alert: TaskglassQueueUnreachable
+        expr: |
+          count by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (
+            (taskglass_queue_reachable and present_over_time(taskglass_queue_reachable[2m])) == 0
+          )
+        for: 3m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A queue's database is out of reach."
+          description: "Queue {{ $labels.queue }} of {{ or $labels.app_kubernetes_io_name $labels.app $labels.service $labels.job }} is out of reach of {{ $value }} instance(s)."
+          runbook_url: "docs/runbooks.md#taskglassqueueunreachable"
+          dashboard_url: "http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name={{ $labels.deployment_environment_name | urlquery }}&var-namespace={{ $labels.namespace | urlquery }}&var-job={{ $labels.job | urlquery }}&var-supervisor={{ $labels.supervisor | urlquery }}"
+
       - alert: TaskglassBreakerOpen
         expr: |
           max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, limit) (
