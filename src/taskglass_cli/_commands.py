@@ -15,6 +15,7 @@ from taskglass.exporting import Masker
 from taskglass_cli._exits import exiting_on_time, stop_at_once_on_signals
 from taskglass_cli._history import history
 from taskglass_cli._operate import COMMANDS
+from taskglass_cli._queue import queue
 from taskglass_cli._secrets import mask_standard_error, masker
 from taskglass_cli._status import status
 from taskglass_cli._values import HistoryPath, duration, level_name, listed, ports
@@ -104,7 +105,7 @@ def main() -> None:
     """Supervise background work, and see what it is doing."""
 
 
-for _command in (status, history, *COMMANDS):
+for _command in (status, history, queue, *COMMANDS):
     main.add_command(_command)
 
 
@@ -139,11 +140,11 @@ for _command in (status, history, *COMMANDS):
 def run(
     target: str, name: str | None, grace: float | None, drain_timeout: float | None, **options: Any
 ) -> None:
-    """Run a spec, a list of specs or a Supervisor as a service.
+    """Run a spec, a list of specs, a JobQueue or a Supervisor as a service.
 
-    Name it as app.jobs:specs or jobs.py:specs. It runs until every task has ended, or
-    SIGINT or SIGTERM comes; a second signal skips the grace. The OTEL_* variables say where spans,
-    metrics and logs go.
+    Name it as app.jobs:specs or jobs.py:specs. It runs until SIGINT or SIGTERM comes, or with no
+    queue, until every task has ended; a second signal skips the grace. The OTEL_* variables
+    say where spans, metrics and logs go.
 
     Exit status: 0 clean; 1 a task failed, was force-aborted or was left undone; 2 could not start.
     """
@@ -171,13 +172,14 @@ def run(
     help="How long it runs: 20s unless given, 30s with --trouble.",
 )
 @click.option("--forever", is_flag=True, help="Run until Ctrl-C or SIGTERM.")
-@click.option("--trouble", is_flag=True, help="Also stage seven failures that never end.")
+@click.option("--trouble", is_flag=True, help="Also stage failures, and a second process.")
 @_service_options(log_format="console")
 def demo(seconds: float | None, forever: bool, trouble: bool, **options: Any) -> None:
     """Run a small shop against a flaky local server, with logs, metrics, spans and a status page.
 
     --trouble adds a crash loop, a hung thread, process and coroutine, a silent worker, an overdue
-    schedule and a blocked event loop. Spans are sent if OTEL_EXPORTER_OTLP_ENDPOINT is set.
+    schedule, a blocked event loop, stored jobs that give up, and a second process in which one
+    hangs. Spans are sent if OTEL_EXPORTER_OTLP_ENDPOINT is set.
     """
     if forever and seconds is not None:
         raise click.UsageError("Give --seconds or --forever, not both.")

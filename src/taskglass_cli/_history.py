@@ -38,7 +38,7 @@ def parse_time(text: str, now: datetime) -> datetime:
         return _at(now.date() - timedelta(days=_DAYS_BACK[word]), clock or "00:00")
     if re.match(r"\d\d:", text):  # The last time that the clock showed this.
         moments = (_at(now.date() + timedelta(days=days), text) for days in (1, 0, -1, -2))
-        return next(moment for moment in moments if moment <= now.astimezone())
+        return next(each for each in moments if each <= now.astimezone())
     return datetime.fromisoformat(text).astimezone()
 
 
@@ -46,7 +46,8 @@ def _at(day: date, clock: str) -> datetime:
     return datetime.combine(day, time.fromisoformat(clock)).astimezone()
 
 
-def _time(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+def moment(context: click.Context, option: click.Parameter, text: str | None) -> datetime | None:
+    """An option's callback: a time, in any of the spellings of `parse_time`."""
     try:
         return None if text is None else parse_time(text, datetime.now())
     except (ValueError, OverflowError, OSError):
@@ -83,11 +84,11 @@ def _results(context: click.Context, option: click.Parameter, given: tuple[str, 
 @click.option("--failures", is_flag=True, help=f"Short for --result {','.join(_FAILURES)}.")
 @click.option(
     "--since",
-    callback=_time,
+    callback=moment,
     metavar="TIME",
     help="From this time: 30m, 2h, yesterday, 14:30, 2026-03-01. Local, unless it has an offset.",
 )
-@click.option("--until", callback=_time, metavar="TIME", help="Before this time.")
+@click.option("--until", callback=moment, metavar="TIME", help="Before this time.")
 @click.option(
     "-n",
     "--limit",
@@ -169,15 +170,18 @@ def _warn_of_gaps(
         click.echo(f"{text}; see --recordings.", err=True)
 
 
-def _local(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M:%S}"
+def local_time(seconds: float) -> str:
+    """A Unix time, as a table shows it."""
+    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
 
 
 def _record_row(row: Record) -> list[object]:
     error = f"{row.error_type}: {row.error_message}" if row.error_type else row.rejection
+    if row.detail == "undone":
+        error = f"Left undone by a shutdown. {error or ''}".rstrip()
     return [
-        _local(row.time),
-        row.task_id,
+        local_time(row.time),
+        row.task_id or None,
         row.name,
         row.slot,
         row.attempt if row.kind == "attempt" else row.kind,
@@ -189,8 +193,8 @@ def _record_row(row: Record) -> list[object]:
 
 def _recording_row(row: Recording) -> list[object]:
     return [
-        _local(row.started_at),
-        _local(row.seen_at),
+        local_time(row.started_at),
+        local_time(row.seen_at),
         row.supervisor,
         row.host,
         row.pid,

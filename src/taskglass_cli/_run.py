@@ -10,13 +10,13 @@ from typing import Any
 
 import structlog
 
-from taskglass import ConfigError, FileLeader, Leader, PostgresLeader, Supervisor
+from taskglass import ConfigError, FileLeader, JobQueue, Leader, PostgresLeader, Supervisor
 from taskglass_cli._exits import CLEAN, FAILED, StartError
 from taskglass_cli._logs import Logs
 from taskglass_cli._otel_variables import warn_of_unknown_values
 from taskglass_cli._secrets import masker
 from taskglass_cli._service import Ending, serve
-from taskglass_cli._target import load
+from taskglass_cli._target import Runnable, load
 from taskglass_cli._telemetry import Options, add_exporters, send_logs, send_metrics
 from taskglass_cli._tracing import install_provider
 
@@ -47,7 +47,7 @@ def run_target(
         supervisor,
         lambda: log.info("serving", status_page=f"{server.url}/", metrics=f"{server.url}/metrics"),
     )
-    if ending.outcomes == []:
+    if ending.outcomes == [] and supervisor.queue is None:
         raise StartError(
             f"{target} has no tasks. List at least one; a Supervisor takes them as specs=[...]."
         )
@@ -62,13 +62,15 @@ def _log_to_standard_error() -> None:
 
 
 def _supervisor_for(
-    target: str, module: str, found: Supervisor | list[Any], settings: dict[str, Any]
+    target: str, module: str, found: Runnable, settings: dict[str, Any]
 ) -> Supervisor:
     if not isinstance(found, Supervisor):
         if "leader" in settings:
             # Not the supervisor's default name, which all services in a database would share.
             name = settings.get("name", f"{module}:{target.rpartition(':')[2]}")
             settings = settings | {"leader": _leader(settings["leader"], name)}
+        if isinstance(found, JobQueue):
+            return Supervisor(queue=found, **settings)
         return Supervisor(specs=found, **settings)
     for keyword in settings:
         raise StartError(

@@ -1,4 +1,4 @@
-"""Finds the specs or the supervisor that `module:name` stands for."""
+"""Finds the specs, the queue or the supervisor that `module:name` stands for."""
 
 from __future__ import annotations
 
@@ -10,14 +10,22 @@ from collections.abc import Iterable
 from functools import reduce
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeAlias
 
-from taskglass import Supervisor, TaskSpec
+from taskglass import JobQueue, Supervisor, TaskSpec
 from taskglass_cli._exits import StartError, Stopped
 
+Runnable: TypeAlias = Supervisor | JobQueue | list[Any]
 
-def load(target: str) -> tuple[str, Supervisor | list[Any]]:
-    """Import the target. Returns the name of its module, and a supervisor or a list of specs."""
+
+def load(target: str) -> tuple[str, Runnable]:
+    """Import the target. Returns the name of its module, and what there is to run."""
+    module, found = look_up(target)
+    return module, _runnable(target, found)
+
+
+def look_up(target: str) -> tuple[str, object]:
+    """Import the target. Returns the name of its module, and whatever it names."""
     source, colon, name = target.rpartition(":")
     if not (source and name):
         module = (source if colon else target) or "jobs"
@@ -27,7 +35,7 @@ def load(target: str) -> tuple[str, Supervisor | list[Any]]:
         found = reduce(getattr, name.split("."), imported)
     except AttributeError:
         raise StartError(f"{source} has no {name!r}. {_suggestion(source, imported)}") from None
-    return imported.__name__, _runnable(target, found)
+    return imported.__name__, found
 
 
 def _import(source: str) -> ModuleType:
@@ -73,11 +81,11 @@ def _suggestion(source: str, module: ModuleType) -> str:
 def _looks_runnable(value: object) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(isinstance(each, TaskSpec) or callable(each) for each in value)
-    return isinstance(value, Supervisor | TaskSpec)
+    return isinstance(value, Supervisor | JobQueue | TaskSpec)
 
 
-def _runnable(target: str, found: object) -> Supervisor | list[Any]:
-    if isinstance(found, Supervisor):
+def _runnable(target: str, found: object) -> Runnable:
+    if isinstance(found, Supervisor | JobQueue):
         return found
     if isinstance(found, TaskSpec):
         return [found]
@@ -91,6 +99,6 @@ def _runnable(target: str, found: object) -> Supervisor | list[Any]:
             f" specs = [TaskSpec.periodic({name}, every=60)], and run that."
         )
     raise StartError(
-        f"{target} is a {type(found).__name__}. It must be a TaskSpec, a list of them, or a"
-        " Supervisor."
+        f"{target} is a {type(found).__name__}. It must be a TaskSpec, a list of them, a"
+        " JobQueue or a Supervisor."
     )

@@ -34,7 +34,8 @@ def test_help_lists_every_command_and_loads_no_telemetry_library():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     listed = [line.split()[0] for line in result.stdout.split("Commands:\n")[1].splitlines()]
     assert (
-        " ".join(listed) == "cancel dashboards demo history pause resume run run-now stack status"
+        " ".join(listed)
+        == "cancel dashboards demo history pause queue resume run run-now stack status"
     )
     assert "..." not in result.stdout.split("Commands:")[1]
     assert "click" in result.stderr

@@ -1,5 +1,6 @@
 import os
 import re
+from contextlib import closing
 
 import pytest
 
@@ -7,6 +8,7 @@ from support import eventually
 from support.command import taskglass
 from support.otlp import Receiver
 from support.prometheus import fetch
+from taskglass import JobQueue
 from taskglass_cli._demo.trouble import STAGED
 
 pytestmark = pytest.mark.service
@@ -19,6 +21,8 @@ PLACES = {
     "resize_images": ("loop_blocked", "time.sleep(1.5)"),
     "parse_receipts": ("attempt_timed_out", "re.match("),
     "settle_payouts": ("attempt_slow", "await approval.wait()"),
+    "notify_partner": ("attempt_failed", "raise PermissionError"),
+    "rebuild_index": ("attempt_slow", "await documents.get()"),
 }
 
 
@@ -39,12 +43,14 @@ def test_the_summary_agrees_with_the_logs_and_with_the_spans_that_were_sent():
         assert "<html" in fetch(demo.url)
         demo.await_output("attempt_failed")
         demo.await_output("report written")
+        demo.await_output("receipt sent")
         assert "taskglass_attempts_total" in fetch(f"{demo.url}/metrics")
         assert (demo.stop(), demo.err) == (0, "")
         output = demo.out
     summary = summary_of(output)
     assert summary["charge_card"]["succeeded"] == output.count("card charged") > 0
     assert summary["charge_card"]["failed"] == output.count("attempt_failed")
+    assert summary["send_receipt"]["succeeded"] == output.count("receipt sent")
     for task, row in summary.items():
         assert row["spans"] == len(receiver.named(task))
     assert summary["fetch_orders"]["spans"] > 0 < summary["write_report"]["spans"]
@@ -71,8 +77,16 @@ def test_each_staged_trouble_is_logged_with_its_task_and_place():
     with taskglass("demo", "--trouble", "--forever") as demo:
         eventually(lambda: not unseen(), timeout=60, every=0.2)
         assert "degraded" in fetch(f"{demo.url}/healthz")
+        queue_file = re.search(r"taskglass queue list (\S+)", demo.out)[1]
+        with closing(JobQueue(queue_file)) as queue:
+            eventually(lambda: len(queue.jobs_blocking(state="failed")) == 6, every=0.1)
+            assert len(queue.jobs_blocking(name="rebuild_index", state="running")) == 1
         assert (demo.stop(), demo.err) == (0, "")
-        assert summary_of(demo.out)["export_invoices"]["aborted"] == 1
+        summary = summary_of(demo.out)
+        assert summary["export_invoices"]["aborted"] == 1
+        assert "rebuild_index" not in summary  # The second process ran it, and gave it back.
+        assert re.search(r"task_released +task=rebuild_index", demo.out)
+        assert not os.path.exists(queue_file)
 
 
 def test_it_stops_quietly_when_its_reader_has_had_enough():

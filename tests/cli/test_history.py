@@ -1,5 +1,6 @@
 """`taskglass history`."""
 
+import asyncio
 import json
 import time
 from datetime import UTC, datetime
@@ -8,8 +9,10 @@ import pytest
 from click.testing import CliRunner
 
 from support.history import folder_state, format_1_file, sql
+from taskglass import Supervisor
 from taskglass_cli import main
 from taskglass_cli._history import parse_time
+from taskglass_history import HistoryExporter
 
 
 @pytest.fixture(autouse=True)
@@ -33,6 +36,13 @@ def history(*arguments, **options):
 def results(file, *filters):
     rows, _ = json.JSONDecoder().raw_decode(history(file, "--json", *filters).stdout)
     return [row["result"] for row in rows]
+
+
+async def test_a_job_that_was_left_undone_reads_so(tmp_path):
+    async with Supervisor(subscribers=HistoryExporter(tmp_path / "h.db"), grace=0) as sup:
+        sup.add(asyncio.sleep, 1, delay=3_600)
+    printed = CliRunner().invoke(main, ["history", str(tmp_path / "h.db")]).stdout
+    assert "Left undone by a shutdown." in printed
 
 
 def test_it_prints_rows_in_local_time_and_admits_gaps(file):

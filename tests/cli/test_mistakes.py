@@ -35,7 +35,7 @@ def folder(tmp_path, monkeypatch):
         ("jobs:spec", "Did you mean jobs:specs?"),
         ("json:specs", "defines no specs and no Supervisor"),
         ("jobs:tick", "specs = [TaskSpec.periodic(tick, every=60)]"),
-        ("jobs:LIMIT", "must be a TaskSpec, a list of them, or a Supervisor"),
+        ("jobs:LIMIT", "must be a TaskSpec, a list of them, a JobQueue or a Supervisor"),
     ],
 )
 def test_a_wrong_target(folder, capsys, target, advice):

@@ -21,6 +21,7 @@ STAGED = {
     "watch_inbox": "TaskglassWorkerSilent",
     "refresh_prices": "TaskglassScheduleOverdue",
     "resize_images": "TaskglassLoopBlocked",
+    "notify_partner": "TaskglassStoredJobsGaveUp",
 }
 
 

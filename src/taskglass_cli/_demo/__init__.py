@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import signal
-import sys
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from opentelemetry.sdk.trace import TracerProvider
 
-from taskglass import ConfigError, Supervisor
-from taskglass_cli._demo.shop import Shop
+from taskglass import ConfigError, JobQueue, Supervisor
+from taskglass_cli._demo.second import discard_output, second_process
+from taskglass_cli._demo.shop import RECEIPT, Shop
 from taskglass_cli._demo.summary import SpanCounter, print_summary
-from taskglass_cli._demo.trouble import STAGED, trouble_specs
+from taskglass_cli._demo.trouble import NOTIFY, STAGED, enqueue_trouble, trouble_specs
 from taskglass_cli._demo.upstream import Upstream
 from taskglass_cli._exits import StartError
 from taskglass_cli._logs import Logs
@@ -39,25 +40,40 @@ def run_demo(seconds: float, options: Options, *, trouble: bool, dropped: list[s
     if isinstance(provider := install_provider("taskglass-demo"), TracerProvider):
         provider.add_span_processor(spans)
 
-    with closing(Upstream()) as upstream:
-        shop = Shop(upstream, seconds)
-        specs = shop.specs() + (trouble_specs() if trouble else [])
-        shop.supervisor = supervisor = Supervisor(name="demo", specs=specs, grace=_GRACE)
+    with ExitStack() as stack:
+        upstream = stack.enter_context(closing(Upstream()))
+        folder = TemporaryDirectory(prefix="taskglass-demo-", ignore_cleanup_errors=True)
+        queue_file = Path(stack.enter_context(folder), "jobs.db")
+        queue = stack.enter_context(closing(JobQueue(queue_file)))
+        shop = Shop(upstream, queue, seconds)
+        if trouble:
+            enqueue_trouble(queue)
+        shop.supervisor = supervisor = Supervisor(
+            name="demo",
+            specs=shop.specs() + (trouble_specs() if trouble else []),
+            queue=queue,
+            consumes=[RECEIPT, NOTIFY] if trouble else [RECEIPT],
+            grace=_GRACE,
+        )
         try:
             server = add_exporters(supervisor, options, range(DEFAULT_PORT, DEFAULT_PORT + 20))
         except ConfigError as error:
             raise StartError(str(error)) from None
-        serve(supervisor, lambda: _welcome(server.url, seconds, trouble=trouble), seconds)
+        if trouble:
+            stack.enter_context(second_process(queue_file, options))
+        serve(
+            supervisor, lambda: _welcome(server.url, queue_file, seconds, trouble=trouble), seconds
+        )
     print_summary(supervisor, spans)
 
 
 def _stop_quietly() -> None:
     """For `taskglass demo | head`."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    discard_output()
     signal.raise_signal(signal.SIGTERM)
 
 
-def _welcome(url: str | None, seconds: float, *, trouble: bool) -> None:
+def _welcome(url: str | None, queue_file: Path, seconds: float, *, trouble: bool) -> None:
     length = "until Ctrl-C" if seconds == float("inf") else f"for {seconds:g} s (Ctrl-C stops it)"
     senders = ", ".join(exporter_names())
     spans = f"sent by {senders}" if senders else "set OTEL_EXPORTER_OTLP_ENDPOINT to send them"
@@ -67,6 +83,7 @@ def _welcome(url: str | None, seconds: float, *, trouble: bool) -> None:
         f"  Status page  {url}/",
         f"  Metrics      {url}/metrics",
         f"  Spans        {spans}",
+        f"  Stored jobs  taskglass queue list {queue_file}",
     ]
     if trouble:
         lines += ["Staged trouble:", *(f"  {task:<19}{what}" for task, what in STAGED.items())]

@@ -1,4 +1,4 @@
-"""The healthy service: a schedule, a queue consumer, jobs that retry, a slot and a thread."""
+"""The healthy service: a schedule, a worker, jobs that retry, stored jobs, a slot, a thread."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 import structlog
 
-from taskglass import Backoff, Supervisor, TaskError, TaskSpec, current
+from taskglass import Backoff, JobQueue, Supervisor, TaskError, TaskSpec, current
 from taskglass_cli._demo.upstream import Upstream
 
 log = structlog.get_logger()
@@ -19,12 +19,23 @@ _WAREHOUSES = ("north", "south", "north")
 _LAST_ORDERS = 2.0  # Seconds before the end, so that no payment is left undone.
 
 
+async def send_receipt(order: int) -> None:
+    """A stored job, which would outlast a crash."""
+    await asyncio.sleep(0.1)
+    log.info("receipt sent", order=order)
+
+
+RECEIPT = TaskSpec.restartable(send_receipt, name="send_receipt")
+
+
 class Shop:
     """Takes an order every second, charges the card and updates a warehouse's stock."""
 
     supervisor: Supervisor
 
-    def __init__(self, upstream: Upstream, seconds: float) -> None:
+    def __init__(self, upstream: Upstream, queue: JobQueue, seconds: float) -> None:
+        queue.register(RECEIPT)
+        self._queue = queue
         self._upstream = upstream
         self._orders: asyncio.Queue[int] = asyncio.Queue(maxsize=100)
         self._numbers = itertools.count(1001)
@@ -74,6 +85,7 @@ class Shop:
         if (status := await self._upstream.post("/payments")) != 200:
             raise TaskError(f"the payment server answered {status}")
         log.info("card charged", order=order)
+        await self._queue.enqueue(RECEIPT, order, key=order)
 
     async def sync_stock(self, order: int) -> None:
         """A job in a slot. Now and then it is slow, and the next one replaces it."""

@@ -1,4 +1,4 @@
-"""Seven failures that never end, and that a log of finished work would not show."""
+"""Failures that do not end by themselves. A log of finished work would show few of them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import threading
 import time
 from typing import Any
 
-from taskglass import Backoff, TaskSpec, current
+from taskglass import Backoff, JobQueue, TaskSpec, current
 
 STAGED = {
     "follow_ledger": "a crash loop",
@@ -18,11 +18,13 @@ STAGED = {
     "resize_images": "a blocked event loop",
     "parse_receipts": "a hung process, which is killed and tried again",
     "settle_payouts": "a hang, in a job with no timeout",
+    "notify_partner": "stored jobs that gave up, and can be retried",
+    "rebuild_index": "a stored job that hangs, in a second process",
 }
 
 
 def trouble_specs() -> list[TaskSpec[Any]]:
-    """One task for each entry of `STAGED`. They start apart, so that the logs can be followed."""
+    """Those of `STAGED` that are not stored. They start apart, to keep the logs readable."""
     return [
         TaskSpec.worker(follow_ledger, delay=1, backoff=Backoff.exponential(0.5, max=5)),
         TaskSpec.once(export_invoices, timeout=4),
@@ -81,3 +83,32 @@ async def settle_payouts() -> None:
     """Waits for an answer that nobody will give."""
     approval = asyncio.Event()
     await approval.wait()
+
+
+async def notify_partner(order: int) -> None:
+    """Calls partners that are down, each in its own way."""
+    if current().labels["partner"] == "acme":
+        raise ConnectionResetError("the partner closed the connection")
+    raise PermissionError("the partner refused the key")
+
+
+async def rebuild_index() -> None:
+    """Waits for a document that nobody will send."""
+    documents: asyncio.Queue[str] = asyncio.Queue()
+    await documents.get()
+
+
+NOTIFY = TaskSpec.restartable(
+    notify_partner, name="notify_partner", max_retries=1, backoff=Backoff.constant(1)
+)
+REBUILD = TaskSpec.restartable(rebuild_index, name="rebuild_index", slow_after=3)
+
+
+def enqueue_trouble(queue: JobQueue) -> None:
+    """Store the jobs of `STAGED`."""
+    queue.register(NOTIFY)
+    queue.register(REBUILD)
+    for partner, count in {"acme": 4, "globex": 2}.items():
+        orders = [(order,) for order in range(count)]
+        queue.enqueue_many_blocking(NOTIFY, orders, delay=2.5, labels={"partner": partner})
+    queue.enqueue_blocking(REBUILD)

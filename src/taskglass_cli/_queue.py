@@ -1,0 +1,245 @@
+"""`taskglass queue`: looks at stored jobs and steers them, straight on their database."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple, TypeVar
+
+import click
+
+from taskglass import DuplicateTaskError, JobQueue, JobState, TaskglassError
+from taskglass_cli import _queue_output as output
+from taskglass_cli._history import moment
+from taskglass_cli._queue_target import queue_at, require_tables
+from taskglass_cli._tables import plain
+from taskglass_cli._values import label_filter
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+_MOST_LISTED = 10_000  # As `JobQueue.jobs` allows.
+_EXAMPLES = {"postgresql": "postgresql://", "postgres": "postgresql://", "sqlite": "jobs.db"}
+
+
+class _Change(NamedTuple):
+    """`retry` or `cancel`."""
+
+    verb: str
+    done: str
+    states: tuple[JobState, ...]
+    """Those of the jobs that it can change."""
+    call: Callable[..., int]
+
+
+_RETRY = _Change(
+    verb="retry",
+    done="Retried",
+    states=(JobState.FAILED, JobState.CANCELED),
+    call=JobQueue.retry_blocking,
+)
+_CANCEL = _Change(
+    verb="cancel",
+    done="Canceled",
+    states=(JobState.WAITING, JobState.RUNNING),
+    call=JobQueue.cancel_blocking,
+)
+
+
+def _state(context: click.Context, option: click.Parameter, text: str | None) -> JobState | None:
+    if text is None:
+        return None
+    spelled = text.strip().lower().replace("cancelled", "canceled")
+    return JobState(click.Choice(list(map(str, JobState))).convert(spelled, option, context))
+
+
+def _target(command: _F) -> _F:
+    name = click.option(
+        "--queue-name", metavar="NAME", help="With a path or a DSN: the queue, if not `default`."
+    )
+    return click.argument("target", metavar="QUEUE")(name(command))
+
+
+def _filters(command: _F) -> _F:
+    options = [
+        click.option("--name", help="Only jobs of this name."),
+        click.option("--state", callback=_state, help=f"One of {', '.join(JobState)}."),
+        label_filter,
+        click.option(
+            "--since",
+            callback=moment,
+            metavar="TIME",
+            help="Only jobs that finished, or else were enqueued, since: 30m, yesterday, 14:30.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+_as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_job_ids = click.argument("job_ids", metavar="[ID]...", nargs=-1)
+_yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before a change by filters.")
+
+
+@contextmanager
+def _errors_in_one_line() -> Iterator[None]:
+    try:
+        yield
+    except TaskglassError as error:
+        raise click.ClickException(plain(error)) from None
+
+
+@contextmanager
+def _opened(target: str, queue_name: str | None) -> Iterator[JobQueue]:
+    with _errors_in_one_line(), closing(queue_at(target, queue_name)) as found:
+        require_tables(found)
+        yield found
+
+
+@click.group(short_help="List, show, retry and cancel stored jobs.")
+def queue() -> None:
+    """Work on a JobQueue's database. No service need be running.
+
+    QUEUE is the path of a SQLite file, a PostgreSQL DSN, or MODULE:NAME as for `taskglass run`.
+    """
+
+
+@queue.command(short_help="Print the SQL that makes the tables.")
+@click.argument("target", metavar="[postgresql|sqlite|QUEUE]", default="postgresql")
+def schema(target: str) -> None:
+    """Print the SQL that makes the tables, by default for PostgreSQL. It opens no database."""
+    with _errors_in_one_line():
+        click.echo(queue_at(_EXAMPLES.get(target.lower(), target)).schema(), nl=False)
+
+
+@queue.command("list", short_help="List jobs, or group the failed ones by their error.")
+@_target
+@_filters
+@click.option("--by-error", is_flag=True, help="Count the jobs by name and class of error.")
+@click.option(
+    "-n",
+    "--limit",
+    type=click.IntRange(1, _MOST_LISTED),
+    help=f"Take the newest so many jobs: 50, or {_MOST_LISTED:,} with --by-error.",
+)
+@_as_json
+def list_jobs(
+    target: str,
+    queue_name: str | None,
+    by_error: bool,
+    limit: int | None,
+    as_json: bool,
+    **filters: Any,
+) -> None:
+    """List the jobs that match, newest first. With --by-error, --state is `failed` unless given."""
+    limit = limit or (_MOST_LISTED if by_error else 50)
+    if by_error and filters["state"] is None:
+        filters["state"] = JobState.FAILED
+    with _opened(target, queue_name) as found:
+        jobs = found.jobs_blocking(limit=limit, **filters)
+    if as_json:
+        output.print_json(output.error_groups(jobs) if by_error else [*map(output.job_data, jobs)])
+    elif not jobs:
+        click.echo(f"No job of the queue {plain(found.name)} matches.", err=True)
+    elif by_error:
+        output.print_error_groups(output.error_groups(jobs))
+    else:
+        output.print_jobs(jobs)
+    if len(jobs) == limit:
+        click.echo(f"These are the newest {limit:,} job(s), and there may be more.", err=True)
+
+
+@queue.command(short_help="Print one job, with its latest traceback.")
+@_target
+@click.argument("job_id", metavar="ID")
+@_as_json
+def show(target: str, queue_name: str | None, job_id: str, as_json: bool) -> None:
+    """Print one job, with the traceback of its latest failure."""
+    with _opened(target, queue_name) as found:
+        job = found.get_blocking(job_id)
+    if job is None:
+        raise click.ClickException(plain(_no_such_job(found, job_id)))
+    if as_json:
+        output.print_json(output.job_data(job))
+    else:
+        output.print_job(job)
+
+
+@queue.command(short_help="Give failed or canceled jobs a fresh budget of retries.")
+@_target
+@_job_ids
+@_filters
+@_yes
+def retry(**given: Any) -> None:
+    """Give failed or canceled jobs a fresh budget of retries, by their ids or by filters."""
+    _make(_RETRY, **given)
+
+
+@queue.command(short_help="End waiting jobs, and stop running ones.")
+@_target
+@_job_ids
+@_filters
+@_yes
+def cancel(**given: Any) -> None:
+    """End waiting jobs and stop running ones, by their ids or by filters."""
+    _make(_CANCEL, **given)
+
+
+def _make(
+    change: _Change,
+    *,
+    target: str,
+    queue_name: str | None,
+    job_ids: Sequence[str],
+    yes: bool,
+    **filters: Any,
+) -> None:
+    if bool(job_ids) == any(value not in (None, {}) for value in filters.values()):
+        raise click.UsageError(f"Give either ids, or filters such as --state {change.states[0]}.")
+    if filters["state"] not in (None, *change.states):
+        raise click.UsageError(f"You can only {change.verb} {' or '.join(change.states)} jobs.")
+    with _opened(target, queue_name) as found:
+        if job_ids:
+            _change_by_ids(change, found, job_ids)
+        elif yes or not sys.stdin.isatty() or _confirm(change, found, filters):
+            click.echo(f"{change.done} {change.call(found, **filters):,} job(s).")
+        else:
+            click.echo(f"{change.done} 0 job(s).")
+
+
+def _change_by_ids(change: _Change, found: JobQueue, job_ids: Sequence[str]) -> None:
+    refusals = []
+    for job_id in dict.fromkeys(job_ids):
+        try:
+            if change.call(found, job_id):
+                click.echo(f"{change.done} {plain(job_id)}.")
+            else:
+                refusals.append(_why_unchanged(change, found, job_id))
+        except DuplicateTaskError as error:
+            refusals.append(f"{job_id}: {error}")
+    if refusals:
+        raise click.ClickException("\n".join(map(plain, refusals)))
+
+
+def _why_unchanged(change: _Change, found: JobQueue, job_id: str) -> str:
+    if (job := found.get_blocking(job_id)) is None:
+        return _no_such_job(found, job_id)
+    if change is _CANCEL and job.state is JobState.RUNNING:
+        return f"{job_id} has been told to stop already."
+    return f"{job_id} is {job.state}. You can only {change.verb} {' or '.join(change.states)} jobs."
+
+
+def _no_such_job(found: JobQueue, job_id: str) -> str:
+    return f"The queue {found.name} has no job {job_id}."
+
+
+def _confirm(change: _Change, found: JobQueue, filters: dict[str, Any]) -> bool:
+    """False if no job matches, so that none that comes meanwhile is changed unasked."""
+    counts = []
+    for state in change.states if filters["state"] is None else [filters["state"]]:
+        narrowed: dict[str, Any] = {**filters, "state": state}
+        if count := len(found.jobs_blocking(limit=_MOST_LISTED, **narrowed)):
+            counts.append(f"{'at least ' if count == _MOST_LISTED else ''}{count:,} {state}")
+    question = f"{change.verb.capitalize()} {' and '.join(counts)} job(s)?"
+    return bool(counts) and click.confirm(question, abort=True, err=True)
