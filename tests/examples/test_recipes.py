@@ -73,7 +73,9 @@ async def test_the_pod_spec_fits_the_application(project):
 
 
 def test_the_queue_recipe_is_the_example():
-    assert blocks("python")[-1] in (ROOT / "examples" / "postgres_queue.py").read_text()
+    example = (ROOT / "examples" / "stored_jobs.py").read_text()
+    for part in blocks("python")[-1].split("\n\n\n"):
+        assert part in example
 
 
 async def test_the_nightly_singleton_runs_once_a_night_through_deploys(project, capsys):

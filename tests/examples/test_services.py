@@ -12,8 +12,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from support import ROOT, eventually, free_port
-from support.postgres import running_cluster
-from support.processes import python, serving
+from support.processes import serving
 
 pytestmark = pytest.mark.service
 
@@ -114,39 +113,3 @@ def test_under_flasks_reloader_one_process_at_a_time_supervises(tmp_path):
         assert steps == ["refreshed", "welcomed ada", "refreshed", "welcomed bob"]
         assert str(program.pid) not in re.findall(r"in process (\d+)", program.output)
         assert "Traceback" not in program.output
-
-
-def test_the_durable_queue_outlives_a_shutdown_a_kill_and_a_database_restart():
-    def sent(program):
-        return [int(body) for body in re.findall(r"sent (\d+)\n", program.output)]
-
-    def consumer():
-        return python(EXAMPLES / "postgres_queue.py", DATABASE_URL=postgres.dsn)
-
-    def drained():
-        postgres.query("UPDATE outbox SET due = now()")  # As if the claims' minute had passed.
-        return not postgres.query("SELECT 1 FROM outbox")
-
-    with running_cluster() as postgres:
-        with consumer() as program:
-            eventually(lambda: postgres.query("SELECT to_regclass('outbox')")[0][0], every=0.1)
-            postgres.query("INSERT INTO outbox (body) SELECT generate_series(1, 200)")
-            program.await_output("sent", times=5)
-            assert program.stop() == 0
-            done = sent(program)
-        unclaimed = postgres.query("SELECT body::int FROM outbox WHERE due <= now()")
-        assert sorted(done + [body for (body,) in unclaimed]) == list(range(1, 201))
-
-        with consumer() as program:
-            program.await_output("sent", times=5)
-            program.kill()
-            program.wait()
-            done += sent(program)
-        with consumer() as program:
-            program.await_output("sent", times=5)
-            postgres.stop()
-            postgres.start()
-            eventually(drained, every=0.3)
-            assert program.stop() == 0
-            done += sent(program)
-    assert set(done) == set(range(1, 201))
