@@ -27,9 +27,11 @@ from taskglass_status import StatusServer
 FUNCTIONS = """ask_model build_report handle nightly_report poll post_webhook rebuild_index
     refresh_cache resize send_receipt send_reminder sync_tenant""".split()  # noqa: SIM905
 VALUES = ["document_id", "hook", "prompt", "revision", "user"]
+PAGES_WITH_A_QUEUE = {"docs/choosing.md", "docs/queue.md"}
 
 # For what a fragment defines: an expression that uses it, and is true if it worked.
 USES = {
+    "after_sign_up": "await after_sign_up(7) or (await queue.jobs())[0].args == (7,)",
     "sign_up": "stores_a_user_and_a_job(sign_up, queue)",
     "subscribe": "stores_a_schedule(subscribe, queue)",
     "alert": "(await sup.add(lambda: 1 / 0)).kind == 'failed'",
@@ -101,9 +103,9 @@ async def stores_a_schedule(subscribe, queue):
     return [schedule.key for schedule in await queue.schedules()] == ["report-7"]
 
 
-def stored_jobs():
-    """What the fragments of the queue's page take for granted besides."""
-    queue = taskglass.JobQueue("jobs.db")
+def stored_jobs(page):
+    """What the fragments about stored jobs take for granted besides."""
+    queue = taskglass.JobQueue("jobs.db", name=page)
     specs = {name: taskglass.TaskSpec.once(echo, name=name) for name in ("welcome", "report")}
     checks = {each.__name__: each for each in (stores_a_user_and_a_job, stores_a_schedule)}
     return {
@@ -135,7 +137,7 @@ def surroundings(sup):
 async def run(page, source):
     tree = ast.parse(on_any_port(source), page)
     async with Supervisor() as given:
-        names = surroundings(given) | (stored_jobs() if page == "docs/queue.md" else {})
+        names = surroundings(given) | (stored_jobs(page) if page in PAGES_WITH_A_QUEUE else {})
         exec(compile(tree, page, "exec"), names)
         built = [each for each in names.values() if isinstance(each, Supervisor)]
         for sup in set(built) - {given}:

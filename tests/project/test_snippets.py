@@ -18,6 +18,7 @@ from support import ROOT, eventually
 from support.command import taskglass
 from support.docs import PAGES, blocks, file_name, is_program, on_any_port, write_files
 from support.processes import python, serving
+from taskglass import JobQueue
 
 pytestmark = pytest.mark.service
 
@@ -42,7 +43,7 @@ OTHER_FILES = {
     "docs/deployment.md",  # tests/examples/test_recipes.py
     "docs/django.md",
     "docs/singletons.md",  # tests/leaders/test_command.py
-    "docs/testing.md",  # tests/engine/test_testing_with_libraries.py
+    "docs/testing.md",  # Below, and tests/engine/test_testing_with_libraries.py
     "docs/tutorial.md",  # test_tutorial.py
 }
 
@@ -102,10 +103,24 @@ def test_a_web_guide_serves_and_passes_its_own_test(page, tmp_path):
     address += ["--workers", "1"]  # gunicorn's others could miss a SIGTERM while they boot.
     with serving("-m", *server, *address, cwd=tmp_path, HOME=tmp_path) as (program, client):
         assert client.post("/users/ada").status_code == 202
+        program.await_output(WEB_GUIDES[page])
         program.stop()
-        assert WEB_GUIDES[page] in program.output
         assert "Traceback" not in program.output
-    output_of("-c", "import test_app; test_app.test_a_new_user_is_welcomed()", cwd=tmp_path)
+    assert "1 passed" in output_of("-m", "pytest", "test_app.py", cwd=tmp_path)
+    with closing(JobQueue(tmp_path / "state/jobs.db")) as served:  # The test's job is not here.
+        assert [job.state for job in served.jobs_blocking()] == ["completed"]
+
+
+def test_the_celery_guides_job_is_sent_by_one_process_and_run_by_another(tmp_path):
+    write_files(blocks("docs/celery.md"), tmp_path)
+    with taskglass(*command_on("docs/celery.md", "taskglass run")[1:], cwd=tmp_path) as service:
+        assert "receipt-42" in output_of("send.py", cwd=tmp_path)
+        assert service.stop() == 0
+
+
+def test_the_test_of_a_stored_job_passes(tmp_path):
+    write_files(blocks("docs/testing.md"), tmp_path)
+    assert "1 passed" in output_of("-m", "pytest", "--noconftest", "test_invoices.py", cwd=tmp_path)
 
 
 DJANGO_PROJECT = [

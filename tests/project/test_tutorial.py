@@ -15,7 +15,7 @@ from support.processes import python
 pytestmark = pytest.mark.service
 
 PAGE = "docs/tutorial.md"
-BANK, FIRST_JOB, SHOP, TRACED_BANK, BUG, FIX, TIMEOUT, TEST = blocks(PAGE)
+BANK, FIRST_JOB, SHOP, TRACED_BANK, BUG, FIX, TIMEOUT, TEST, WAREHOUSE, ORDER = blocks(PAGE)
 
 
 def shows(output, *phrases):
@@ -27,6 +27,11 @@ def shows(output, *phrases):
 def run_shop(folder, **env):
     assert "taskglass run shop:sup\n" in text(PAGE)
     return taskglass("run", "shop:sup", cwd=folder, **env)
+
+
+def run_warehouse(folder):
+    assert "$ taskglass run warehouse:sup\n" in text(PAGE)
+    return taskglass("run", "warehouse:sup", cwd=folder, PYTHONUNBUFFERED="1")  # As on a terminal.
 
 
 def get(service, path):
@@ -101,3 +106,24 @@ def test_the_test_fails_until_the_fix(tmp_path, charge, status):
     with python("-c", call, cwd=tmp_path) as program:
         assert program.wait(60) == status
         assert ("TimeoutError: Gave up" in program.output) == bool(status)
+
+
+def test_a_stored_job_survives_a_crash(tmp_path):
+    write_files([WAREHOUSE, ORDER], tmp_path)
+    with python("order.py", cwd=tmp_path) as program:
+        assert program.wait(30) == 0
+        shows(program.output, "stored job 1-")
+    with run_warehouse(tmp_path) as crashed:
+        crashed.await_output("packing order 42 in process")
+        crashed.send_signal(signal.SIGKILL)
+        crashed.wait(15)
+        assert "shipped" not in crashed.out
+    write_files([WAREHOUSE.replace("asyncio.sleep(10)", "asyncio.sleep(0)")], tmp_path)
+    with run_warehouse(tmp_path) as restarted:
+        restarted.await_output("shipped order 42")
+        shows(restarted.out, "packing order 42 in process", "shipped order 42")
+        assert restarted.stop() == 0
+    assert "`taskglass queue list jobs.db`" in text(PAGE)
+    with taskglass("queue", "list", "jobs.db", cwd=tmp_path) as command:
+        assert command.wait(30) == 0
+        shows(command.out, "completed")
