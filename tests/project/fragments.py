@@ -155,7 +155,8 @@ def fragments():
     examples = "".join(path.read_text() for path in ROOT.glob("examples/*.py"))
     for page in set(PAGES) - {"docs/tutorial.md"}:
         for source in blocks(page):
-            if not (file_name(source) or is_program(source) or source in examples):
+            is_quoted = all(part in examples for part in source.split("\n\n\n"))
+            if not (file_name(source) or is_program(source) or is_quoted):
                 yield page, source
 
 

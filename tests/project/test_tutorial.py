@@ -57,7 +57,8 @@ def test_a_first_job(tmp_path):
 
 
 def test_a_service_with_metrics_and_a_trace(tmp_path):
-    write_files([SHOP, TRACED_BANK], tmp_path)
+    # A later failure could meet the shutdown, which would deny it its retry and exit with 1.
+    write_files([SHOP, TRACED_BANK.replace("next(calls) % 3 == 0", "next(calls) == 0")], tmp_path)
     with run_shop(tmp_path, OTEL_TRACES_EXPORTER="console") as service:
         series = 'taskglass_attempts_total{result="succeeded",supervisor="shop",task="charge"} '
         eventually(lambda: re.search(f"{series}[2-9]", get(service, "/metrics").text), every=0.1)
