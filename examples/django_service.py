@@ -1,4 +1,4 @@
-"""A Django project in one file. Its jobs use the ORM with no set-up.
+"""A Django project in one file. Its tasks are stored in its database, and run in the server.
 
 export DATABASE_URL=postgresql://app:secret@localhost/shop PYTHONPATH=examples
 python examples/django_service.py    # The management command. It also creates the table.
@@ -9,7 +9,6 @@ curl -X POST localhost:8000/orders
 
 import os
 import sys
-from functools import partial
 from urllib.parse import unquote, urlsplit
 
 import django
@@ -21,7 +20,12 @@ from django.db import connection, models, transaction
 from django.http import JsonResponse
 from django.urls import path
 
-from taskglass import Supervisor, TaskSpec
+from taskglass_django import job_queue, supervised, supervisor
+
+if django.VERSION >= (6,):
+    from django.tasks import task
+else:
+    from django_tasks import task
 
 url = urlsplit(os.environ["DATABASE_URL"])
 database = {
@@ -36,6 +40,7 @@ settings.configure(
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["localhost", "127.0.0.1"],
     DATABASES={"default": database},
+    TASKS={"default": {"BACKEND": "taskglass_django.Backend"}},
 )
 django.setup()
 
@@ -47,35 +52,35 @@ class Order(models.Model):
         app_label = "shop"
 
 
+@task
+@supervised(max_retries=3)
 def send_receipt(order_id: int) -> None:
     Order.objects.filter(id=order_id).update(receipt_sent=True)
 
 
+@task
+@supervised(max_retries=3, max_concurrent=10)  # Each running attempt has a connection.
 async def send_receipt_async(order_id: int) -> None:
     await Order.objects.filter(id=order_id).aupdate(receipt_sent=True)
-
-
-receipt = TaskSpec.restartable(send_receipt, max_retries=3)
-# Each running attempt has a connection, so bound them.
-async_receipt = TaskSpec.restartable(send_receipt_async, max_retries=3, max_concurrent=10)
-sup = Supervisor()
 
 
 @transaction.atomic
 def place_order(request):
     order = Order.objects.create()
-    # The job has a connection of its own, which cannot see the row before the commit.
-    transaction.on_commit(partial(sup.add, receipt, order.id))
+    send_receipt.enqueue(order.id)  # In the same transaction: both exist, or neither.
     return JsonResponse({"id": order.id}, status=202)
 
 
 async def place_order_async(request):
     order = await Order.objects.acreate()
-    sup.add(async_receipt, order.id)
+    await send_receipt_async.aenqueue(order.id)
     return JsonResponse({"id": order.id}, status=202)
 
 
 urlpatterns = [path("orders", place_order), path("async-orders", place_order_async)]
+
+# For a worker in a process of its own, a project has `manage.py taskglass` in place of this.
+sup = supervisor()
 
 # wsgi.py, and the two hooks of gunicorn.conf.py.
 wsgi = get_wsgi_application()
@@ -112,12 +117,13 @@ class Command(BaseCommand):
         if Order._meta.db_table not in connection.introspection.table_names():
             with connection.schema_editor() as editor:  # In place of a migration.
                 editor.create_model(Order)
+        results = [send_receipt.enqueue(o.id) for o in Order.objects.filter(receipt_sent=False)]
         with sup:
-            handles = [sup.add(receipt, o.id) for o in Order.objects.filter(receipt_sent=False)]
-            sent = sum(handle.wait().ok for handle in handles)
+            jobs = [job_queue().wait_blocking(result.id) for result in results]
+        sent = sum(job.state == "completed" for job in jobs)
         self.stdout.write(f"sent {sent} receipt(s)")
-        if sent < len(handles):
-            raise CommandError(f"{len(handles) - sent} failed")
+        if sent < len(jobs):
+            raise CommandError(f"{len(jobs) - sent} failed")
 
 
 if __name__ == "__main__":

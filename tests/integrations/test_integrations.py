@@ -150,7 +150,7 @@ def test_the_django_example_as_a_management_command(shop):
 
 @pytest.mark.parametrize("server", SERVERS)
 def test_the_django_example_under_a_server(shop, server):
-    clients = "FROM pg_stat_activity WHERE application_name = 'shop'"
+    clients = "FROM pg_stat_activity WHERE application_name = 'shop' AND query ~ 'shop_order'"
     env = {"DATABASE_URL": shop.dsn, "PYTHONPATH": EXAMPLES, "PGAPPNAME": "shop"}
     # Holds up the jobs' updates, and not the views' inserts, while the test has the lock.
     shop.query(

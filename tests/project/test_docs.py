@@ -18,6 +18,7 @@ PACKAGES = [
     "taskglass.serving",
     "taskglass.testing",
     "taskglass_dashboards",
+    "taskglass_django",
     *(path.name for path in sorted(ROOT.glob("exporters/*/taskglass_*"))),
 ]
 PACKAGES.remove("taskglass_metrics")  # What two exporters share. It has no public name.

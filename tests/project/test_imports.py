@@ -18,8 +18,10 @@ def may_use(package):
     """The command wires exporters to the engine. Exporters do not know each other."""
     if package == "taskglass":
         return set()
+    if package == "taskglass_django":
+        return {"taskglass", "taskglass_cli"}
     shared = {"taskglass", "taskglass_metrics"}
-    return shared if package in EXPORTERS else set(PACKAGES) - {"taskglass_cli"}
+    return shared if package in EXPORTERS else set(PACKAGES) - {"taskglass_cli", "taskglass_django"}
 
 
 def names_used(source):

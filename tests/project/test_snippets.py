@@ -11,6 +11,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
+import django
 import httpx
 import pytest
 
@@ -123,11 +124,13 @@ def test_the_test_of_a_stored_job_passes(tmp_path):
     assert "1 passed" in output_of("-m", "pytest", "--noconftest", "test_invoices.py", cwd=tmp_path)
 
 
-DJANGO_PROJECT = [
-    """# mysite/settings.py
-SECRET_KEY, ALLOWED_HOSTS, ROOT_URLCONF, INSTALLED_APPS = "test", ["*"], "mysite.urls", ["shop"]
+DJANGO_SETTINGS = """
+SECRET_KEY = "test"
+ALLOWED_HOSTS = ["*"]
+ROOT_URLCONF = "mysite.urls"
 DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
-""",
+"""
+DJANGO_PROJECT = [
     """# mysite/urls.py
 from django.urls import path
 from shop.views import place_order
@@ -143,12 +146,18 @@ class Order(models.Model):
 
 
 def test_the_django_guide_serves_and_passes_its_own_test(tmp_path):
-    write_files(DJANGO_PROJECT + blocks("docs/django.md"), tmp_path)
+    package = "django.tasks" if django.VERSION >= (6,) else "django_tasks"
+    settings, *snippets = [
+        each.replace("django.tasks", package) for each in blocks("docs/django.md")
+    ]
+    write_files([settings + DJANGO_SETTINGS, *DJANGO_PROJECT, *snippets], tmp_path)
     options = {"cwd": tmp_path, "HOME": tmp_path, "DJANGO_SETTINGS_MODULE": "mysite.settings"}
     assert "Ran 1 test" in output_of("-m", "django", "test", "shop", **options)
     output_of("-m", "django", "migrate", "--run-syncdb", **options)
     with serving("-m", "gunicorn", "mysite.wsgi", "-b", "127.0.0.1:0", **options) as (web, client):
         assert client.post("/orders").status_code == 202
+        with closing(sqlite3.connect(tmp_path / "db.sqlite3")) as db:
+            eventually(
+                lambda: db.execute("SELECT receipt_sent FROM shop_order").fetchall() == [(1,)]
+            )
         assert web.stop() == 0
-    with closing(sqlite3.connect(tmp_path / "db.sqlite3")) as db:
-        assert db.execute("SELECT receipt_sent FROM shop_order").fetchall() == [(1,)]

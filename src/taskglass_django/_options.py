@@ -1,0 +1,48 @@
+"""`supervised`: Taskglass's options for a task. They stay on its function, for any backend."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from taskglass import ConfigError, TaskSpec
+
+_Fn = TypeVar("_Fn", bound=Callable[..., Any])
+
+_ATTRIBUTE = "taskglass_options"
+_LEFT_TO_DJANGO = {
+    "name": "A task's name is its module and function.",
+    "priority": "Write @task(priority=...).",
+}
+# As on Django's own backends. An attempt that a crash or a deploy cuts short still runs again.
+_FAILURE_IS_FINAL = {"fatal_on": (Exception, SystemExit), "retry_on_timeout": False}
+
+
+def supervised(**options: Any) -> Callable[[_Fn], _Fn]:
+    """Give a task the `options` of `TaskSpec.restartable`, such as `max_retries` and `timeout`.
+
+    Write it below `@task`. Other backends ignore it.
+    """
+    for keyword in options.keys() & _LEFT_TO_DJANGO.keys():
+        raise ConfigError(f"supervised() has no option {keyword!r}. {_LEFT_TO_DJANGO[keyword]}")
+    if not _asks_for_retries(options):
+        for keyword in options.keys() & _FAILURE_IS_FINAL.keys():
+            raise ConfigError(f"{keyword} is for a task that retries. Give it max_retries too.")
+
+    def decorate(function: _Fn) -> _Fn:
+        if not inspect.isfunction(function):
+            raise ConfigError("Write @supervised(...) below @task, just above the function.")
+        TaskSpec.restartable(function, **options)  # Checks them.
+        setattr(function, _ATTRIBUTE, options)
+        return function
+
+    return decorate
+
+
+def options_of(function: Callable[..., Any]) -> dict[str, Any]:
+    """The keywords for its spec."""
+    options: dict[str, Any] = getattr(function, _ATTRIBUTE, {})
+    return options if _asks_for_retries(options) else options | _FAILURE_IS_FINAL
+
+
+def _asks_for_retries(options: dict[str, Any]) -> bool:
+    return "max_retries" in options or "backoff" in options

@@ -1,0 +1,3 @@
+from support.queues import cluster, location
+
+__all__ = ["cluster", "location"]

@@ -1,0 +1,6 @@
+from mysite.compat import task
+
+
+@task
+def in_a_submodule():
+    return "found"
