@@ -1,5 +1,6 @@
 """What exporters and hosts share with the engine: checks, logging, masking, name caps, forks."""
 
+from taskglass._api.queue_view import QueueView
 from taskglass._api.summary import (
     TROUBLES,
     NameActivity,
@@ -32,6 +33,7 @@ __all__ = [
     "Masker",
     "NameActivity",
     "NameCap",
+    "QueueView",
     "RecentActivity",
     "at_fork",
     "event_fields",

@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from http import HTTPStatus
 from http.client import HTTPException
 from typing import Any, NamedTuple, TypeVar
 from urllib.error import HTTPError
@@ -53,6 +54,7 @@ class Answers(NamedTuple):
 class _Problem(NamedTuple):
     text: str
     nobody_listens: bool = False
+    not_found: bool = False
 
 
 def _checked_timeout(context: click.Context, option: click.Parameter, text: str) -> float:
@@ -119,6 +121,8 @@ def other_processes(answers: Answers, timeout: float) -> dict[Address, Sighting]
         if isinstance(result, _Problem):
             answers.problems.append(result.text)
             continue
+        if trouble := result.report.get("trouble"):
+            answers.problems.append(trouble)
         for listed in result.report["processes"]:
             sighting = Sighting(**{field: listed[field] for field in Sighting._fields})
             process = sighting.summary["process"]
@@ -134,7 +138,12 @@ def get_from_others(
 ) -> Answers:
     """Ask those that can be reached. One that is silent is a problem."""
     reachable = [address for address, sighting in others.items() if sighting.reachable]
-    answers = get(reachable, path, query, timeout) if reachable else Answers([], [])
+    answers = Answers([], [])
+    for result in _ask_all(reachable, path, query, token=None, timeout=timeout):
+        if isinstance(result, Answer):
+            answers.found.append(result)
+        elif not result.not_found:  # A load balancer chose another replica. Its summary will do.
+            answers.problems.append(result.text)
     for sighting in others.values():
         if sighting.presence == "silent":
             answers.problems.append(f"Process {sighting.label} has fallen silent.")
@@ -200,7 +209,8 @@ def _ask(address: Address, path: str, token: str | None, timeout: float) -> Answ
             f" {FORMAT_VERSION}. Use the service's own release of Taskglass."
         )
     except HTTPError as error:
-        return _Problem(f"{url} answered {error.code} {error.reason}. {_explanation(error)}")
+        text = f"{url} answered {error.code} {error.reason}. {_explanation(error)}"
+        return _Problem(text, not_found=error.code == HTTPStatus.NOT_FOUND)
     except (OSError, HTTPException, UnicodeEncodeError) as error:
         reason = getattr(error, "reason", error)
         refused = isinstance(reason, ConnectionRefusedError)

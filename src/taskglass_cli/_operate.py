@@ -27,6 +27,10 @@ from taskglass_status import TOKEN_VARIABLE
 _LISTED = 10  # Tasks of each process, when a name is ambiguous.
 _TASKS_A_SECOND = 1_000  # An action's pace on a busy machine, where an idle one cancels 7,000.
 _NO_FRAME = "No frame to show: it is in native code, or its process does not answer."
+_OTHERS_NOT_ASKED = (
+    "Other processes cannot be asked from there: taskglass status --stacks prints their slow"
+    " attempts, and taskglass queue steers stored jobs."
+)
 _ARGUMENTS = """TASK is an id or a name. An ADDRESS is a URL, host:port, a port on this machine,
 or a range of ports such as 9464-9467."""
 
@@ -42,16 +46,18 @@ def _look_up(
         raise click.BadParameter("give the id of a task, or a name.", param_hint="TASK")
     query = {"task": task, "limit": limit}
     answers = get(addresses, "tasks.json", query, timeout)
+    advice = "taskglass status lists them."
     with reading(answers):
         if not (to_act and any(each.report["tasks"] for each in answers.found)):
             others = other_processes(answers, timeout)
             more = get_from_others(others, "tasks.json", query, timeout)
+            if sum(each.presence == "live" for each in others.values()) > len(more.found):
+                advice = _OTHERS_NOT_ASKED
             found = [each for each in more.found if not to_act or _has_id(each, task)]
             answers = answers.joined(more._replace(found=found))
         holders = [each for each in answers.found if each.report["tasks"]]
     if answers.found and not holders:
         where = ", ".join(each.address.short for each in answers.found)
-        advice = "taskglass status lists them."
         answers.problems.append(f"No active task at {where} has the id or name {task!r}. {advice}")
     if not holders:
         answers.fail_on_problems()

@@ -89,7 +89,7 @@ def status(
     """Print the health and the tasks of every process of the service at these addresses.
 
     An ADDRESS is a URL, host:port, a port on this machine, or a range of ports such as 9464-9467.
-    The exit status is 3 if a process says that it is down, and 1 if a report is missing.
+    The exit status is 3 if the service is down, and 1 if a report is missing.
     """
     filters |= {f"label.{key}": value for key, value in labels.items()}
     asked = get(addresses, "status.json", filters, timeout)
@@ -110,6 +110,7 @@ def status(
             several = len(addresses) > 1 or len(sightings) > 1
             _print_processes(view, sightings, several=several, stacks=stacks)
             _print_names(view, sightings)
+            _print_backlog(asked.found[0].report, filters)
             _print_task_list(answers.found, several=several)
             _print_failures(view, several=several, stacks=stacks)
     try:
@@ -216,6 +217,21 @@ def _print_names(view: dict[str, Any], sightings: Sequence[Sighting]) -> None:
         if sighting.presence == "live" and shown < total:
             where = f" at {plain(sighting.label)}" if len(sightings) > 1 else ""
             click.echo(f"{shown} of {total:,} names{where}; see --limit and --name.")
+
+
+def _print_backlog(report: Mapping[str, Any], filters: Mapping[str, object]) -> None:
+    if not (queue := report.get("queue")):
+        return
+    fields = ("failed", "due", "delayed", "running")
+    rows = [
+        [jobs["name"], *(f"{jobs[field]:,}" for field in fields)]
+        for jobs in queue["names"]
+        if any(jobs[field] for field in fields) and filters["name"] in (None, jobs["name"])
+    ]
+    if rows:
+        click.echo()
+        print_table(["STORED JOBS", "GAVE UP", "DUE", "DELAYED", "RUNNING"], rows)
+        click.echo(f"Counted {_ago(report['now'] - queue['counted_at'])}; see taskglass queue.")
 
 
 def _ago(seconds: float) -> str:

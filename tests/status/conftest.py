@@ -4,6 +4,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from support import program
+from support.queues import cluster, location, queue
+
+__all__ = ["cluster", "location", "queue"]
 
 expect.set_options(timeout=30_000)
 

@@ -82,17 +82,27 @@ def read_filter(query: Mapping[str, str]) -> Filter:
         search=query.get("search", "").strip().casefold(),
         slot=query.get("slot"),
         state=State(state) if state else None,
-        labels=frozenset(
-            (key.removeprefix("label."), value)
-            for key, value in query.items()
-            if key.startswith("label.") and value.strip()
-        ),
+        labels=frozenset(read_labels(query).items()),
         held_by=query.get("held_by"),
         limit=read_limit(query),
-        names_offset=_whole(query, "names_offset", 0, range(MAX_OFFSET + 1)),
-        tasks_offset=_whole(query, "tasks_offset", 0, range(MAX_OFFSET + 1)),
-        slots_offset=_whole(query, "slots_offset", 0, range(MAX_OFFSET + 1)),
+        names_offset=read_offset(query, "names_offset"),
+        tasks_offset=read_offset(query, "tasks_offset"),
+        slots_offset=read_offset(query, "slots_offset"),
     )
+
+
+def read_labels(query: Mapping[str, str]) -> dict[str, str]:
+    """Those that are given as `label.KEY=VALUE`."""
+    return {
+        key.removeprefix("label."): value
+        for key, value in query.items()
+        if key.startswith("label.") and value.strip()
+    }
+
+
+def read_offset(query: Mapping[str, str], key: str = "offset") -> int:
+    """How many rows of a list to pass over."""
+    return _whole(query, key, 0, range(MAX_OFFSET + 1))
 
 
 def read_limit(query: Mapping[str, str]) -> int:

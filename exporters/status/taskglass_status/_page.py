@@ -24,6 +24,7 @@ _SCRIPTS = (
     "service",
     "control",
     "task",
+    "stored",
     "loading",
     "main",
 )

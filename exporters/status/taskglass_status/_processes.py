@@ -5,17 +5,18 @@ from __future__ import annotations
 import time
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import Any
+from typing import Any, NamedTuple
 
 from taskglass.exporting import summarize
 from taskglass_status._filter import Filter
+from taskglass_status._replicas import label_of
 from taskglass_status._reply import Reply, json_reply
-from taskglass_status._service import FORMAT_VERSION, Service
+from taskglass_status._service import FORMAT_VERSION, Moment, Service
 from taskglass_status._view import Sighting, service_view
 
 _MAX_RELAYED_BYTES = 64 * 2**20
 _MAX_RELAYED_TEXT = 300
-_UNKNOWN = Reply(HTTPStatus.NOT_FOUND, "No process of this service has that id now.\n")
+_UNKNOWN = Reply(HTTPStatus.NOT_FOUND, "No process with that id can be reached from here now.\n")
 _NO_ANSWER = Reply(HTTPStatus.BAD_GATEWAY, "That process does not answer.\n")
 _NOT_SENT = Reply(HTTPStatus.BAD_GATEWAY, "That process does not answer, so nothing was sent.\n")
 _UNCERTAIN = Reply(
@@ -25,13 +26,30 @@ _UNCERTAIN = Reply(
 _LEAVING = Reply(HTTPStatus.GONE, "This process has shut down.\n")
 
 
-def sightings(service: Service) -> list[Sighting]:
-    """Every process of the service, this one too, in the order of their labels."""
+class _Survey(NamedTuple):
+    """Every process of the service, in the order of their labels, unless there is `trouble`."""
+
+    sightings: list[Sighting]
+    trouble: str | None
+
+
+def _survey(service: Service) -> _Survey:
     others = service.peers.sightings()
     summary = summarize(service.supervisor)
     label = f"pid {summary['pid']}" if service.port is None else str(service.port)
     found = [Sighting(summary, label, reachable=True), *others]
-    return sorted(found, key=lambda each: (len(each.label), each.label))
+    trouble = None
+    if service.stored is not None:
+        reading = service.stored.replicas.reading()
+        on_ports = {each.summary["process"] for each in found}
+        found = [each._replace(label=label_of(each.summary)) for each in found]
+        found += [
+            each for each in reading.sightings.values() if each.summary["process"] not in on_ports
+        ]
+        if reading.trouble is not None:
+            why = service.supervisor.masker.mask(reading.trouble)
+            trouble = f"Processes that share only the queue may be missing. {why}"
+    return _Survey(sorted(found, key=lambda each: (len(each.label), each.label)), trouble)
 
 
 def summary_reply(service: Service, from_port: str) -> Reply:
@@ -43,15 +61,23 @@ def summary_reply(service: Service, from_port: str) -> Reply:
 
 def processes_report(service: Service) -> dict[str, Any]:
     """The sightings as they are, for the command to add up with those of other addresses."""
-    return {"format": FORMAT_VERSION, "processes": [each._asdict() for each in sightings(service)]}
+    sightings, trouble = _survey(service)
+    return {
+        "format": FORMAT_VERSION,
+        "processes": [each._asdict() for each in sightings],
+        "trouble": trouble,
+    }
 
 
 def service_reply(service: Service, only: str | None, limit: int) -> Reply:
     """The view of the service, or of `only` one of its processes."""
-    found = [each for each in sightings(service) if only in (None, each.summary["process"])]
+    sightings, trouble = _survey(service)
+    found = [each for each in sightings if only in (None, each.summary["process"])]
     if not found:
         return _UNKNOWN
-    view = service_view(found, time.time(), limit)
+    view = service_view(found, time.time(), limit, lacks_some=bool(trouble and not only))
+    view["trouble"] = trouble
+    view["queue"] = Moment(service).backlog()
     if only is None and len(found) > 1:  # A lone process's own report has these.
         live = [each.summary for each in found if each.presence == "live"]
         view["earlier"] = service.past.failures(Filter(), live)

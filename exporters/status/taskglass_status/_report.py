@@ -84,6 +84,7 @@ class _Report:
             "failures_complete": has_all_failures and len(failures) <= wanted.limit,
             "failures_forgotten": self._activity.failures_forgotten,
             "earlier": self._past.failures(wanted, [heading]),
+            "queue": moment.backlog(),
             "subscribers": _as_data(stats.subscribers),
         }
 

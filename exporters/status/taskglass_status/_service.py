@@ -10,19 +10,31 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-from taskglass import State, Supervisor, TaskHandle, TaskInfo
-from taskglass.exporting import RecentActivity, process_id, summarize
+from taskglass import JobQueue, State, Supervisor, TaskHandle, TaskInfo
+from taskglass.exporting import QueueView, RecentActivity, process_id, summarize
 from taskglass_status._activity import Activity
 from taskglass_status._describe import describe
 from taskglass_status._filter import Filter
 from taskglass_status._past import Past
 from taskglass_status._peers import MAX_PORTS, Peers
+from taskglass_status._replicas import Replicas
 from taskglass_status._tasks import TaskIndex
 
 FORMAT_VERSION = 1
 """The version of the JSON, as its `format`. New keys do not change it."""
 
 _SUMMARY_SHARED = 0.5  # Seconds.
+_QUEUE_READERS = 2  # The queue's other connections are left to the application.
+
+
+class StoredWork:
+    """The ways into a supervisor's queue."""
+
+    def __init__(self, queue: JobQueue) -> None:
+        self.queue = queue
+        self.view = QueueView(queue)
+        self.replicas = Replicas(self.view)
+        self.readers = threading.Semaphore(_QUEUE_READERS)
 
 
 class Service:
@@ -38,6 +50,7 @@ class Service:
         self.started_at = time.time()
         self.port: int | None = None
         self.peers = Peers(supervisor.name, "", ())
+        self.stored = StoredWork(supervisor.queue) if supervisor.queue else None
         self.leaving = False
         self._summary_lock = threading.Lock()
         self._summary: dict[str, Any] = {}
@@ -114,7 +127,7 @@ class Moment:
             "now": self.now,
             "supervisor": self.stats.supervisor,
             "process": self._service.process,
-            "has_peers": self._service.peers.possible,
+            "has_peers": self._service.peers.possible or self._service.stored is not None,
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "started_at": self._service.started_at,
@@ -123,6 +136,17 @@ class Moment:
             "loop_lag": self.stats.loop_lag,
             "leader": self.stats.leader,
             "control": self._service.control,
+        }
+
+    def backlog(self) -> dict[str, Any] | None:
+        """The counts of stored jobs. Names with jobs that gave up come first."""
+        if (queue := self.stats.queue) is None:
+            return None
+        names = sorted(queue.names.items(), key=lambda each: (-each[1].failed, each[0]))
+        return {
+            "name": queue.name,
+            "counted_at": queue.counted_at,
+            "names": [{"name": name, **jobs._asdict()} for name, jobs in names],
         }
 
     def describe(self, info: TaskInfo) -> dict[str, Any]:

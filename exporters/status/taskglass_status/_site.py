@@ -18,9 +18,12 @@ from taskglass_status._processes import processes_report, relay, service_reply, 
 from taskglass_status._reply import Reply, json_reply
 from taskglass_status._report import report
 from taskglass_status._service import Service
+from taskglass_status._stored import act_on_stored, read_stored
 
 _ACTION = re.compile(rf"tasks/(?:(.+)/)?({'|'.join(ACTIONS)})", re.DOTALL)
 _TASK = re.compile(r"tasks/([^/]+)\.json")
+_JOB_ACTION = re.compile(r"jobs/(?:([^/]+)/)?(retry|cancel)")
+_JOB = re.compile(r"jobs/([^/]+)\.json")
 _OF_A_PROCESS = re.compile(r"processes/([^/]+)/(status\.json|tasks\.json|tasks/.+)", re.DOTALL)
 _PATHS = (
     "service.json",
@@ -28,6 +31,8 @@ _PATHS = (
     "summary.json",
     "status.json",
     "tasks.json",
+    "jobs.json",
+    "schedules.json",
     "healthz",
     "readyz",
     "metrics",
@@ -66,8 +71,10 @@ class Site:
         process = None
         if of_a_process := _OF_A_PROCESS.fullmatch(path):
             process, path = of_a_process.groups()
-        query = dict(parse_qsl(environ.get("QUERY_STRING", "")))
-        action = _ACTION.fullmatch(path)
+        action = _ACTION.fullmatch(path) or _JOB_ACTION.fullmatch(path)
+        is_job_action = action is not None and action.re is _JOB_ACTION
+        # A blank filter of stored jobs is refused, since leaving it out would widen the action.
+        query = dict(parse_qsl(environ.get("QUERY_STRING", ""), keep_blank_values=is_job_action))
         methods = ("POST",) if action else ("GET", "HEAD")
         if environ["REQUEST_METHOD"] not in methods:
             allow = ", ".join(methods)
@@ -82,9 +89,13 @@ class Site:
 
 
 def _act(service: Service | None, action: re.Match[str], query: Mapping[str, str]) -> Reply:
+    if service is None:
+        return _DOWN
+    if action.re is _JOB_ACTION:
+        return act_on_stored(service, action[2], action[1], query)
     everyone = query.get("all", "").lower() in ("true", "1", "yes")
     task = action[1] or _task_in(query)
-    return _DOWN if service is None else act(service, task, action[2], everyone=everyone)
+    return act(service, task, action[2], everyone=everyone)
 
 
 def _task_in(query: Mapping[str, str]) -> str:
@@ -95,15 +106,18 @@ def _task_in(query: Mapping[str, str]) -> str:
 
 def _read(service: Service | None, path: str, query: Mapping[str, str]) -> Reply:
     task = _TASK.fullmatch(path)
+    job = _JOB.fullmatch(path)
     if path == "":
         return page()
-    if path not in _PATHS and not task:
+    if path not in _PATHS and not (task or job):
         return _NO_SUCH_PATH
     if service is None:
         return _DOWN
     if task:
         data = task_report(service, task[1])
         return json_reply(data, HTTPStatus.OK if data["name"] else HTTPStatus.NOT_FOUND)
+    if job or path in ("jobs.json", "schedules.json"):
+        return read_stored(service, path, job[1] if job else None, query)
     match path:
         case "service.json":
             return service_reply(service, query.get("process"), read_limit(query))

@@ -17,6 +17,8 @@ Presence: TypeAlias = Literal["live", "awaited", "silent", "dead"]
 _HEALTH = ("down", "degraded", "ok")
 _TROUBLES = (*TROUBLES, None)
 _MAX_SLOW = 20
+# Health gives a graver reason, such as a critical task's failure, ahead of these.
+_STARTING_OR_STOPPING = ("The supervisor is not running.", "The supervisor is shutting down.")
 
 
 class Sighting(NamedTuple):
@@ -50,7 +52,11 @@ class _Entry(NamedTuple):
 
 
 def service_view(
-    sightings: Sequence[Sighting], now: float, limit: int = DEFAULT_LIMIT
+    sightings: Sequence[Sighting],
+    now: float,
+    limit: int = DEFAULT_LIMIT,
+    *,
+    lacks_some: bool = False,
 ) -> dict[str, Any]:
     """The data of `/service.json` for one or more processes, with times by the clock of `now`.
 
@@ -60,10 +66,11 @@ def service_view(
         sightings: The processes.
         now: The time, in Unix seconds.
         limit: The most names, failures and reasons to list.
+        lacks_some: Whether there may be other processes, which makes every count a lower bound.
     """
     counted = [each for each in sightings if each.presence == "live"] or list(sightings)
     summaries = [each.summary for each in counted]
-    has_all = all(each.presence in ("live", "dead") for each in sightings)
+    has_all = not lacks_some and all(each.presence in ("live", "dead") for each in sightings)
     has_all_names = all(map(_lists_all_names, summaries))
     has_all_failures = all(each["failures_complete"] for each in summaries)
     has_all_attempts = all(each["attempts"] is not None for each in summaries)
@@ -74,7 +81,7 @@ def service_view(
         "supervisor": sightings[0].summary["supervisor"],
         "now": now,
         "health": {
-            "status": min(map(_status, sightings), key=_HEALTH.index),
+            "status": _status_of_all(sightings),
             "reasons": reasons[:limit],
             "reasons_total": len(reasons),
         },
@@ -93,6 +100,25 @@ def service_view(
         "failures": failures[:limit],
         "failures_complete": has_all and has_all_failures and len(failures) <= limit,
     }
+
+
+def is_starting_or_stopping(summary: Mapping[str, Any]) -> bool:
+    """Whether that is the only reason why a process is `down`."""
+    return any(reason in _STARTING_OR_STOPPING for reason in summary["health"]["reasons"][:1])
+
+
+def _status_of_all(sightings: Sequence[Sighting]) -> str:
+    """The worst. While any process is at work, those that a deploy replaces do not count."""
+    settled = [each for each in sightings if not is_starting_or_stopping(each.summary)]
+    has_one_at_work = any(each.presence in ("live", "awaited") for each in settled)
+    judged = [
+        each
+        for each in sightings
+        if not (
+            has_one_at_work and each.presence == "live" and is_starting_or_stopping(each.summary)
+        )
+    ]
+    return min(map(_status, judged), key=_HEALTH.index)
 
 
 def _status(sighting: Sighting) -> str:
@@ -134,6 +160,7 @@ def _process(sighting: Sighting, now: float) -> dict[str, Any]:
         "age": sighting.age,
         "reachable": sighting.reachable,
         "status": summary["health"]["status"],
+        "starting_or_stopping": is_starting_or_stopping(summary),
         "started_at": _our_time(summary["started_at"], sighting, now),
         **{key: summary[key] for key in as_told},
     }

@@ -17,6 +17,7 @@ from taskglass._queue.registry import Registry
 from taskglass._queue.steps import Steps
 
 MAX_LISTED = 10_000
+SEARCH_TIMEOUT = 60.0  # For a statement that may go through every job.
 
 _STATES = {
     JobState.WAITING: "finished_at IS NULL AND state <> 'running'",
@@ -61,8 +62,9 @@ def by_fields(
     state: object = None,
     labels: Mapping[str, object] | None = None,
     since: object = None,
+    error: object = None,
 ) -> Filter:
-    """Raises `ConfigError`."""
+    """`error` is the name of the latest error's class. Raises `ConfigError`."""
     conditions = ["queue = :queue"]
     values: dict[str, Any] = {}
     if name is not None:
@@ -75,6 +77,10 @@ def by_fields(
         start = ":since" if isinstance(since, datetime) else "{now} - :since"
         conditions.append(f"coalesce(finished_at, enqueued_at) >= {start}")
         values["since"] = moment.seconds if isinstance(moment, UnixTime) else moment
+    if error is not None:
+        # As text, since PostgreSQL would parse the whole traceback, and refuse a NUL in it.
+        conditions.append("substr(error, 1, length(:error)) = :error")
+        values["error"] = json.dumps({"type": checks.label("error", error)}).removesuffix("}")
     if labels is not None:
         wanted = checks.labels("labels", labels) or {}
         if len(wanted) < len(labels):  # Left out, it would widen a cancel.
@@ -107,7 +113,7 @@ def _info(row: Row, registry: Registry) -> JobInfo:
     return JobInfo(
         id=str(rows.JobKey(job["number"], job["token"])),
         name=job["name"],
-        state=JobState(job["state"]) if job["state"] in _STATES else JobState.WAITING,
+        state=state_of(job["state"]),
         args=read_args(job["args"], job["name"], registry),
         labels=rows.read_labels(job["labels"]) or checks.NO_LABELS,
         attempts=job["attempts"],
@@ -123,6 +129,11 @@ def _info(row: Row, registry: Registry) -> JobInfo:
         finished_at=job["finished_at"],
         scheduled_at=job["scheduled_at"],
     )
+
+
+def state_of(stored: str) -> JobState:
+    """The table has several states for a job that waits."""
+    return JobState(stored) if stored in _STATES else JobState.WAITING
 
 
 def read_args(text: str, name: str, registry: Registry) -> tuple[Any, ...]:

@@ -1,13 +1,18 @@
 """Cancels and retries jobs, in batches that are too short to hold up the consumers."""
 
 from collections.abc import Iterator
-from time import sleep
+from time import monotonic, sleep
+from typing import NamedTuple
 
-from taskglass._queue.lookups import Filter
+from taskglass._queue.database.base import TIMEOUT
+from taskglass._queue.database.statements import Row
+from taskglass._queue.lookups import SEARCH_TIMEOUT, Filter
 from taskglass._queue.store import Store
 
 _BATCH = 1_000
-_PAUSE = 0.003  # For another writer to get SQLite's lock.
+_FOUND_AT_ONCE = 50_000  # Each search may have to go through the whole table.
+_REST = 0.5  # Of the time that a batch took, for the other writers to get SQLite's lock.
+_LONGEST_REST = 0.1
 
 # Jobs that are enqueued meanwhile are left alone, so that the loop has an end.
 _LAST_NUMBER = "SELECT max(number) FROM taskglass_jobs"
@@ -24,8 +29,7 @@ _CANCEL = f"""
         request = CASE WHEN state = 'running' THEN 'cancel' END,
         finished_at = CASE WHEN state <> 'running' THEN {{now}} END,
         state = CASE WHEN state = 'running' THEN state ELSE 'canceled' END
-    WHERE {_BATCH_OF_JOBS} AND {_CANCELABLE}
-    RETURNING number"""
+    WHERE {_BATCH_OF_JOBS} AND {_CANCELABLE}"""
 
 _RETRIABLE = "state IN ('failed', 'canceled')"
 _RETRY = f"""
@@ -37,44 +41,76 @@ _RETRY = f"""
         SELECT 1 FROM taskglass_jobs AS twin
         WHERE twin.queue = :queue AND twin.name = taskglass_jobs.name
             AND twin.key = taskglass_jobs.key AND {{has_live_key}}
-    )
-    RETURNING number"""
+    )"""
+
+
+class Change(NamedTuple):
+    """An `UPDATE` that ends in its `WHERE`, and the condition of the jobs that it applies to."""
+
+    statement: str
+    applies_to: str
+    one_for_each_key: bool
+
+
+CANCEL = Change(statement=_CANCEL, applies_to=_CANCELABLE, one_for_each_key=False)
+RETRY = Change(statement=_RETRY, applies_to=_RETRIABLE, one_for_each_key=True)
+
+
+class Changed(NamedTuple):
+    """What came of a retry or a cancel of stored jobs.
+
+    Attributes:
+        matched: How many jobs it was meant for.
+        changed: How many of those it changed. The others had moved on by their turn, or could not
+            be retried since another job has their key.
+    """
+
+    matched: int
+    changed: int
 
 
 def cancel(store: Store, wanted: Filter) -> int:
     """A job that runs is asked to stop. Returns how many were canceled, or asked."""
-    return _change(store, _CANCEL, _batches(store, wanted, _CANCELABLE))
+    return make(CANCEL, store, wanted).changed
 
 
 def retry(store: Store, wanted: Filter) -> int:
     """Of jobs that share a key, one at most is unfinished afterwards. Returns how many wait now."""
-    return _change(store, _RETRY, _batches(store, wanted, _RETRIABLE, one_for_each_key=True))
+    return make(RETRY, store, wanted).changed
 
 
-def _change(store: Store, statement: str, batches: Iterator[list[int]]) -> int:
+def make(change: Change, store: Store, wanted: Filter) -> Changed:
+    # A job may have moved on since it was found. `IS TRUE` keeps the planner to the primary key.
+    statement = f"{change.statement} AND ({wanted.condition}) IS TRUE RETURNING number"
+    matched = 0
     changed = 0
-    for numbers in batches:
-        changed += len(store.run(statement, batch=[{"number": number} for number in numbers]))
+    for jobs in _batches(store, wanted, change.applies_to):
+        chosen = {
+            (name, key) if key and change.one_for_each_key else number: {"number": number}
+            for number, name, key in jobs
+        }
+        began = monotonic()
+        matched += len(jobs)
+        changed += len(store.run(statement, **wanted.values, batch=list(chosen.values())))
         store.connection.tell_consumers()
-    return changed
+        if len(jobs) == _BATCH:
+            sleep(min(_REST * (monotonic() - began), _LONGEST_REST))
+    return Changed(matched=matched, changed=changed)
 
 
-def _batches(
-    store: Store, wanted: Filter, condition: str, *, one_for_each_key: bool = False
-) -> Iterator[list[int]]:
+def _batches(store: Store, wanted: Filter, condition: str) -> Iterator[list[Row]]:
     statement = f"""
         SELECT number, name, key FROM taskglass_jobs
         WHERE {wanted.condition} AND {condition} AND number > :after AND number <= :last
-        ORDER BY number LIMIT {_BATCH}"""
+        ORDER BY number LIMIT {_FOUND_AT_ONCE}"""
     [(last,)] = store.run(_LAST_NUMBER)
     after = 0
-    while found := store.run(statement, **wanted.values, after=after, last=last or 0):
-        after = found[-1][0]
-        chosen = {
-            (name, key) if key and one_for_each_key else number: number
-            for number, name, key in found
-        }
-        yield list(chosen.values())
-        if len(found) < _BATCH:
+    while True:
+        store.connection.allow(SEARCH_TIMEOUT)
+        found = store.run(statement, **wanted.values, after=after, last=last or 0)
+        store.connection.allow(TIMEOUT)
+        for start in range(0, len(found), _BATCH):
+            yield found[start : start + _BATCH]
+        if len(found) < _FOUND_AT_ONCE:
             return
-        sleep(_PAUSE)
+        after = found[-1][0]

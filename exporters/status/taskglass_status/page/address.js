@@ -1,8 +1,8 @@
 // The part of the address after "#" holds the whole view, so that Back, a reload and a link all
-// work. With neither a process, a task nor a filter, it is the view of the service.
+// work. With neither a process, a task, stored jobs nor a filter, it is the view of the service.
 
-const OFFSETS = ["names_offset", "tasks_offset", "slots_offset"];
-const FILTERS = ["name", "search", "slot", "state", "held_by"];
+const OFFSETS = ["names_offset", "tasks_offset", "slots_offset", "offset"];
+const FILTERS = ["name", "search", "slot", "state", "held_by", "error"];
 
 const isFilter = (key) => FILTERS.includes(key) || key.startsWith("label.");
 const view = () => new URLSearchParams(location.hash.slice(1));

@@ -1,7 +1,8 @@
-// The actions on one task. The token stays in its field: it is not stored, and leaves only in a
-// header.
+// The actions on a task or on stored jobs. The token stays in its field: it is not stored, and leaves
+// only in a header.
 
 const ACTION_TIMEOUT_MS = 15000;
+const MANY_JOBS_TIMEOUT_MS = 300000;
 const RESULT_SHOWN_MS = 20000;
 const MAX_REFUSAL = 300;
 
@@ -11,7 +12,9 @@ let resultTimer = null;
 const token = () => $("#token").value.trim();
 
 // Every button keeps its place, so that none moves under the pointer.
-function actionsFor(task) {
+function actionsForTask() {
+  const { task } = report;
+  if (!task || task.outcome) return [];
   const isEnding = task.requested === "cancel";
   const isPaused = task.requested === "pause";
   const isWaiting = task.state === "backoff" || task.state === "scheduled";
@@ -22,7 +25,29 @@ function actionsFor(task) {
     { action: "resume", text: "Resume task", applies: isPaused },
     { action: "cancel-attempt", text: "Cancel attempt", applies: hasNextRun && !isEnding },
     { action: "cancel", text: "Cancel task", applies: !isEnding },
-  ];
+  ].map((each) => ({
+    ...each,
+    question: taskQuestion(each.action),
+    path: `tasks/${encodeURIComponent(report.id)}/${each.action}`,
+    process: report.process,
+  }));
+}
+
+function taskQuestion(action) {
+  const which = `${report.name} (${report.id})`;
+  if (action === "cancel-attempt") return `Cancel the running attempt of ${which}?`;
+  if (action !== "cancel") return null;
+  const sentences = [`Cancel ${which}?`];
+  if (!report.task.singleton) sentences.push("It ends, and is not retried or run again.");
+  if (report.cancel_effect) sentences.push(`${report.cancel_effect}.`);
+  return sentences.join(" ");
+}
+
+// None while the address is ahead of the screen, so that an action is about what the reader sees.
+function actionsShown() {
+  if (shown?.address !== location.hash) return [];
+  const actionsOfKind = { task: actionsForTask, job: actionsForJob, jobs: actionsForJobs };
+  return actionsOfKind[shown.kind]?.() ?? [];
 }
 
 function actionButton({ action, text, applies }) {
@@ -35,21 +60,14 @@ function actionButton({ action, text, applies }) {
   return h("button", attributes, text);
 }
 
+// There is one set of controls, which moves to the view that is shown.
 function showControl() {
-  const isActive = Boolean(report.task) && !report.task.outcome;
-  $("#control").hidden = !isActive || !report.control;
-  $("#no-control").hidden = !isActive || report.control;
-  update($("#actions"), isActive && token() && actionsFor(report.task).map(actionButton));
-}
-
-function isConfirmed(action) {
-  const which = `${report.name} (${report.id})`;
-  if (action === "cancel-attempt") return confirm(`Cancel the running attempt of ${which}?`);
-  if (action !== "cancel") return true;
-  const sentences = [`Cancel ${which}?`];
-  if (!report.task.singleton) sentences.push("It ends, and is not retried or run again.");
-  if (report.cancel_effect) sentences.push(`${report.cancel_effect}.`);
-  return confirm(sentences.join(" "));
+  const place = $(`[data-views="${shown.kind}"] .controls`);
+  if (place && !place.contains($("#steering"))) place.append($("#steering"));
+  const actions = actionsShown();
+  $("#control").hidden = !actions.length || !report.control;
+  $("#no-control").hidden = !actions.length || report.control;
+  update($("#actions"), token() && actions.map(actionButton));
 }
 
 async function refusalIn(response) {
@@ -63,20 +81,20 @@ async function refusalIn(response) {
   return `The service answers ${response.status}.`;
 }
 
-// Resolves to whether the task changed, and the sentence to show.
-async function send(action, id) {
+// Resolves to whether anything changed, and the sentence to show.
+async function send({ path, process }) {
   if (!/^[!-~]+$/.test(token())) return { changed: false, text: "That is not a control token." };
   try {
-    const path = `tasks/${encodeURIComponent(id)}/${action}`;
-    const response = await fetch(endpoint(path, report.process), {
+    const response = await fetch(endpoint(path, process), {
       method: "POST",
       headers: { Authorization: `Bearer ${token()}` },
       referrerPolicy: "same-origin",
-      signal: AbortSignal.timeout(ACTION_TIMEOUT_MS),
+      signal: AbortSignal.timeout(shown.kind === "jobs" ? MANY_JOBS_TIMEOUT_MS : ACTION_TIMEOUT_MS),
     });
     if (!response.ok) return { changed: false, text: await refusalIn(response) };
-    const [task] = (await response.json()).tasks;
-    return { changed: task.changed, text: `${task.result}.` };
+    const answer = await response.json();
+    const { changed, result } = answer.tasks?.[0] ?? answer;
+    return { changed, text: `${result}.` };
   } catch {
     return { changed: false, text: "No answer came, so it may or may not have happened." };
   }
@@ -89,14 +107,15 @@ function showResult(content) {
 }
 
 // The buttons stay off until `refresh` has shown what the task has become.
-async function act(action, refresh) {
-  const id = report.id;
-  if (isActing || !isConfirmed(action)) return;
+async function act(name, refresh) {
+  const address = location.hash;
+  const action = actionsShown().find((each) => each.action === name);
+  if (isActing || !action || (action.question && !confirm(action.question))) return;
   isActing = true;
   showControl();
   showResult(quiet("Sending…"));
-  const { changed, text } = await send(action, id);
-  if (view().get("task") === id) showResult(toned(changed ? "good" : "bad", text));
+  const { changed, text } = await send(action);
+  if (location.hash === address) showResult(toned(changed ? "good" : "bad", text));
   await refresh();
   isActing = false;
   showControl();

@@ -65,7 +65,7 @@ function gaveUpList({ event, gave_up: total, last_to_give_up: tasks }) {
   return h(
     "div",
     { class: "given-up" },
-    h("p", {}, title, " ", isJob(event.mode) && !event.queue && quiet(NO_RERUN)),
+    h("p", {}, title, " ", isJob(event.mode) && !isStoredId(event.task_id) && quiet(NO_RERUN)),
     h("ul", {}, tasks.map(item)),
   );
 }

@@ -3,8 +3,11 @@
 const REFRESH_MS = 2000;
 const TIMEOUT_MS = 5000;
 const TYPING_MS = 250;
+const ABOUT_THE_SERVICE = "the worst of all processes; the figures add up the live ones";
 
 const form = $("#filter");
+const jobForm = $("#job-filter");
+const isOfAProcess = (kind) => kind === "process" || kind === "task";
 let shown = null; // What `load` gave, with its address and when it came.
 let isFrozen = false;
 let timer = null;
@@ -45,7 +48,7 @@ function take(loaded) {
   report = loaded.report;
   service = loaded.whole;
   // Workers may share the page's port, so the next request could reach another.
-  if (loaded.kind !== "service" && service.processes.length > 1 && !view().get("process")) {
+  if (isOfAProcess(loaded.kind) && service.processes.length > 1 && !view().get("process")) {
     history.replaceState(null, "", addressWith({ process: report.process }));
   }
   const before = shown;
@@ -66,7 +69,7 @@ function moveReader(before) {
   const isSameReport =
     before?.kind === shown.kind &&
     before.report.id === report.id &&
-    before.report.process === report.process;
+    (!isOfAProcess(shown.kind) || before.report.process === report.process);
   if (turnedSection) {
     turnedSection.scrollIntoView();
   } else if (before?.kind === "task" && shown.kind !== "task") {
@@ -82,16 +85,25 @@ function moveReader(before) {
 function show() {
   const several = service.processes.length > 1;
   const isWhole = report === service;
-  const process = isWhole ? null : processWith(view().get("process") ?? report.process);
+  const isOfTheQueue = !isOfAProcess(shown.kind) && shown.kind !== "service";
+  const process =
+    isWhole || isOfTheQueue ? null : processWith(view().get("process") ?? report.process);
   const remark = several && process && `process ${process.label}`;
   for (const part of document.querySelectorAll("[data-views]")) {
     part.classList.toggle("elsewhere", !part.dataset.views.split(" ").includes(shown.kind));
   }
-  if (shown.kind === "task") showTask();
-  else if (shown.kind === "process") showProcess(remark);
-  else
-    showService(isWhole ? "the worst of all processes; the figures add up the live ones" : remark);
-  showHeader(process, several && !isWhole);
+  const showKind = {
+    service: showService,
+    process: showProcess,
+    task: showTask,
+    jobs: showJobs,
+    job: showJob,
+    schedules: showSchedules,
+  };
+  showKind[shown.kind](isWhole ? ABOUT_THE_SERVICE : remark);
+  showBacklog(isWhole || (shown.kind === "process" && !several));
+  showControl();
+  showHeader(process, isOfTheQueue || (several && !isWhole));
   update($("#notice"), shown.notice);
   $("#back").href = addressWith({ task: null });
   $("main").hidden = false;
@@ -133,13 +145,16 @@ function showStale(cause) {
   $("#stale").hidden = false;
   document.body.classList.add("stale");
   if (shown) {
-    const was = HEALTH[report.health.status].word.toLowerCase();
+    const was = HEALTH[(report.health ?? service.health).status].word.toLowerCase();
     update($("#verdict"), `Unknown (was ${was})`);
   }
 }
 
 function showWrongAddress(cause) {
-  const aboutState = cause.startsWith("state") && "Tasks that have failed are among the failures. ";
+  const aboutState =
+    cause.startsWith("state") &&
+    !view().get("jobs") &&
+    "Tasks that have failed are among the failures. ";
   update(
     $("#notice"),
     `The address is wrong: ${cause} `,
@@ -165,11 +180,16 @@ function showFilters(typed) {
   }
   const remover = (key, text) =>
     setter(key, "", { class: "tag", title: "Remove this filter" }, text, " ×");
-  const chosen = filters().map(([key, value]) => {
+  const removerOf = ([key, value]) => {
     if (key === "held_by") return remover(key, `held by ${value.replace(":", " ")}`);
+    if (key === "error") return remover(key, value);
     return key.startsWith("label.") && remover(key, labelText(key.slice("label.".length), value));
+  };
+  afresh(() => {
+    update($("#chosen"), filters().map(removerOf));
+    update($("#job-filters"), wanted.get("jobs") && jobFilters().map(removerOf));
   });
-  afresh(() => update($("#chosen"), chosen));
+  jobForm.elements.name.value = wanted.get("name") ?? "";
   $("#clear").hidden = !filters().length;
 }
 
@@ -209,9 +229,19 @@ function onLabelTyped({ target }) {
   target.reportValidity();
 }
 
+function onJobFilterChange({ target }) {
+  if (target.name === "name") go({ name: target.value.trim() });
+  if (target.name === "label") onLabelTyped({ target });
+  if (target.name === "job") {
+    go({ job: target.value.trim() });
+    target.value = "";
+  }
+}
+
 function onSetterClick(button) {
   const { key, value, process } = button.dataset;
-  const changes = { [key]: value, task: null };
+  const changes = { [key]: value, task: null, job: null };
+  if (shown.kind === "job") Object.assign(changes, toListOfJob());
   if (key === "name") changes.search = null;
   if (process) changes.process = process;
   if (button.matches(".turn")) turnedSection = button.closest("section");
@@ -247,6 +277,8 @@ form.elements.state.append(...Object.keys(STATE_TONES).map((state) => h("option"
 form.addEventListener("input", onFilterInput);
 form.addEventListener("focusout", () => (typingIn = null));
 form.addEventListener("submit", (event) => event.preventDefault());
+jobForm.addEventListener("change", onJobFilterChange);
+jobForm.addEventListener("submit", (event) => event.preventDefault());
 $("#label").addEventListener("change", onLabelTyped);
 $("#clear").addEventListener("click", () =>
   go(Object.fromEntries(filters().map(([key]) => [key, null]))),

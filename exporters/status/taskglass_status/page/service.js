@@ -9,6 +9,8 @@ const PRESENCE = {
   dead: { word: "Died", tone: "bad" },
 };
 
+const STARTING_OR_STOPPING = { word: "Starting or stopping", tone: "idle" };
+
 // The last answer about the whole service, whichever view is shown.
 let service = null;
 
@@ -66,9 +68,14 @@ function showServiceHealth(remark) {
   );
 }
 
+function standingOf(process) {
+  if (process.presence !== "live") return PRESENCE[process.presence];
+  return process.starting_or_stopping ? STARTING_OR_STOPPING : HEALTH[process.status];
+}
+
 function processRow(process) {
   const live = process.presence === "live";
-  const { word, tone } = live ? HEALTH[process.status] : PRESENCE[process.presence];
+  const { word, tone } = standingOf(process);
   const failed = process.attempts?.failed;
   const chips = countChips(process.states, (count, state) => `${number(count)} ${state}`);
   const signs = [
@@ -102,7 +109,7 @@ function processRow(process) {
 
 // Lower for worse. The worst come first, so that folding hides only the well ones.
 function processRank(process) {
-  if (process.presence === "awaited") return 2;
+  if (standingOf(process).tone === "idle") return 2;
   if (process.presence !== "live" || process.status === "down") return 0;
   if (process.status === "degraded") return 1;
   return process.slow_total > 0 ? 2 : 3;

@@ -1,10 +1,15 @@
-"""Counts the jobs and deletes the old ones, on a thread and a connection apart from the claims."""
+"""Writes this process's summary, counts the jobs and deletes the old ones, apart from the claims.
+
+Counting and deleting can take long, so the one process whose turn it is does them on a further
+thread and connection.
+"""
 
 import json
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from math import inf
 from typing import Any
 
@@ -13,13 +18,17 @@ from taskglass._model.names import NameCap
 from taskglass._model.report.stored import BacklogStats
 from taskglass._queue.settings import QueueSettings
 from taskglass._queue.store import Store, VirtualNow
-from taskglass._util.waiting import Wakeup
 
 _EVERY = 2.0
+_SUMMARY_EVERY = 2.5
 _STATEMENT_TIMEOUT = 60.0
 _REST_AFTER_COUNTING = 20  # Times as long as the counting took.
 _DELETED_AT_ONCE = 1_000
 _DEAD_PROCESS_KEPT = 300
+
+_SAVE_SUMMARY = """
+    UPDATE taskglass_processes SET summary = :summary, summary_at = {clock} WHERE id = :owner
+    RETURNING 1"""
 
 # Whoever moves the time on does the work, so it is done once however many processes there are.
 _TAKE_TURN = """
@@ -81,36 +90,60 @@ class Housekeeping:
         self._summarize = summarize
         self._settings = settings
         self._virtual_now = virtual_now
-        self._wakeup = Wakeup()
-        self._stopped = False
+        self._stopped = threading.Event()
+        self._summary_due_at = 0.0
+        self._counter: threading.Thread | None = None
         self.counted_at: float | None = None
         self.backlog: dict[str, BacklogStats] = {}
 
     def stop(self) -> None:
-        self._stopped = True
-        self._wakeup.set()
+        self._stopped.set()
 
     def run(self) -> None:
         """The body of its thread."""
-        while not self._stopped:
+        while not self._stopped.is_set():
             try:
                 self._run_connected()
             except (QueueError, ConfigError):  # The consumer's own thread reports these.
-                self._wakeup.wait(_EVERY)
+                self._stopped.wait(_EVERY)
 
-    def _run_connected(self) -> None:
+    def _connect(self) -> Store:
         store = Store(self._settings.database, self._settings.name)
         store.virtual_now = self._virtual_now
-        store.connection.allow(_STATEMENT_TIMEOUT)
-        try:
-            while not self._stopped:
-                if self._read(store) and store.run(_TAKE_TURN, patience=5 * _EVERY):
-                    self._count(store)
-                    self._read(store)
-                    self._delete_old(store)
-                self._wakeup.wait(_EVERY / 2)
-        finally:
-            store.close()
+        return store
+
+    def _run_connected(self) -> None:
+        with closing(self._connect()) as store:
+            while not self._stopped.is_set():
+                is_counting = self._counter is not None and self._counter.is_alive()
+                if self._read(store) and not is_counting and _take_turn(store):
+                    self._start_counting()
+                self._save_summary_if_due(store)
+                self._stopped.wait(_EVERY / 2)
+
+    def _save_summary_if_due(self, store: Store) -> None:
+        if time.monotonic() < self._summary_due_at or self._stopped.is_set():
+            return
+        summary = json.dumps(self._summarize())
+        if store.run(_SAVE_SUMMARY, owner=self._owner, summary=summary):  # The lease makes the row.
+            self._summary_due_at = time.monotonic() + _SUMMARY_EVERY
+
+    def _start_counting(self) -> None:
+        self._counter = threading.Thread(
+            target=self._count_while_it_is_our_turn, name="taskglass-consumer", daemon=True
+        )
+        with suppress(RuntimeError):  # With no thread to be had, the turn passes on.
+            self._counter.start()
+
+    def _count_while_it_is_our_turn(self) -> None:
+        with suppress(QueueError, ConfigError), closing(self._connect()) as store:
+            store.connection.allow(_STATEMENT_TIMEOUT)
+            while not self._stopped.is_set():
+                rest = self._count(store)
+                self._read(store)
+                self._delete_old(store)
+                if self._stopped.wait(rest) or not _take_turn(store):
+                    return
 
     def _read(self, store: Store) -> bool:
         """Returns whether it is time to count again."""
@@ -124,7 +157,8 @@ class Housekeeping:
         self.counted_at = counted_at
         return bool(is_stale)
 
-    def _count(self, store: Store) -> None:
+    def _count(self, store: Store) -> float:
+        """Returns the seconds until the next count."""
         began = time.monotonic()
         counts: dict[str, dict[str, Any]] = {}
         cap = NameCap()
@@ -135,6 +169,7 @@ class Housekeeping:
                 figures["oldest_due"] = min(oldest, figures.get("oldest_due", inf))
         rest = max(_EVERY, _REST_AFTER_COUNTING * (time.monotonic() - began))
         store.run(_SAVE_COUNTS, counts=json.dumps(counts), rest=rest)
+        return rest
 
     def _delete_old(self, store: Store) -> None:
         store.run(_DELETE_PROCESSES)
@@ -145,9 +180,12 @@ class Housekeeping:
         }
         for state, kept in retentions.items():
             while len(store.run(_DELETE_JOBS, state=state, kept=kept)) == _DELETED_AT_ONCE:
-                self._wakeup.wait(0.005)  # For another writer to get SQLite's lock.
-                if self._stopped:
+                if self._stopped.wait(0.005):  # For another writer to get SQLite's lock.
                     return
+
+
+def _take_turn(store: Store) -> bool:
+    return bool(store.run(_TAKE_TURN, patience=5 * _EVERY))
 
 
 def _loads(text: str | None) -> Any:
