@@ -72,7 +72,7 @@ async function loadSummary(process, signal) {
   const heard = `${span(process.age)} old`;
   const notice =
     process.presence === "live"
-      ? `This is the summary that it writes into the queue, ${heard}. Its own page has more.`
+      ? `That process cannot be reached from here, so this is its summary, ${heard}.`
       : `That process cannot be reached. This is its last summary, ${heard}.`;
   return { ...loaded, notice };
 }
