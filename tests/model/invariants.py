@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 
 from model import promises
+from model.bodies import RETRY_AFTER
 from model.plans import LIMITS
 from support.bodies import now
 from taskglass import ATTEMPT_ENDINGS, testing
@@ -69,7 +70,7 @@ def _check_snapshots_agree(world, stats):
         if handle.slot and state != "queued":  # 2
             assert handle.slot in slots and slots[handle.slot].owner == handle.id
         assert not (handle.id in world.paused and state in ("ready", "backoff", "scheduled"))
-        mode, _, options, run_in, _ = world.specs[handle.id]
+        mode, _, options, run_in, *_ = world.specs[handle.id]
         assert (run_in, state) != ("process", "abandoned")
         assert (handle.stack() is not None) == (state in (*BUSY, "abandoned"))
         if state in (*BUSY, "abandoned"):
@@ -165,7 +166,12 @@ def _is_rightly_held(world, info, infos):
     running = sum(handle.state in (*BUSY, "abandoned") for handle in sharing)
     if why == "rate":
         since = asyncio.get_running_loop().time() - limit.per - 0.26
-        return sum(at > since for h in sharing for at in world.log.starts[h.id]) >= limit.rate
+        costs = {handle: world.specs[handle.id].cost_for(name) for handle in sharing}
+        used = sum(costs[h] for h in sharing for at in world.log.starts[h.id] if at > since)
+        return used + max(costs[h] for h in sharing if h.state == "ready") > limit.rate
+    if why == "pause":
+        left = info.held_until - testing.wall_clock().timestamp()
+        return limit.pause_on_retry_after and -0.02 <= left <= RETRY_AFTER + 0.02
     if why == "limit":
         return running == limit.concurrent
     is_open = (_share_of(limit, info.labels)[1] or "") in world.sup.stats().limits[name].open_values
@@ -272,6 +278,7 @@ def _check_events(world, last_events):
     _check_limits(world, events)
     _check_needs(world, events)
     _check_shared_limits(world, events)
+    _check_pauses(world, events)
     _check_shutdown(world, events)
     promises.check_singletons_start_only_in_a_leader(world, events)
 
@@ -315,11 +322,30 @@ def _check_rates(world):  # 3
     for handle in world.handles:
         for name in world.specs[handle.id].options.get("limits", ()):
             if LIMITS[name].rate and not world.is_threaded(handle.id):  # A thread logs it late.
-                starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id]
+                cost = world.specs[handle.id].cost_for(name)
+                starts[_share_of(LIMITS[name], handle.labels)] += world.log.starts[handle.id] * cost
     for (name, _), times in starts.items():
         limit = LIMITS[name]
         times = sorted(times)
         assert all(b >= a + limit.per for a, b in zip(times, times[limit.rate :], strict=False))
+
+
+def _check_pauses(world, events):  # 3
+    """Attempts that were launched before a pause may begin just after, but no others."""
+    asked_at = {}
+    for event in events:
+        if event.kind not in ("attempt_started", "attempt_failed") or world.clock_was_set:
+            continue
+        for name in world.specs[event.task_id].options.get("limits", ()):
+            share = _share_of(LIMITS[name], event.labels)
+            if event.kind == "attempt_started" and share in asked_at:
+                assert not 0.1 < (event.time_ns - asked_at[share]) / 1e9 < RETRY_AFTER - 0.01, event
+            elif LIMITS[name].pause_on_retry_after and event.error and _is_throttled(event.error):
+                asked_at[share] = event.time_ns
+
+
+def _is_throttled(error):
+    return (error.type, error.message) == ("TaskError", "throttled")
 
 
 def _check_needs(world, events):  # 9

@@ -24,6 +24,7 @@ LIMITS = {
     for limit in (
         Limit("rate", rate=2, per=1.5),
         Limit("pool", concurrent=1),
+        Limit("quota", rate=4, per=1.5, pause_on_retry_after=True, by="team"),
         Limit("breaker", trip_after=2, cool_off=1),
         Limit(
             "fair",
@@ -47,6 +48,10 @@ class Drawn(NamedTuple):
     options: dict
     run_in: str = "loop"
     at_add: bool = False  # Its labels and priority are given to `add`, and not to the spec.
+    quota_cost: int | None = None
+
+    def cost_for(self, limit):
+        return self.quota_cost if limit == "quota" and self.quota_cost is not None else 1
 
 
 class Plan(NamedTuple):
@@ -144,6 +149,15 @@ class _Drawer:
         steps = pick([["fail", "ok"], ["sleep"], ["fail", "fail", "sleep"], ["ok"], ["hang"]])
         return Drawn("restartable", steps, {"limits": limits, "labels": {"team": pick("xy")}})
 
+    def metered(self):
+        pick = self._pick
+        options = {
+            "limits": pick([["quota"], ["quota"], ["pool", "quota"], ["quota", "breaker"]]),
+            "labels": {"team": pick("xxy")},
+        }
+        steps = pick([["ok"], ["sleep"], ["fail", "ok"], ["throttled", "ok"]])
+        return Drawn("restartable", steps, options, quota_cost=pick([0, 1, 2, 3, 4]))
+
     def operations(self):
         rng = self._rng
         pick = self._pick
@@ -170,6 +184,7 @@ class _Drawer:
             lambda: ("update", task(), self._some(_CHANGES, 0.5)): 1,
             lambda: ("wait", task(), awaited(), pick(LIMIT)): 1,
             lambda: ("add_several", self.guarded(), rng.randint(2, 5)): 1,
+            lambda: ("add_several", self.metered(), rng.randint(1, 3)): 1,
             lambda: ("add_ranked", rng.choices([-1, 0, 0, 0.5, 30], k=3)): 0.3,
             lambda: ("fail_often", pick([1, 19, 20])): 0.05,
             lambda: ("queue_up", pick("xy")): 1,

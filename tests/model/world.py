@@ -214,6 +214,8 @@ class World:
         value = next(self._numbers)
         for key in options.keys() & {"labels", "priority"} if drawn.at_add else ():
             keywords[key] = options.pop(key)
+        if drawn.quota_cost is not None:
+            keywords["cost"] = {LIMITS["quota"]: drawn.quota_cost}
         carried = value if drawn.mode in ("once", "restartable") else None
         spec = self._spec(drawn._replace(options=options), carried)
         context = copy_context()

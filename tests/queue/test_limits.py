@@ -3,9 +3,11 @@
 import asyncio
 from collections import Counter
 from contextlib import AsyncExitStack, closing
+from itertools import groupby, pairwise
 
 import pytest
 
+from support import eventually_async
 from support.bodies import Script, now, recorded
 from support.queues import sql
 from taskglass import (
@@ -238,6 +240,54 @@ async def test_processes_that_run_different_specs_pass_their_limits_to_each_othe
             jobs = await queue.enqueue_many(spec, range(2_000))
             assert (await queue.wait(jobs[0], timeout=30)).state == "completed"
     assert calls.most_at_once == 1
+
+
+@pytest.mark.real_time
+async def test_a_long_job_keeps_its_place_while_its_limit_goes_back_and_forth(queue):
+    calls = Calls(lambda what: 60 if what == "long" else 0.05)
+    limit = Limit("db", concurrent=2)
+    specs = {name: register(queue, calls, limit, name=name) for name in ("here", "there")}
+    await queue.enqueue(specs["here"], "long")
+    async with AsyncExitStack() as stack:
+        for name, spec in specs.items():
+            await queue.enqueue_many(spec, [name] * 2_000)
+            sup = await stack.enter_async_context(Supervisor(queue=queue, consumes=[spec], grace=0))
+            stack.callback(sup.request_shutdown)
+            await eventually_async(lambda: calls.starts)
+
+        def turns():
+            return [(name, len(list(run))) for name, run in groupby(calls.arguments()[1:])]
+
+        await eventually_async(lambda: [name for name, n in turns() if n > 2].count("there") == 2)
+        assert calls.most_at_once == 2
+
+
+async def test_a_large_cost_is_not_starved_by_other_tenants(queue):
+    calls = Calls()
+    tokens = Limit("tokens", rate=100, per=100)
+    spec = register(queue, calls, tokens, Limit("fair", concurrent=5, by="tenant"))
+    async with Supervisor(queue=queue):
+        for second in range(0, 400, 20):
+            await queue.enqueue(spec, labels={"tenant": "small"}, cost={tokens: 10})
+            if second == 40:
+                await queue.enqueue(spec, labels={"tenant": "large"}, cost={tokens: 100})
+            await asyncio.sleep(20)
+    [started] = calls.times("large")
+    assert started < 200
+
+
+@pytest.mark.parametrize("options", [{"rate": 1, "per": 10}, {"concurrent": 1}])
+async def test_a_stream_of_jobs_in_memory_does_not_starve_a_stored_one(queue, options):
+    calls = Calls(lambda _: 10)
+    spec = register(queue, calls, Limit("api", **options))
+    async with Supervisor(queue=queue) as sup:
+        for second in range(0, 300, 5):
+            sup.add(spec)
+            if second == 20:
+                job_id = await queue.enqueue(spec, "stored")
+            await asyncio.sleep(5)
+        assert (await queue.get(job_id)).state == "completed"
+    assert all(later - earlier >= 9.99 for earlier, later in pairwise(calls.times()))
 
 
 async def test_a_damaged_record_reads_as_empty_and_an_old_one_is_deleted(queue, location):

@@ -241,7 +241,7 @@ class Dispatcher(ReadyQueue):
             if (reason := lines.held_by(line)) is not None:
                 return reason
             for gate in self.gates.of(task.policy):  # For want of a permit, it was not tried again.
-                if (reason := gate.obstacle(task)) is not None:
+                if (reason := gate.obstacle(line.first())) is not None:
                     return reason
         return None if task.policy.worker else self.held_by_permits()
 

@@ -283,6 +283,8 @@ class LimitGate(Gate):
         if usage.breaker is not None and not usage.breaker.has_room_for(attempts):
             self._wake_at(usage, usage.breaker.note_refusal(now))
             return usage.breaker.changes_at
+        if attempts == 1 and self._queue.held_in((self, value)):
+            return None  # It must line up with the tasks in memory, or they would starve it.
         if not usage.has_places_for(attempts):
             return inf
         if usage.window is None:

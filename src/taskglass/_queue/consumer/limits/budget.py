@@ -19,8 +19,11 @@ class Budget:
         self.opens_at = inf  # The first time at which a job that it has refused may fit.
 
     def obstacle(self, keys: Sequence[Key], costs: Mapping[str, int]) -> Key | None:
-        """The value that holds such a job. One of its own is named before one that all share."""
-        for key in reversed(keys):
+        """Of the values that this process has, the one that holds such a job.
+
+        A value of the job's own is named before one that all share.
+        """
+        for key in filter(self._tenures.__contains__, reversed(keys)):
             if key in self._closed:
                 return key
             jobs, cost = self._with_one_more(key, costs)
@@ -30,14 +33,13 @@ class Budget:
                 return key
         return None
 
-    def spend(self, keys: Sequence[Key], costs: Mapping[str, int]) -> Key | None:
-        """Returns the obstacle. That then refuses all, or small costs would starve a large one."""
-        if (obstacle := self.obstacle(keys, costs)) is not None:
-            self._closed.add(obstacle)
-            return obstacle
+    def close(self, key: Key) -> None:
+        """It refuses all that follow, or small costs would starve a large one."""
+        self._closed.add(key)
+
+    def spend(self, keys: Sequence[Key], costs: Mapping[str, int]) -> None:
         for key in keys:
             self._spent[key] = self._with_one_more(key, costs)
-        return None
 
     def _with_one_more(self, key: Key, costs: Mapping[str, int]) -> tuple[int, int]:
         if key not in self._spent:

@@ -36,7 +36,7 @@ class LimitLeases:
         self._keys_of: dict[HeldJob, tuple[Key, ...]] = {}
         self._not_begun: dict[HeldJob, float] = {}  # With the `trusted_until` that is written.
         self._inherited: set[Key] = set()  # Those with jobs that run elsewhere.
-        self._may_own_any = False
+        self._may_own_any = False  # Until then, it costs a round nothing.
         self._check_at = 0.0
         self._delete_at = 0.0
 
@@ -101,6 +101,9 @@ class LimitLeases:
             self.tenures[key] = tenure
             if tenure.elsewhere:
                 self._inherited.add(key)
+        for job, keys in self._keys_of.items():  # It may run on from an earlier tenure.
+            for key in records.keys() & keys:
+                self.tenures[key].note_job(job)
 
     def admit(self, store: Store, jobs: Iterable[HeldJob]) -> bool:
         """Write down that these jobs are about to start. False if a value is no longer ours."""
@@ -176,6 +179,7 @@ class LimitLeases:
             table.delete_old(store)
             self._delete_at = time.monotonic() + _DELETE_EVERY
         self._check_at = time.monotonic() + _CHECK_EVERY
+        self._may_own_any = bool(own or self._keys_of)
 
     def _find_over(self, is_wanted: Mapping[Key, bool], closing: bool) -> set[Key]:
         now = self._now()

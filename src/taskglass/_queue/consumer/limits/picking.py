@@ -105,7 +105,7 @@ class Picker:
             self.look_again_in = _SOON  # Some may turn out to be held, and so leave room.
         each = ceil(room / max(len(open_heads), 1))
         jobs_of = {head: self._first_jobs(store, head, each) for head in open_heads}
-        lanes = [jobs_of.get(head, [head]) for head in heads if self._leases.has(head.keys)]
+        lanes = [jobs_of.get(head, [head]) for head in heads]
         in_turn = filter(None, chain.from_iterable(zip_longest(*lanes)))
         return [candidate for candidate in in_turn if candidate.job.number not in self._held]
 
@@ -129,13 +129,8 @@ class Picker:
         return _urgent_first([head for head in heads if head.keys in reachable])
 
     def _not_known_to_be_held(self, heads: list[_Candidate]) -> list[_Candidate]:
-        tenures = self._leases.tenures
-        budget = Budget(self._engine, tenures)
-        return [
-            head
-            for head in heads
-            if budget.obstacle([key for key in head.keys if key in tenures], head.costs) is None
-        ]
+        budget = Budget(self._engine, self._leases.tenures)
+        return [head for head in heads if budget.obstacle(head.keys, head.costs) is None]
 
     def _first_jobs(self, store: Store, head: _Candidate, count: int) -> list[_Candidate]:
         """A breaker's probe is a job that has not failed yet, if the lane has one."""
@@ -164,10 +159,14 @@ class Picker:
             line = candidate.line
             if len(picked[line]) == rooms[line]:
                 continue
-            if (obstacle := budget.spend(candidate.keys, candidate.costs)) is None:
+            costs = candidate.costs
+            if (obstacle := budget.obstacle(candidate.keys, costs)) is not None:
+                budget.close(obstacle)
+                if self._engine.stored.gate_of(obstacle.name).by_value:
+                    self._turns[line].note_turn(candidate.job.lane)
+            elif self._leases.has(candidate.keys):
+                budget.spend(candidate.keys, costs)
                 picked[line].append(candidate.job)
-            elif self._engine.stored.gate_of(obstacle.name).by_value:
-                self._turns[line].note_turn(candidate.job.lane)
         opens_in = budget.opens_at - self._engine.runtime.clock.now()
         self.look_again_in = min(self.look_again_in, max(opens_in, _SOON))
         return picked

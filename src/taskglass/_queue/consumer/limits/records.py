@@ -67,7 +67,7 @@ def read_record(text: str | None, written_at: float) -> Record:
             starts=[(written_at + left, int(cost)) for left, cost in data["starts"]],
             running=[int(number) for number in data["running"]],
             breaker=_read_breaker(data["breaker"], written_at) if "breaker" in data else None,
-            paused_until=written_at + data["paused_for"],
+            paused_until=written_at + data["paused_for"] if data["paused_for"] else -inf,
         )
     except (ValueError, TypeError, KeyError):
         return Record(starts=[], running=[], breaker=None, paused_until=-inf)

@@ -27,7 +27,7 @@ class Tenure:
         gate.adopt(
             value, starts=record.starts, breaker=record.breaker, paused_until=record.paused_until
         )
-        self._saved_trouble = self._trouble()
+        self._saved_trouble = (record.breaker, record.paused_until)
         if gate.limit.concurrent:
             self.note_running_elsewhere(set(record.running))
 
@@ -51,10 +51,13 @@ class Tenure:
     def begin_leaving(self, now: float) -> None:
         self._leaving_since = min(self._leaving_since, now)
 
+    def note_job(self, job: HeldJob) -> None:
+        self._jobs[job.claim.number] = job
+
     def write_ahead(self, job: HeldJob, starts_by: float) -> None:
         """Count the job as if it started at the last moment, in case this process dies."""
         limit = self._gate.limit
-        self._jobs[job.claim.number] = job
+        self.note_job(job)
         if limit.rate:
             expiry = starts_by + transit_of(limit.per) + limit.per
             self._written_ahead.append((expiry, self._gate.cost_of(job.task)))
