@@ -55,6 +55,7 @@ def serve(port: int, debug: bool) -> None:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # Exit with the status 0.
         with sup:  # A reload leaves the block too.
             app.run(port=port, debug=debug)
+            sup.request_shutdown()  # Flask swallows Ctrl-C, so the block would wait for jobs.
 
 
 if __name__ == "__main__":
