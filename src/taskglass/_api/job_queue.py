@@ -448,7 +448,7 @@ def _listed(limit: object) -> int:
 
 
 def _refuse_if_key_is_taken(job: JobInfo | None) -> None:
-    if job is not None and job.state in ("failed", "canceled"):
+    if job is not None and job.key is not None and job.state in ("failed", "canceled"):
         raise DuplicateTaskError(
             f"A newer job of {job.name} has the same key, and is unfinished. Wait for that one, or"
             " cancel it first."

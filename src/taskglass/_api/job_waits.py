@@ -38,9 +38,10 @@ async def wait_for_job(
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(news.set)
 
-    with client.peers.waiting_for(job_id, wake):
+    with client.peers.waiting_for(job_id, wake), _making_room() as make_room_for:
         async with nullcontext() if attempt is None else Lending(engine_of(attempt)):
             while not (job := _known(await get(job_id), job_id)).state.finished:
+                make_room_for(job)
                 pause = polls.next_pause(job)
                 with suppress(TimeoutError):
                     async with asyncio.timeout(pause):
@@ -56,10 +57,29 @@ def block_for_job(
         engine.deadlocks.refuse_blocking("queue.wait_blocking()", "await queue.wait(job_id)")
     polls = _Polls(timeout, time.monotonic, virtual=False)
     news = Wakeup()
-    with client.peers.waiting_for(job_id, news.set), _lending_thread():
+    with (
+        client.peers.waiting_for(job_id, news.set),
+        _lending_thread(),
+        _making_room() as make_room_for,
+    ):
         while not (job := _known(get(job_id), job_id)).state.finished:
+            make_room_for(job)
             news.wait(polls.next_pause(job))
     return job
+
+
+@contextmanager
+def _making_room() -> Iterator[Callable[[JobInfo], None]]:
+    """Tells the engine which name a task waits for, once that is known."""
+    if (attempt := CURRENT.get(None)) is None:
+        yield lambda job: None
+        return
+    engine = engine_of(attempt)
+    wait = object()
+    try:
+        yield lambda job: engine.lock.run(engine.stored.begin_wait, wait, attempt.task, job.name)
+    finally:
+        engine.lock.run(engine.stored.end_wait, wait)
 
 
 @contextmanager

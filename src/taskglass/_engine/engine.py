@@ -146,6 +146,7 @@ class Engine(AttemptOwner):
             lifecycle=self.lifecycle,
             needs=self.needs,
             stopper=self.stopper,
+            block=self.block,
         )
         self.deadlocks = Deadlocks(self.runtime, self)
         self.faults = Faults(
@@ -244,19 +245,18 @@ class Engine(AttemptOwner):
         policy: Policy,
         *,
         args: Any,
-        context: Context | None,
+        context: Context,
         labels: Any,
         priority: float,
         slot: str | None,
     ) -> Task:
-        """For `stored.add`. Its `context` is a copy of `start_context()`. Needs no lock."""
+        """For `stored.add`. Its `context` comes from `new_stored_context()`. Needs no lock."""
         task = self._new_task(spec, policy, args=args, context=context, slot=slot)
         self._customize(task, labels=labels, priority=priority or None, group=None)
         return task
 
-    def start_context(self) -> Context:
-        """A copy of the context in which the supervisor started."""
-        return self._variables.base.copy()
+    def new_stored_context(self) -> Context:
+        return self._variables.for_stored_job()
 
     def find(self, task_id: object) -> Task | None:
         """The task with this id, if it is active or one of the last that finished."""

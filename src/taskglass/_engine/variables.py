@@ -42,6 +42,13 @@ class Variables:
         context.run(_set_all, {**self.base, **changes} if unsets else changes)
         return context
 
+    def for_stored_job(self) -> Context:
+        """The start's values may be a tenant's, and we cannot tell which the submitter had set."""
+        scopes = {key: value for key, value in self.base.items() if _is_sentry_scope(key, value)}
+        context = Context()
+        context.run(_set_all, scopes)
+        return context
+
     def for_process(self, context: Context) -> dict[Any, Any]:
         """Those of an attempt's variables that a child process gets as they are."""
         return {key: value for key, value in context.items() if self._carried(key, value) is value}

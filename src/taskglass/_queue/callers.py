@@ -4,7 +4,8 @@ No library is imported: a caller that has such a connection has imported it.
 """
 
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from taskglass._model.errors import ConfigError
@@ -108,7 +109,8 @@ def _sqlalchemy(session: Any) -> Caller:
     sql = sys.modules["sqlalchemy"].text
 
     def execute(text: str, values: _Values) -> list[Row]:
-        return _sqlalchemy_rows(session.execute(sql(text), values))
+        with _hiding_parameters():
+            return _sqlalchemy_rows(session.execute(sql(text), values))
 
     return Caller(_sqlalchemy_dialect(session), ":{name}", execute=execute)
 
@@ -117,9 +119,20 @@ def _sqlalchemy_async(session: Any) -> Caller:
     sql = sys.modules["sqlalchemy"].text
 
     async def execute(text: str, values: _Values) -> list[Row]:
-        return _sqlalchemy_rows(await session.execute(sql(text), values))
+        with _hiding_parameters():
+            return _sqlalchemy_rows(await session.execute(sql(text), values))
 
     return Caller(_sqlalchemy_dialect(session), ":{name}", execute_async=execute)
+
+
+@contextmanager
+def _hiding_parameters() -> Iterator[None]:
+    """SQLAlchemy's errors would quote the job's arguments."""
+    try:
+        yield
+    except sys.modules["sqlalchemy.exc"].StatementError as error:
+        error.hide_parameters = True
+        raise
 
 
 def _sqlalchemy_dialect(session: Any) -> Dialect:

@@ -5,7 +5,6 @@ Each library is used only if the application has imported it.
 
 import json
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from functools import cache
@@ -28,13 +27,11 @@ def capture() -> str | None:
     return json.dumps(carried) if carried else None
 
 
-def restore(text: str | None, start_context: Callable[[], Context]) -> Context | None:
-    """The context for a job. `None` if it carries nothing."""
-    if text is None:
-        return None
-    context = start_context()
-    with suppress(Exception):  # A damaged context must not cost the job.
-        context.run(_set, json.loads(text))
+def restore(text: str | None, context: Context) -> Context:
+    """Set in this context what the job carries."""
+    if text is not None:
+        with suppress(Exception):  # A damaged context must not cost the job.
+            context.run(_set, json.loads(text))
     return context
 
 

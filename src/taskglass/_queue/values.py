@@ -51,8 +51,8 @@ class Codec:
             args: tuple[Any, ...] = self._args_adapter(count).validate_json(text)
         except ValidationError as error:
             first = error.errors(include_input=False)[0]
-            place, *inside = first["loc"] or (0,)
-            where = ".".join([self._parameters(count)[int(place)].name, *map(str, inside)])
+            place = first["loc"][0] if first["loc"] else 0  # The rest may be a dict's keys.
+            where = self._parameters(count)[int(place)].name
             raise ConfigError(
                 f"The stored arguments of {self._name} no longer fit its function: {where} has the"
                 f" fault {first['type']}. Mend the function, then retry the job."
@@ -60,9 +60,9 @@ class Codec:
         return args
 
     def encode_value(self, value: object) -> str | None:
-        """Raises `ConfigError` unless it would come back equal."""
+        """The job is over, so any JSON form will do. Raises `ConfigError` if it has none."""
         try:
-            return None if value is None else _encode(self._value_adapter(), (value,))
+            return None if value is None else _encode(self._value_adapter(), (value,), exact=False)
         except _Unfit as unfit:
             raise ConfigError(
                 f"The {type(value).__name__} that {self._name} returned was not stored: {unfit}"
@@ -141,11 +141,11 @@ def _adapter(types: list[Any]) -> TypeAdapter[Any]:
     return TypeAdapter(row, config=_CONFIG)
 
 
-def _encode(adapter: TypeAdapter[Any], values: tuple[Any, ...]) -> str:
+def _encode(adapter: TypeAdapter[Any], values: tuple[Any, ...], *, exact: bool = True) -> str:
     try:
         _refuse_iterators(values)
         data = adapter.dump_json(values, by_alias=True, round_trip=True, warnings=False)
-        comes_back = len(data) > MAX_BYTES or adapter.validate_json(data) == values
+        comes_back = len(data) > MAX_BYTES or adapter.validate_json(data) == values or not exact
     except Exception:
         comes_back = False
     if not comes_back:

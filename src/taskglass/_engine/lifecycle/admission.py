@@ -59,7 +59,7 @@ class Admission:
         """Take in a task: by its slot if it has one. A slot's refusal is its outcome."""
         runtime = self._runtime
         registry = self._registry
-        slot = task.slot
+        slot = _slot_in_memory(task)
         accepted = runtime.phase is Phase.RUNNING or self._accepts_late(task.policy, delay)
         if not accepted and (slot is None or runtime.ended or not runtime.closing):
             raise not_running(runtime.settings.name, runtime.closing and not runtime.ended)
@@ -103,17 +103,18 @@ class Admission:
     def add(self, task: Task, delay: float | UnixTime | None) -> None:
         """Take in a task, after what it needs. One with a slot is left for the caller to place."""
         policy = task.policy
+        slot = _slot_in_memory(task)
         if policy.needs or policy.limits:
             self.prepare(policy)
         self._register(task)
         if policy.long_lived or policy.needs:
             self._needs.note_added(task)
-        if delay is None and not policy.long_lived and task.slot is None:
+        if delay is None and not policy.long_lived and slot is None:
             task.move("ready")
             self._dispatcher.offer(task)
         else:
             self._lifecycle.timing.set_first_due(task, delay)
-            if task.slot is None:
+            if slot is None:
                 self._lifecycle.plan(task, announce=True)
 
     def prepare(self, policy: Policy) -> None:
@@ -212,3 +213,8 @@ def _full(settings: Settings) -> CapacityError:
         f"Supervisor {settings.name} is at its limit of max_tasks={settings.max_tasks}. Use"
         " `await sup.add_when_ready(...)` to wait for room, or raise max_tasks."
     )
+
+
+def _slot_in_memory(task: Task) -> str | None:
+    """A stored job's slot is kept by the database."""
+    return None if task.slot is None or task.stored is not None else task.slot

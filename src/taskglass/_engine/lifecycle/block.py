@@ -20,15 +20,15 @@ class Block:
     def leave(self, active: Iterable[Task]) -> None:
         self.leaving = True
         for task in active:
-            self._include(task)
+            self.include(task)
 
     def note_added(self, task: Task) -> None:
         """A worker or a request may add jobs for ever, so theirs are left to the shutdown."""
         caller = CURRENT.get(None)
         if caller is not None and (caller.task in self.awaited or caller.task in self._set_aside):
-            self._include(task)
+            self.include(task)
 
-    def _include(self, task: Task) -> None:
+    def include(self, task: Task) -> None:
         if task.policy.finishes_at_shutdown and task.outcome is None:
             jobs = self.awaited if self._is_under_way(task) else self._set_aside
             jobs[task] = None
@@ -54,5 +54,5 @@ class Block:
             set_aside = list(self._set_aside)
             self._set_aside.clear()
             for task in set_aside:
-                self._include(task)
+                self.include(task)
         return not self.awaited or self._runtime.closing

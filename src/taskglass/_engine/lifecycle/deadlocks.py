@@ -42,7 +42,8 @@ class Deadlocks:
         name = caller.policy.name
         if caller.task is task:
             raise DeadlockError(f"Task {name} waits for itself, which could never end.")
-        if task.slot is not None and task.slot == caller.task.slot and caller.stop is None:
+        is_behind = task.slot == caller.task.slot and task.stored is caller.task.stored
+        if task.slot is not None and is_behind and caller.stop is None:
             raise DeadlockError(
                 f"Task {name} waits for a task that is queued behind it in slot {task.slot},"
                 " which could never end. Submit it and return, or use another slot."

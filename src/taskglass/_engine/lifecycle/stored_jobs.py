@@ -9,13 +9,16 @@ from taskglass._engine.base import Phase, Runtime
 from taskglass._engine.dispatch.gate_set import Gates
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.lifecycle.admission import Admission
+from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.lifecycle.needs import Needs
 from taskglass._engine.task import Ending, Events, Failure, Registry, Task, Watcher
 from taskglass._model.declare.policy import Policy
-from taskglass._model.words import OutcomeKind, SlotPolicy
+from taskglass._model.words import OutcomeKind
+from taskglass._util.waiting import wake_all
 
 MOST_IF_UNBOUNDED: Final = 100
+MOST_WAITING: Final = 256  # Of one name, for other tasks.
 
 
 class StoredJobs(Watcher):
@@ -32,6 +35,7 @@ class StoredJobs(Watcher):
         lifecycle: Lifecycle,
         needs: Needs,
         stopper: Stopper,
+        block: Block,
     ) -> None:
         self._runtime = runtime
         self._events = events
@@ -41,8 +45,11 @@ class StoredJobs(Watcher):
         self._lifecycle = lifecycle
         self._needs = needs
         self._stopper = stopper
+        self._block = block
         self.active: dict[str, Task] = {}  # By id, until their code has ended.
+        self.unsaved = 0  # Their code has ended.
         self._ended: list[Task] = []
+        self._waits: dict[object, tuple[Task, str]] = {}  # Who waits, and for which name.
         self._on_ended: Callable[[], None] | None = None
 
     def listen(self, on_ended: Callable[[], None]) -> None:
@@ -65,6 +72,8 @@ class StoredJobs(Watcher):
         name = self._registry.names.get(policy.name)
         if name is not None and name.figures.count("abandoned") >= settings.max_threads:
             return 0
+        if self._block.leaving and not self._is_awaited_by_block(policy.name):
+            return 0
         unlaunched = [task.policy for task in self.active.values() if task.attempt is None]
         rooms = [
             settings.max_tasks - len(self._registry.tasks),
@@ -79,14 +88,35 @@ class StoredJobs(Watcher):
         if settings.max_concurrent is None and _is_unbounded(policy):
             tasks = self.active.values()
             rooms.append(MOST_IF_UNBOUNDED - sum(_counts_as_unbounded(task) for task in tasks))
+        if not any(awaited == policy.name for _, awaited in self._waits.values()):
+            rooms.append(self._room_to_wait(policy.name))
         return max(min(rooms), 0)
+
+    def _is_awaited_by_block(self, name: str) -> bool:
+        waits = self._waits.values()
+        return any(awaited == name and task in self._block.awaited for task, awaited in waits)
+
+    def _room_to_wait(self, name: str) -> int:
+        """A job that waits lends its room, so parents would be taken until no child fitted in."""
+        most = max(min(MOST_WAITING, self._runtime.settings.max_tasks // 4), 1)
+        waiting = sum(is_waiting(task) for task in self.active.values() if task.policy.name == name)
+        return most - waiting if waiting else self._runtime.settings.max_tasks
+
+    def begin_wait(self, wait: object, task: Task, name: str) -> None:
+        """The task waits for a stored job of this name, which must therefore find room."""
+        self._waits[wait] = task, name
+
+    def end_wait(self, wait: object) -> None:
+        self._waits.pop(wait, None)
 
     def add(self, task: Task, failure: Failure | None = None) -> None:
         """Run the job. With a `failure`, it ends as `failed` without an attempt."""
         self.active[self._events.ids.of(task)] = task
         task.watch(self)
         if failure is None:
-            self._admission.admit_or_reject(task, None, SlotPolicy.QUEUE)
+            self._admission.admit_or_reject(task, None, None)
+            if self._block.leaving:
+                self._block.include(task)
         else:
             self._admission.end_unstarted(task, Ending(OutcomeKind.FAILED, failure=failure))
 
@@ -94,6 +124,8 @@ class StoredJobs(Watcher):
         """The lease is running out. A thread may still succeed, so it is only told."""
         for task in list(self.active.values()):
             if (attempt := running_attempt(task)) is not None:
+                if task.stored is not None:
+                    task.stored.note_lost_lease()
                 forced = attempt.run_in != "thread"
                 self._stopper.interrupt(attempt, grace if forced else None, urgent=True)
             elif task.outcome is None:
@@ -123,6 +155,7 @@ class StoredJobs(Watcher):
     def _note_ended(self, task: Task) -> None:
         del self.active[self._events.ids.of(task)]
         self._ended.append(task)
+        self.unsaved += 1
         if self._on_ended is not None and (len(self._ended) == 1 or not self.active):
             self._on_ended()
 
@@ -141,6 +174,9 @@ class StoredJobs(Watcher):
             task.stored.end(ending)
         if not self._runtime.ended:
             self._events.task_finished(task, ending, self._runtime.clock.now())
+        self.unsaved -= 1
+        if not self.unsaved and self._runtime.closing:
+            wake_all(self._runtime.changes)
 
 
 def _is_unbounded(policy: Policy) -> bool:
@@ -149,5 +185,10 @@ def _is_unbounded(policy: Policy) -> bool:
 
 def _counts_as_unbounded(task: Task) -> bool:
     """One that waits for other tasks does not, since it may be waiting for a stored job."""
+    return _is_unbounded(task.policy) and not is_waiting(task)
+
+
+def is_waiting(task: Task) -> bool:
+    """Whether its attempt waits for other tasks."""
     attempt = attempt_of(task)
-    return _is_unbounded(task.policy) and not (attempt is not None and attempt.is_waiting())
+    return attempt is not None and attempt.is_waiting()

@@ -289,6 +289,8 @@ class Run:
         undone = engine.losses.unfinished
         losses = [f"{undone} job(s) were left undone by the shutdown."] if undone else []
         losses += [f"{len(stacks)} task(s) were force-aborted."] if stacks else []
+        if unsaved := engine.stored.unsaved:
+            losses.append(f"{unsaved} stored job(s) could not be saved, and will run again.")
         detail = " ".join(losses) or None
         engine.events.emit(EventKind.SUPERVISOR_STOPPED, count=undone, detail=detail)
         self._close_events()

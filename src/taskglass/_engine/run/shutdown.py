@@ -62,8 +62,13 @@ class Shutdown:
 
     async def _wait_for_tasks(self, next_phase: Phase, deadline: float) -> None:
         runtime = self._runtime
-        registry = self._engine.registry
-        await self.wait(lambda: not registry.unfinished or runtime.phase >= next_phase, deadline)
+        engine = self._engine
+
+        def may_go_on() -> bool:
+            is_done = not engine.registry.unfinished and not engine.stored.unsaved
+            return is_done or runtime.phase >= next_phase
+
+        await self.wait(may_go_on, deadline)
 
     def end_all_tasks_without_loop(self) -> None:
         """End every task now, because the loop has closed or will not answer."""

@@ -12,6 +12,10 @@ class StoredJob:
         self.earlier_attempts = attempts
         self.earlier_retries = retries
         self.ending: Ending | None = None
+        self.lost_lease = False
+
+    def note_lost_lease(self) -> None:
+        self.lost_lease = True
 
     def end(self, ending: Ending) -> None:
         """Abandoned code that returns after all replaces the first ending."""

@@ -163,6 +163,9 @@ class QueueConsumer:
             self._intake.learn_new_specs()
         self._lease.renew_if_due(store, self._intake.policies)
         self._save_results(store)
+        if self._holdings.has_unsaved():
+            self._ring()
+            return 0.0
         if time.monotonic() >= self._check_at or finishing:
             self._holdings.check(store)
             self._check_at = time.monotonic() + _LONGEST_POLL

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.engine import Engine
+from taskglass._engine.lifecycle.stored_jobs import is_waiting
 from taskglass._engine.task import Ending
 from taskglass._model.words import OutcomeKind
 from taskglass._queue.consumer import saving
@@ -13,6 +14,7 @@ from taskglass._queue.consumer.lease import Lease
 from taskglass._queue.store import Store
 
 _SAVE_PROGRESS_EVERY = 1.0
+_MOST_CHARACTERS_IN_ONE_SAVE = 4_000_000
 _FINISHED = ("completed", "failed", "canceled")
 
 
@@ -29,7 +31,8 @@ class Holdings:
         self._save_progress_at = 0.0
 
     def has_suspect(self) -> bool:
-        return any(job.claim.crashes for job in self.jobs.values())
+        """One that waits does not count, since it may be waiting for another."""
+        return any(job.claim.crashes and not is_waiting(job.task) for job in self.jobs.values())
 
     def start(self, jobs: list[HeldJob]) -> None:
         for job in jobs:
@@ -53,15 +56,30 @@ class Holdings:
             self._unsaved[job.claim.number] = job.result(engine.settings.masker)
         if not self._unsaved:
             return {}
-        results = [result for result, _ in self._unsaved.values()]
+        results = self._next_to_save()
         states = saving.save(store, self._lease.owner, results)
         saved = {self.jobs[number].id: state for number, state in states.items()}
-        engine.lock.run(self._announce_saved, states)
-        self._unsaved.clear()
+        engine.lock.run(self._announce_saved, results, states)
         return saved
 
-    def _announce_saved(self, states: dict[int, str]) -> None:
-        for number, (result, ending) in self._unsaved.items():
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    def _next_to_save(self) -> list[Result]:
+        """A statement that is too large would time out each time."""
+        results = []
+        size = 0
+        for result, _ in self._unsaved.values():
+            results.append(result)
+            size += len(result.value or "") + len(result.error or "")
+            if size > _MOST_CHARACTERS_IN_ONE_SAVE:
+                break
+        return results
+
+    def _announce_saved(self, results: list[Result], states: dict[int, str]) -> None:
+        for result in results:
+            number = result.number
+            _, ending = self._unsaved.pop(number)
             job = self.jobs.pop(number)
             del self._by_id[job.id]
             self._lost.discard(number)

@@ -151,7 +151,7 @@ class Housekeeping:
         consumers = Counter(name for (names,) in store.run(_LIVE_NAMES) for name in _loads(names))
         counts = {name: dict[str, Any]() for name in consumers} | dict(_loads(text))
         self.backlog = {
-            name: BacklogStats(**figures, consumers=consumers[name])
+            name: BacklogStats(**_known(figures), consumers=consumers[name])
             for name, figures in counts.items()
         }
         self.counted_at = counted_at
@@ -186,6 +186,11 @@ class Housekeeping:
 
 def _take_turn(store: Store) -> bool:
     return bool(store.run(_TAKE_TURN, patience=5 * _EVERY))
+
+
+def _known(figures: dict[str, Any]) -> dict[str, Any]:
+    """A newer release may count more."""
+    return {field: value for field, value in figures.items() if field in BacklogStats._fields}
 
 
 def _loads(text: str | None) -> Any:

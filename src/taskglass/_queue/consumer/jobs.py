@@ -76,7 +76,7 @@ class HeldJob:
             registered.spec,
             policy,
             args=args,
-            context=context.restore(claim.context, engine.start_context),
+            context=context.restore(claim.context, engine.new_stored_context()),
             labels=rows.read_labels(claim.labels),
             priority=claim.priority,
             slot=claim.slot,
@@ -132,10 +132,13 @@ class HeldJob:
         has_run = self.task.attempts > self.claim.attempts
         if ending.kind in ("failed", "fatal") and (has_run or self.refusal is not None):
             return result, ending
+        if self._stored.lost_lease and has_run:
+            return self._charged_for_lease(result, ending, masker)
         if self.may_run_again:
             state: Any = "suspect" if self.claim.crashes else "ready"
             return result._replace(state=state, crashes=self.claim.crashes), ending
-        return self._cut_short_for_good(result, masker)
+        error = InterruptedError("A shutdown or a lost need stopped it, and it runs at most once.")
+        return self._failed(result, error, masker)
 
     def _with_value(self, result: Result, ending: Ending, masker: Masker) -> Result:
         try:
@@ -143,10 +146,19 @@ class HeldJob:
         except ConfigError as error:
             return result._replace(error=rows.write_error(describe(error, masker)))
 
-    def _cut_short_for_good(self, result: Result, masker: Masker) -> tuple[Result, Ending]:
+    def _charged_for_lease(
+        self, result: Result, ending: Ending, masker: Masker
+    ) -> tuple[Result, Ending]:
+        """The job itself may be what keeps the database away, so this must not repeat for ever."""
         error = InterruptedError(
-            "It was stopped by a shutdown, a lost lease or a lost need, and runs at most once."
+            "It was stopped, since its process could not renew its lease in the queue's database."
         )
+        failed, last_ending = self._failed(result, error, masker)
+        if self.policy.max_retries is not None and result.retries >= self.policy.max_retries:
+            return failed, last_ending
+        return failed._replace(state="ready", retries=result.retries + 1), ending
+
+    def _failed(self, result: Result, error: Exception, masker: Masker) -> tuple[Result, Ending]:
         failure = Failure(error, describe(error, masker))
         ending = Ending(OutcomeKind.FAILED, failure=failure)
         return result._replace(error=rows.write_error(failure.info)), ending

@@ -53,6 +53,7 @@ class _SqliteConnection(Connection):
         self._database = database
         self._timeout = TIMEOUT
         self._raw: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
         self._data_version: object = None
         self.in_use = threading.RLock()
         with _forking:
@@ -62,6 +63,7 @@ class _SqliteConnection(Connection):
         path, uri = self._database.path, self._database.uri
         if uri is None:
             _create_private(path)
+            self._file = _identity_of(path)
         raw = sqlite3.connect(
             uri or f"{path.as_uri()}?mode=rw",
             uri=True,
@@ -69,6 +71,7 @@ class _SqliteConnection(Connection):
             isolation_level=None,
             check_same_thread=False,
         )
+        raw.text_factory = _text_of
         try:
             raw.execute("PRAGMA journal_mode = WAL")
             raw.execute("PRAGMA synchronous = FULL")
@@ -129,8 +132,8 @@ class _SqliteConnection(Connection):
         self._timeout = seconds
 
     def is_usable(self) -> bool:
-        """A file that was deleted would take jobs that nobody else can see."""
-        return self._database.uri is not None or self._database.path.exists()
+        """A file that was deleted or replaced would take jobs that nobody else can see."""
+        return self._database.uri is not None or _identity_of(self._database.path) == self._file
 
     def tell_consumers(self) -> None:
         pass  # They see every commit.
@@ -150,6 +153,22 @@ class _SqliteConnection(Connection):
             if self._raw is not None:
                 self._raw.close()
                 self._raw = None
+
+
+def _identity_of(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _text_of(data: bytes) -> str:
+    """One damaged row must not fail the statement that reads its neighbours."""
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return "<damaged>"
 
 
 def _code_of(error: Exception) -> int:
