@@ -52,6 +52,31 @@ async def test_after_a_gap_the_latest_tick_runs_and_the_others_are_counted(queue
     assert (await queue.schedules())[0].missed == 4
 
 
+@pytest.mark.real_time
+async def test_counting_the_ticks_of_a_long_gap_holds_up_no_job(queue, location, report):
+    for key in range(100):
+        await queue.schedule(key, report, "a", cron="0 9 * * *", tz="Europe/Berlin")
+    sql(location, f"UPDATE taskglass_schedules SET due = 0, next_tick = due - {30_000 * HOUR}")
+    other = queue.register(TaskSpec.once(asyncio.sleep, name="other"))
+    job_id = await queue.enqueue(other, 0)
+    async with Supervisor(queue=queue, consumes=[other]):
+        await queue.wait(job_id, 30)
+    assert {schedule.missed for schedule in await queue.schedules()} == {0, 1_000}
+
+
+async def test_ticks_stay_in_order_when_a_claimed_one_goes_back(queue, location, report, ticks):
+    await queue.schedule("k", report, "a", cron="@hourly")
+    async with Supervisor(queue=queue, consumes=[]):
+        await asyncio.sleep(1.5 * HOUR)
+        sql(location, "UPDATE taskglass_jobs SET attempts = 1")
+        await asyncio.sleep(HOUR)
+        sql(location, "UPDATE taskglass_jobs SET attempts = 0")
+        await asyncio.sleep(HOUR)
+    async with Supervisor(queue=queue):
+        await asyncio.sleep(60)
+    assert ticks == [("a", 1), ("a", 3)]
+
+
 async def test_ticks_never_overlap(queue, report, ticks):
     await queue.schedule("k", report, "a", 2.6 * HOUR, cron="@hourly")
     async with Supervisor(queue=queue, log_failures=False) as sup:

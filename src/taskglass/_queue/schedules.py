@@ -17,7 +17,8 @@ from taskglass._util.text import identifier
 
 _SHORTEST_INTERVAL = 0.1
 
-# A tick's job that has not begun. It is the only one, since a later tick takes its place.
+# A tick's job that has not begun. A later tick takes its place, so there are two only if one was
+# claimed and has gone back.
 WAITING_TICK = "turn IS NOT NULL AND attempts = 0 AND finished_at IS NULL"
 
 _NOW = "SELECT {now}"

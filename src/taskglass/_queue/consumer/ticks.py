@@ -1,5 +1,6 @@
 """Turns the ticks of stored schedules into jobs. Whichever process comes first does it."""
 
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -12,7 +13,11 @@ from taskglass._queue.schedules import WAITING_TICK, Timing, schedule_of, slot_o
 from taskglass._queue.store import Store
 
 _UNREADABLE_RETRY = 10.0
-_MOST_COUNTED = 1_000  # Of one schedule at a time, so that the transaction stays short.
+
+# Counting the ticks of a long gap is slow. These keep the transaction short, since it holds up
+# other writers, and PostgreSQL ends it if it stays idle.
+_MOST_COUNTED = 1_000  # Of one schedule.
+_LONGEST_COUNTING = 0.05  # Seconds. The schedules that are left stay due for the next round.
 
 _DUE = """
     SELECT key, name, cron, tz, every, next_tick, {now} FROM taskglass_schedules
@@ -26,7 +31,8 @@ _REPLACE_WAITING = f"""
     FROM (
         SELECT tick.moment, (
             SELECT number FROM taskglass_jobs
-            WHERE queue = :queue AND slot = tick.slot AND {WAITING_TICK} LIMIT 1
+            WHERE queue = :queue AND slot = tick.slot AND {WAITING_TICK}
+            ORDER BY due DESC LIMIT 1
         ) AS number
         FROM {_TICKS}
     ) AS late
@@ -71,12 +77,16 @@ def make_ticks(store: Store) -> TickReport:
     ticks = []
     unreadable: dict[str, Exception] = {}
     with store.transaction():
-        for key, name, cron, tz, every, next_tick, now in store.run(_DUE):
+        due = store.run(_DUE)
+        deadline = time.monotonic() + _LONGEST_COUNTING
+        for key, name, cron, tz, every, next_tick, now in due:
             try:
                 ticks.append(_tick_of(key, name, Timing(cron, tz, every), next_tick, now))
             except Exception as error:  # Such as a zone that this host lacks.
                 unreadable[key] = error
                 ticks.append(_no_job(key, name, next_tick, due=now + _UNREADABLE_RETRY))
+            if time.monotonic() > deadline:
+                break
         runs = [tick for tick in ticks if tick.moment is not None]
         replaced = {slot for (slot,) in store.run(_REPLACE_WAITING, ticks=_rows(runs))}
         store.run(_INSERT, ticks=_rows([tick for tick in runs if tick.slot not in replaced]))
