@@ -25,6 +25,9 @@ KINDS: Final = frozenset(
     }
 )
 _JOB_MODES: Final = frozenset([mode for mode in Mode if not mode.long_lived])
+# Reading an enum's member is slow, and every success needs these.
+_SUCCEEDED: Final = EventKind.ATTEMPT_SUCCEEDED
+_COMPLETED: Final = OutcomeKind.COMPLETED
 _LONG_LIVED_MODES: Final = frozenset([mode for mode in Mode if mode.long_lived])
 
 
@@ -70,9 +73,9 @@ class TaskCounts:
 
         A stored job's does not: its result may never be saved, and then it runs again.
         """
-        self._increase(EventKind.ATTEMPT_SUCCEEDED, amount)
+        self._increase(_SUCCEEDED, amount)
         if queue is None and mode in _JOB_MODES:
-            self._increase(OutcomeKind.COMPLETED, amount)
+            self._increase(_COMPLETED, amount)
 
     def add(self, kind: str, outcome: str | None, rejection: str | None, amount: int) -> None:
         """Count anything but a success: under its outcome or else its kind, and its rejection."""

@@ -52,7 +52,8 @@ class Masker:
     def mask(self, text: str) -> str:
         """The text with `***` for each secret. Masking it again changes nothing."""
         for _ in range(_MAX_PASSES):  # With one secret gone, what is around it can read as another.
-            masked = _hide(text, [*_spans(text), *self._own_spans(text)])
+            spans = [*_spans(text), *self._own_spans(text)]
+            masked = _hide(text, spans) if spans else text
             if masked == text:
                 return text
             text = masked
