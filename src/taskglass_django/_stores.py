@@ -34,7 +34,7 @@ def catalog_for(
     )  # A test may override TASKS.
     if key not in _catalogs:
         locate = partial(_locate, database)
-        queue = JobQueue(locate, name=backend, **queue_options)  # type: ignore[arg-type]
+        queue = JobQueue(locate, name=backend, **queue_options)
         _catalogs.setdefault(key, Catalog(queue))
     return _catalogs[key]
 

@@ -5,7 +5,7 @@ import platform
 
 import click
 
-from benchmarks import company, growth, history, scale
+from benchmarks import company, growth, history, queues, scale
 from benchmarks.compare import CASES, compare
 from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
@@ -27,6 +27,10 @@ CHECKS = {
     "history": history_rate,
     "processes": processes,
     "interfaces": interfaces,
+    "queue": queues.peers,
+    "queue-latency": queues.latency,
+    "queue-million": queues.million,
+    "queue-workers": queues.workers,
 }
 KEYS = [case.key for case in CASES] + list(CHECKS)
 

@@ -49,6 +49,7 @@ class JobQueue:
 
     Args:
         location: The path of a SQLite file, for one host, or a PostgreSQL DSN, for any number.
+            Or a function that returns one, which is asked for each new connection.
         name: Queues of different names share a database and nothing else.
         lease: How long the jobs of a process that has fallen silent wait before others take them:
             1 to 3,600 s.
@@ -59,7 +60,7 @@ class JobQueue:
 
     def __init__(
         self,
-        location: str | os.PathLike[str],
+        location: str | os.PathLike[str] | Callable[[], str | os.PathLike[str]],
         name: str = "default",
         *,
         lease: Duration = 15,
