@@ -324,6 +324,17 @@ tests:
               runbook_url: docs/runbooks.md#taskglassbreakeropen
               dashboard_url: http://127.0.0.1:3000/d/taskglass-overview?var-deployment_environment_name=&var-namespace=&var-job=shop&var-supervisor=
 
+  - name: a breaker stays open while stored jobs wait
+    interval: 1m
+    input_series:
+      - {series: 'taskglass_breaker_open_since_timestamp_seconds{job="shop", limit="api"}', values: 0x10}
+      - {series: 'taskglass_stored_longest_wait_seconds{job="shop", queue="default", task="j"}', values: 0+20x10}
+    promql_expr_test:
+      - {eval_time: 7m, expr: *ever}
+      - eval_time: 8m
+        expr: *firing
+        exp_samples: [{labels: '{alertname="TaskglassBreakerOpen"}', value: 1}]
+
   - name: a need is never ready on one of two replicas
     interval: 1m
     input_series:

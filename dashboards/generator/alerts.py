@@ -315,7 +315,7 @@ ALERTS = (
         description="Limit {{ $labels.limit }} of " + _SERVICE + " has had a breaker open for"
         " {{ $value | humanizeDuration }}, and tasks wait for it.",
         # Not time(): the last push of a gauge lingers. With no task to probe, a breaker stays open
-        # and does no harm.
+        # and does no harm. Stored jobs wait in their table, so no process counts them as held.
         expression=f"""
         max by ({_SUPERVISOR}, limit) (
           timestamp({_OPEN_SINCE})
@@ -323,6 +323,9 @@ ALERTS = (
           and on ({PROCESS}, limit) label_replace(
             max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
           )
+          or timestamp({_OPEN_SINCE})
+          - {_OPEN_SINCE} > 300
+          and on ({PROCESS}) {stored.WAIT} > 60
         )""",
         problem="breaker open",
         dashboard="overview",

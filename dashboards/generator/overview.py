@@ -219,6 +219,14 @@ def _holds() -> list[Panel]:
             unit="short",
         ),
         top_graph(
+            title="Paused limits",
+            description="Paused by a retry_after. A limit with by= counts once for each label"
+            " value.",
+            label="limit",
+            expression="sum by (limit) (taskglass_limits_paused)",
+            unit="short",
+        ),
+        top_graph(
             title="Needs that are not ready",
             description="The processes in which a needed task is not ready, so that its dependents"
             " wait.",

@@ -250,6 +250,7 @@ def test_every_variable_offers_its_values(world):
         ("overview", "Waiting", {"supervisor": "stopped"}, None),
         ("overview", "Failing", {}, 1),
         ("overview", "Open breakers", {}, 1),
+        ("overview", "Paused limits", {}, 0),
         ("overview", "Needs that are not ready", {}, 1),
         ("overview", "Queue's database", {}, 1),
         ("overview", "Queue's database", {"job": "mail"}, 0),

@@ -4,11 +4,13 @@ import asyncio
 import logging
 
 import pytest
+from prometheus_client import CollectorRegistry, generate_latest
 
 from support import eventually
 from support.bodies import Script, now, ok, recorded, settle
 from support.partner_api import call_partner, running_partner
 from taskglass import ConfigError, Limit, Supervisor, TaskError, TaskSpec, current, testing
+from taskglass_prometheus import PrometheusExporter
 
 TOKENS = Limit("tokens", rate=100, per=60)
 
@@ -137,6 +139,19 @@ async def test_the_longest_retry_after_holds_and_only_if_asked_for(pauses, start
         await asyncio.sleep(5)
         sup.add(TaskSpec.once(body, limits=limit))
     assert body.starts == [start]
+
+
+async def test_the_metrics_show_a_pause():
+    registry = CollectorRegistry()
+    limit = Limit("api", pause_on_retry_after=True)
+    spec = TaskSpec.once(Script(TaskError(retry_after=600), 0), name="ask", limits=limit)
+    async with Supervisor(subscribers=[PrometheusExporter(registry=registry)]) as sup:
+        await sup.add(spec)
+        sup.add(spec)
+        await asyncio.sleep(5)
+        text = generate_latest(registry).decode()
+    assert 'taskglass_limits_paused{limit="api",supervisor="default"} 1.0' in text
+    assert 'taskglass_tasks_held{held_by="pause:api",supervisor="default",task="ask"} 1.0' in text
 
 
 def test_a_real_quota_is_never_exceeded_and_work_resumes_as_a_ban_ends():

@@ -9,7 +9,14 @@ from taskglass import JobQueue, Limit, TaskSpec
 
 def hold_everything(sup):
     """Two tasks `deliver` will wait for an open breaker, and `consume` for the need `db`."""
-    partner = Limit("partner", concurrent=1, trip_after=1, cool_off=3_600, by="tenant")
+    partner = Limit(
+        "partner",
+        concurrent=1,
+        trip_after=1,
+        cool_off=3_600,
+        by="tenant",
+        pause_on_retry_after=True,
+    )
     for _ in range(3):
         sup.add(TaskSpec.once(boom, name="deliver", limits=[partner]), labels={"tenant": "acme"})
     sup.add(TaskSpec.once(ok, name="consume", needs=[TaskSpec.worker(forever, name="db")]))

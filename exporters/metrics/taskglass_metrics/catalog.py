@@ -121,6 +121,9 @@ UNREADY = _declare("gauge", "needs_unready", "Supervisors in which this needed t
 UNREADY_SINCE = _declare(
     "gauge", "need_unready_since_timestamp_seconds", "Since when a needed task is not ready.", "min"
 )
+LIMITS_PAUSED = _declare(
+    "gauge", "limits_paused", "A limit's values that a retry_after has paused."
+)
 BREAKERS_OPEN = _declare("gauge", "breakers_open", "A limit's breakers that are open or probing.")
 OPEN_SINCE = _declare(
     "gauge", "breaker_open_since_timestamp_seconds", "When the oldest open breaker tripped.", "min"

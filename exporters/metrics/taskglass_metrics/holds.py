@@ -34,6 +34,9 @@ class HoldGauges:
                 own = (*labels, ("limit", self._limits.key(name, False)))
                 yield catalog.BREAKERS_OPEN, own, limit.open_breakers if stats.running else 0
                 yield catalog.OPEN_SINCE, own, limit.open_since if stats.running else None
+            if limit.limit.pause_on_retry_after:
+                own = (*labels, ("limit", self._limits.key(name, False)))
+                yield catalog.LIMITS_PAUSED, own, limit.paused if stats.running else 0
         for name, need in stats.needs.items():
             unready = stats.running and not (need.ready or need.standby)
             yield catalog.UNREADY, task_labels[name], unready

@@ -104,6 +104,7 @@ _DUE_SCHEDULES = "CREATE INDEX taskglass_schedules_due ON taskglass_schedules (q
 # are seconds after `saved_at`. Until `wanted_until`, only `wanted_by` may be the next owner.
 _LIMITS = """
     CREATE TABLE taskglass_limits (
+        number {numbered},
         queue text NOT NULL,
         name text NOT NULL,
         value text NOT NULL,
@@ -113,11 +114,11 @@ _LIMITS = """
         kept_until double precision NOT NULL DEFAULT 0,
         wanted_by text,
         wanted_until double precision NOT NULL DEFAULT 0,
-        PRIMARY KEY (queue, name, value)
+        UNIQUE (queue, name, value)
     )"""
 _LIMIT_INDEXES = [
     "CREATE INDEX taskglass_limits_owner ON taskglass_limits (owner)",
-    "CREATE INDEX taskglass_limits_kept ON taskglass_limits (queue, kept_until)",
+    "CREATE INDEX taskglass_limits_kept ON taskglass_limits (kept_until)",
 ]
 
 READ_FORMAT = "SELECT version, identity FROM taskglass_format"

@@ -416,6 +416,9 @@ groups:
             and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, limit) label_replace(
               max_over_time(taskglass_tasks_held[5m]) > 0, "limit", "$1", "held_by", "breaker:(.+)"
             )
+            or timestamp(taskglass_breaker_open_since_timestamp_seconds)
+            - taskglass_breaker_open_since_timestamp_seconds > 300
+            and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor) taskglass_stored_longest_wait_seconds > 60
           )
         for: 2m
         labels:

@@ -1,4 +1,8 @@
-"""The statements that lease the values of limits. Rows are locked in the order of their keys."""
+"""The statements that lease the values of limits.
+
+Each finds its rows by an upsert or a subquery. In a join, a planner may scan the list for each row
+of the table. An upsert also locks the rows in the order of the list.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -9,10 +13,12 @@ from taskglass._queue.store import Store
 
 _WANTED_FOR = 3
 
-_KEYS = "{rows :keys AS listed(name text, value text)}"
-_IS_LISTED = """
-    taskglass_limits.queue = :queue
-    AND taskglass_limits.name = listed.name AND taskglass_limits.value = listed.value"""
+# SQLite needs the WHERE to tell ON CONFLICT from a join's ON.
+_KEYS = "{rows :keys AS listed(name text, value text)} WHERE true"
+_OR_UPDATE = "ON CONFLICT (queue, name, value) DO UPDATE"
+_LISTED_ROW = (
+    "taskglass_limits WHERE queue = :queue AND name = listed.name AND value = listed.value"
+)
 _NAMES_OF_OWNER = """(
     SELECT names FROM taskglass_processes
     WHERE id = taskglass_limits.owner AND lease_ends > {clock}
@@ -21,15 +27,17 @@ _IS_WANTED = "taskglass_limits.wanted_until > {clock}"
 
 _LOOK_UP = f"""
     SELECT
-        listed.name, listed.value, owner, {_NAMES_OF_OWNER},
-        CASE WHEN {_IS_WANTED} THEN wanted_by END
-    FROM {_KEYS} CROSS JOIN taskglass_limits WHERE {_IS_LISTED}"""
+        name,
+        value,
+        (SELECT owner FROM {_LISTED_ROW}),
+        (SELECT {_NAMES_OF_OWNER} FROM {_LISTED_ROW}),
+        (SELECT wanted_by FROM {_LISTED_ROW} AND {_IS_WANTED})
+    FROM {_KEYS}"""
 
-# SQLite needs the WHERE to tell ON CONFLICT from a join's ON.
 _ACQUIRE = f"""
     INSERT INTO taskglass_limits (queue, name, value, owner)
-    SELECT :queue, name, value, :owner FROM {_KEYS} WHERE true
-    ON CONFLICT (queue, name, value) DO UPDATE SET owner = excluded.owner, wanted_until = 0
+    SELECT :queue, name, value, :owner FROM {_KEYS}
+    {_OR_UPDATE} SET owner = excluded.owner, wanted_until = 0
     WHERE taskglass_limits.owner = excluded.owner OR (
         {_NAMES_OF_OWNER} IS NULL
         AND (NOT {_IS_WANTED} OR taskglass_limits.wanted_by = excluded.owner)
@@ -37,31 +45,34 @@ _ACQUIRE = f"""
     RETURNING name, value, record, {{now}} - saved_at"""
 
 _ASK = f"""
-    UPDATE taskglass_limits SET wanted_by = :owner, wanted_until = {{clock}} + {_WANTED_FOR}
-    FROM {_KEYS} WHERE {_IS_LISTED} AND NOT {_IS_WANTED}"""
+    INSERT INTO taskglass_limits (queue, name, value, wanted_by, wanted_until)
+    SELECT :queue, name, value, :owner, {{clock}} + {_WANTED_FOR} FROM {_KEYS}
+    {_OR_UPDATE} SET wanted_by = excluded.wanted_by, wanted_until = excluded.wanted_until
+    WHERE NOT {_IS_WANTED}"""
 
 _OWN = f"SELECT name, value, {_IS_WANTED} FROM taskglass_limits WHERE owner = :owner"
 
 _SAVE = f"""
-    UPDATE taskglass_limits
-    SET record = listed.record, saved_at = {{now}}, kept_until = {{now}} + listed.kept_for
+    INSERT INTO taskglass_limits (queue, name, value, record, saved_at, kept_until)
+    SELECT :queue, name, value, record, {{now}}, {{now}} + kept_for
     FROM {{rows :keys AS listed(name text, value text, record text, kept_for double precision)}}
-    WHERE {_IS_LISTED} AND owner = :owner
-    RETURNING taskglass_limits.name, taskglass_limits.value"""
+    WHERE true
+    {_OR_UPDATE}
+    SET record = excluded.record, saved_at = excluded.saved_at, kept_until = excluded.kept_until
+    WHERE taskglass_limits.owner = :owner
+    RETURNING name, value, owner"""
 
-_RELEASE = (
-    f"UPDATE taskglass_limits SET owner = NULL FROM {_KEYS} WHERE {_IS_LISTED} AND owner = :owner"
-)
+_RELEASE = f"""
+    INSERT INTO taskglass_limits (queue, name, value) SELECT :queue, name, value FROM {_KEYS}
+    {_OR_UPDATE} SET owner = NULL WHERE taskglass_limits.owner = :owner"""
 
 _DELETE_OLD = f"""
-    WITH expired AS MATERIALIZED (
-        SELECT name, value FROM taskglass_limits
+    DELETE FROM taskglass_limits WHERE number IN (
+        SELECT number FROM taskglass_limits
         WHERE queue = :queue AND kept_until < {{now}}
             AND {_NAMES_OF_OWNER} IS NULL AND NOT {_IS_WANTED}
         ORDER BY kept_until LIMIT 5000 {{skip_locked}}
-    )
-    DELETE FROM taskglass_limits
-    WHERE queue = :queue AND (name, value) IN (SELECT name, value FROM expired)"""
+    )"""
 
 _RUNNING_ELSEWHERE = """
     SELECT number, state = 'running' AND owner <> :owner FROM taskglass_jobs
@@ -87,7 +98,6 @@ FREE = Standing(owner=None, runs=frozenset(), wanted_by=None)
 
 
 def look_up(store: Store, keys: Iterable[Key]) -> dict[Key, Standing]:
-    """Leaves out those that have no row."""
     rows = store.run(_LOOK_UP, keys=_rows(keys))
     runs = {names: frozenset(json.loads(names or "[]")) for names in {row[3] for row in rows}}
     return {
@@ -117,7 +127,8 @@ def save(store: Store, owner: str, records: Mapping[Key, tuple[str, float]]) -> 
         key._asdict() | {"record": record, "kept_for": kept_for}
         for key, (record, kept_for) in sorted(records.items())
     ]
-    return {Key(*row) for row in store.run(_SAVE, owner=owner, keys=rows)}
+    saved = store.run(_SAVE, owner=owner, keys=rows)
+    return {Key(name, value) for name, value, its_owner in saved if its_owner == owner}
 
 
 def release(store: Store, owner: str, keys: Iterable[Key]) -> None:
