@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import click
 
 from taskglass import DuplicateTaskError, JobQueue, JobState, TaskglassError
+from taskglass.exporting import QueueView
 from taskglass_cli import _queue_output as output
 from taskglass_cli._history import moment
 from taskglass_cli._queue_target import queue_at, require_tables
@@ -29,20 +30,23 @@ class _Change(NamedTuple):
     done: str
     states: tuple[JobState, ...]
     """Those of the jobs that it can change."""
-    call: Callable[..., int]
+    by_id: Callable[[JobQueue, str], bool]
+    by_filters: Callable[..., tuple[int, int]]
 
 
 _RETRY = _Change(
     verb="retry",
     done="Retried",
     states=(JobState.FAILED, JobState.CANCELED),
-    call=JobQueue.retry_blocking,
+    by_id=JobQueue.retry_blocking,
+    by_filters=QueueView.retry,
 )
 _CANCEL = _Change(
     verb="cancel",
     done="Canceled",
     states=(JobState.WAITING, JobState.RUNNING),
-    call=JobQueue.cancel_blocking,
+    by_id=JobQueue.cancel_blocking,
+    by_filters=QueueView.cancel,
 )
 
 
@@ -79,6 +83,9 @@ def _filters(command: _F) -> _F:
 
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _job_ids = click.argument("job_ids", metavar="[ID]...", nargs=-1)
+_error = click.option(
+    "--error", metavar="CLASS", help="Only jobs with this class of error, as in list --by-error."
+)
 _yes = click.option("-y", "--yes", is_flag=True, help="Do not ask before a change by filters.")
 
 
@@ -121,31 +128,55 @@ def schema(target: str) -> None:
     "-n",
     "--limit",
     type=click.IntRange(1, _MOST_LISTED),
-    help=f"Take the newest so many jobs: 50, or {_MOST_LISTED:,} with --by-error.",
+    default=50,
+    show_default=True,
+    help="The most rows.",
 )
 @_as_json
 def list_jobs(
     target: str,
     queue_name: str | None,
     by_error: bool,
-    limit: int | None,
+    limit: int,
     as_json: bool,
     **filters: Any,
 ) -> None:
     """List the jobs that match, newest first. With --by-error, --state is `failed` unless given."""
-    limit = limit or (_MOST_LISTED if by_error else 50)
-    if by_error and filters["state"] is None:
-        filters["state"] = JobState.FAILED
     with _opened(target, queue_name) as found:
-        jobs = found.jobs_blocking(limit=limit, **filters)
+        if by_error:
+            _list_error_groups(found, filters, limit=limit, as_json=as_json)
+        else:
+            _list_newest(found, filters, limit=limit, as_json=as_json)
+
+
+def _list_error_groups(
+    found: JobQueue, filters: dict[str, Any], *, limit: int, as_json: bool
+) -> None:
+    narrowed: dict[str, Any] = filters | {"state": filters["state"] or JobState.FAILED}
+    matching = QueueView(found).jobs(limit=0, thorough=True, **narrowed)
+    groups = matching["groups"][:limit]
     if as_json:
-        output.print_json(output.error_groups(jobs) if by_error else [*map(output.job_data, jobs)])
-    elif not jobs:
-        click.echo(f"No job of the queue {plain(found.name)} matches.", err=True)
-    elif by_error:
-        output.print_error_groups(output.error_groups(jobs))
+        output.print_json(groups)
+    elif groups:
+        output.print_error_groups(groups)
     else:
+        _say_that_none_matches(found)
+    if rest := matching["total"] - sum(group["jobs"] for group in groups):
+        click.echo(f"Smaller groups have {rest:,} more job(s).", err=True)
+
+
+def _say_that_none_matches(found: JobQueue) -> None:
+    click.echo(f"No job of the queue {plain(found.name)} matches.", err=True)
+
+
+def _list_newest(found: JobQueue, filters: dict[str, Any], *, limit: int, as_json: bool) -> None:
+    jobs = found.jobs_blocking(limit=limit, **filters)
+    if as_json:
+        output.print_json([*map(output.job_data, jobs)])
+    elif jobs:
         output.print_jobs(jobs)
+    else:
+        _say_that_none_matches(found)
     if len(jobs) == limit:
         click.echo(f"These are the newest {limit:,} job(s), and there may be more.", err=True)
 
@@ -170,6 +201,7 @@ def show(target: str, queue_name: str | None, job_id: str, as_json: bool) -> Non
 @_target
 @_job_ids
 @_filters
+@_error
 @_yes
 def retry(**given: Any) -> None:
     """Give failed or canceled jobs a fresh budget of retries, by their ids or by filters."""
@@ -180,6 +212,7 @@ def retry(**given: Any) -> None:
 @_target
 @_job_ids
 @_filters
+@_error
 @_yes
 def cancel(**given: Any) -> None:
     """End waiting jobs and stop running ones, by their ids or by filters."""
@@ -203,7 +236,11 @@ def _make(
         if job_ids:
             _change_by_ids(change, found, job_ids)
         elif yes or not sys.stdin.isatty() or _confirm(change, found, filters):
-            click.echo(f"{change.done} {change.call(found, **filters):,} job(s).")
+            matched, changed = change.by_filters(QueueView(found), **filters)
+            click.echo(f"{change.done} {changed:,} job(s).")
+            if changed < matched:
+                why = "had moved on" + (", or another has its key" if change is _RETRY else "")
+                click.echo(f"Left {matched - changed:,} alone: each {why}.", err=True)
         else:
             click.echo(f"{change.done} 0 job(s).")
 
@@ -212,7 +249,7 @@ def _change_by_ids(change: _Change, found: JobQueue, job_ids: Sequence[str]) -> 
     refusals = []
     for job_id in dict.fromkeys(job_ids):
         try:
-            if change.call(found, job_id):
+            if change.by_id(found, job_id):
                 click.echo(f"{change.done} {plain(job_id)}.")
             else:
                 refusals.append(_why_unchanged(change, found, job_id))
@@ -239,7 +276,7 @@ def _confirm(change: _Change, found: JobQueue, filters: dict[str, Any]) -> bool:
     counts = []
     for state in change.states if filters["state"] is None else [filters["state"]]:
         narrowed: dict[str, Any] = {**filters, "state": state}
-        if count := len(found.jobs_blocking(limit=_MOST_LISTED, **narrowed)):
-            counts.append(f"{'at least ' if count == _MOST_LISTED else ''}{count:,} {state}")
+        if count := QueueView(found).jobs(limit=0, thorough=True, **narrowed)["total"]:
+            counts.append(f"{count:,} {state}")
     question = f"{change.verb.capitalize()} {' and '.join(counts)} job(s)?"
     return bool(counts) and click.confirm(question, abort=True, err=True)

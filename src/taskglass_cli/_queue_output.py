@@ -84,27 +84,8 @@ def print_job(job: JobInfo) -> None:
         print_block(job.error.traceback)
 
 
-def error_groups(jobs: Sequence[JobInfo]) -> list[dict[str, Any]]:
-    """By name and class of error, the largest first. Messages often differ only in an id."""
-    groups: dict[tuple[str, str | None], dict[str, Any]] = {}
-    for job in jobs:
-        error_type = job.error.type if job.error else None
-        group = groups.setdefault(
-            (job.name, error_type),
-            {
-                "jobs": 0,
-                "name": job.name,
-                "error_type": error_type,
-                "newest_id": job.id,
-                "newest_message": job.error.message if job.error else None,
-            },
-        )
-        group["jobs"] += 1
-    return sorted(groups.values(), key=lambda group: -group["jobs"])
-
-
 def print_error_groups(groups: Sequence[dict[str, Any]]) -> None:
-    """A row for each of `error_groups`."""
+    """A row for each of the `groups` of `QueueView.jobs`."""
     headings = ["JOBS", "NAME", "ERROR", "NEWEST", "ITS MESSAGE"]
     print_table(headings, [list(group.values()) for group in groups])
 

@@ -97,6 +97,14 @@ def test_a_change_by_filters_says_how_many(location, queue, ids):
     assert count(queue, "failed") == 1
 
 
+def test_one_group_of_errors_can_be_narrowed_and_retried(location, queue, ids):
+    groups = run("list", location, "--by-error", "--label", "tenant=globex", "--json").stdout
+    assert [group["error_type"] for group in json.loads(groups)] == ["TimeoutError"]
+    assert "have 1 more job(s)" in run("list", location, "--by-error", "-n", 1).stderr
+    assert run("retry", location, "--error", "TimeoutError").stdout == "Retried 1 job(s).\n"
+    assert queue.get_blocking(ids[3]).state == "waiting"
+
+
 @pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 @pytest.mark.parametrize(
     ("options", "typed", "left"), [([], "n", 4), ([], "y", 0), (["--yes"], "n", 0)]

@@ -118,7 +118,7 @@ def test_behind_a_load_balancer_the_page_shows_every_replica_and_its_hung_line(p
         page.get_by_role("link", name="Service").click()
         worker.send_signal(signal.SIGSTOP)
         try:
-            frozen = page.locator("#processes tr", has_text=f"pid {worker.pid}")
+            frozen = page.locator("#processes tr", has_text=f":{worker.pid}")
             expect(frozen).to_contain_text("Silentlast heard")
             expect(page.locator("#tiles")).to_contain_text("Runningat least")
             result = CliRunner().invoke(main, ["status", url])

@@ -82,13 +82,15 @@ function processRow(process) {
     process.slow_total > 0 && chip("slow attempts", "warn"),
     process.loop_lag >= SLOW_LOOP && chip(`loop lag ${span(process.loop_lag)}`, "bad"),
   ];
+  // With a queue, its label has these.
+  const whereabouts = !service.queue && [process.host, `pid ${process.pid}`];
   const lastHeard = `last heard ${ago(report.now - process.age)}`;
   return h(
     "tr",
     { "data-id": process.id, class: tone !== "good" && tone },
     cell(
       linkTo({ process: process.id }, h("b", {}, process.label)),
-      caption(dotted(process.host, `pid ${process.pid}`, process.leader && "leader")),
+      caption(dotted(whereabouts, process.leader && "leader")),
     ),
     cell(
       chip(word, tone),
