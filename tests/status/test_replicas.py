@@ -175,6 +175,16 @@ def test_without_its_database_the_page_answers_and_says_what_it_cannot_know():
         assert (result.exit_code, "may be missing" in result.stderr) == (1, True)
 
 
+def test_a_database_that_hangs_does_not_hang_the_page(cluster):
+    dsn = new_database(cluster)
+    with closing(JobQueue(dsn)) as queue, serving(queue=queue) as (_, server):
+        eventually(QueueView(queue).processes)
+        with psycopg.connect(dsn) as holder:
+            holder.execute("LOCK TABLE taskglass_processes")
+            assert service(server.url)["trouble"].endswith("The queue's database does not answer.")
+        eventually(lambda: service(server.url)["trouble"] is None)
+
+
 def test_summaries_go_on_while_old_jobs_cannot_be_deleted(cluster):
     dsn = new_database(cluster)
     with closing(JobQueue(dsn)) as queue, Supervisor(queue=queue) as sup:

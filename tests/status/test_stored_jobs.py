@@ -46,14 +46,17 @@ def post(server, path, token=TOKEN):
     return get(f"{server.url}/{path}", "POST", Authorization=f"Bearer {token}")
 
 
-def test_after_an_outage_one_confirmed_action_retries_one_group(page, queue):
+def test_after_an_outage_one_confirmed_action_retries_one_group(page, location, queue):
     mailer = Mailer(queue)
     mailer.enqueue(120, labels={"tenant": "acme"})
     mailer.enqueue(50, labels={"tenant": MARKUP})
     mailer.enqueue(30, "timeout", labels={"tenant": "acme"})
+    with Supervisor(queue=queue, log_failures=False):
+        eventually(lambda: count(queue, "failed") == 200, timeout=60)
+    # A count that was slow, on a busy machine, would put the next one off for long.
+    sql(location, "DELETE FROM taskglass_counts")
+    mailer.mended = True
     with controlled(queue=queue) as (_, server):
-        eventually(lambda: count(queue, "failed") == 200)
-        mailer.mended = True
         page.goto(server.url)
         page.locator("#backlog").get_by_role("link", name="200").click()
         groups = page.locator("#error-groups tbody tr")

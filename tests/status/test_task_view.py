@@ -39,7 +39,8 @@ def test_from_the_demos_first_screen_to_a_hung_jobs_line_and_its_cancel(page):
         asked = []
         page.on("request", lambda request: asked.append(request.url))
         page.goto(demo.url)
-        page.locator("#reasons li", has_text="settle_payouts is slow").get_by_role("link").click()
+        reason = page.locator("#reasons li", has_text="settle_payouts is slow")
+        reason.get_by_role("link", name="See where it is").click()
         line = re.compile(r'trouble\.py", line \d+, in settle_payouts\s+await ')
         expect(page.locator("#stack mark")).to_contain_text(line)
         cancel_it(page)

@@ -10,8 +10,8 @@ from taskglass._queue.lookups import SEARCH_TIMEOUT, Filter
 from taskglass._queue.store import Store
 
 _BATCH = 1_000
-_FOUND_AT_ONCE = 50_000  # Each search may have to go through the whole table.
-_REST = 0.5  # Of the time that a batch took, for the other writers to get SQLite's lock.
+_FOUND_AT_ONCE = 200_000  # Each search may have to go through the whole table.
+_REST = 0.25  # Of the time that a batch took, for the other writers to get SQLite's lock.
 _LONGEST_REST = 0.1
 
 # Jobs that are enqueued meanwhile are left alone, so that the loop has an end.

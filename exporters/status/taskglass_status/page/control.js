@@ -1,5 +1,5 @@
-// The actions on a task or on stored jobs. The token stays in its field: it is not stored, and leaves
-// only in a header.
+// The actions on a task or on stored jobs. The token stays in its field: it is not stored, and
+// leaves only in a header.
 
 const ACTION_TIMEOUT_MS = 15000;
 const MANY_JOBS_TIMEOUT_MS = 300000;

@@ -78,10 +78,7 @@ async function loadSummary(process, signal) {
 }
 
 async function loadView(whole, signal) {
-  const { process: wanted, task, job, jobs } = Object.fromEntries(view());
-  if (job) return loadJob(job, signal);
-  if (jobs) return loadStored(jobs, signal);
-
+  const { process: wanted, task } = Object.fromEntries(view());
   const process = whole.processes.find((each) => each.id === wanted);
   if (whole.queue && isStoredId(task)) {
     // Only while a process has a stored job does it know better than the queue.
@@ -101,7 +98,11 @@ async function loadView(whole, signal) {
 
 // Resolves to the kind of view, its report, the report of the whole service, and perhaps a notice.
 async function load(signal) {
-  const whole = await fetchReport("service.json", null, signal);
-  const loaded = await loadView(whole, signal);
+  const { job, jobs } = Object.fromEntries(view());
+  const [whole, stored] = await Promise.all([
+    fetchReport("service.json", null, signal),
+    job ? loadJob(job, signal) : jobs && loadStored(jobs, signal),
+  ]);
+  const loaded = stored || (await loadView(whole, signal));
   return { ...loaded, whole, notice: loaded.notice ?? whole.trouble };
 }

@@ -10,6 +10,7 @@ const JOB_LISTS = {
 };
 const JOB_ACTIONS = { failed: "retry", canceled: "retry", waiting: "cancel", running: "cancel" };
 const JOB_VERBS = { retry: "Retry", cancel: "Cancel" };
+const NO_SUCH_JOB = "The queue has no such job. It may have been deleted by now.";
 const STACK_ELSEWHERE = "Its stack shows here once the attempt is slow.";
 
 const isStoredId = (id) => /^\d+-[0-9a-f]{16}$/.test(id ?? "");
@@ -218,7 +219,7 @@ function showJob() {
   );
   update(
     $("#job-facts dl"),
-    job ? jobFacts(job) : fact("Now", "The queue has no such job. It may have been deleted by now."),
+    job ? jobFacts(job) : fact("Now", NO_SUCH_JOB),
   );
   $("#job-stack").hidden = job?.state !== "running";
   if (!(keepsWhatIsInUse && inUse($("#job-stack > div")))) {

@@ -14,14 +14,15 @@ function fact(title, ...value) {
 // Those that are known of an active task and of one that ended long ago alike.
 function commonFacts(task) {
   const { parent } = report;
-  const gaveUpInMemory = GAVE_UP.includes(task.outcome) && isJob(task.mode) && !isStoredId(report.id);
+  const isStored = isStoredId(report.id);
+  const gaveUpInMemory = GAVE_UP.includes(task.outcome) && isJob(task.mode) && !isStored;
   return [
     task.last_error && fact("Last error", errorLine(task.last_error)),
     gaveUpInMemory && fact("Again?", NO_RERUN),
     fact(
       "Kind",
       dotted(task.mode, task.schedule, task.singleton && "singleton"),
-      service.queue && isStoredId(report.id) && [" · ", freshLink({ job: report.id }, "stored job")],
+      service.queue && isStored && [" · ", freshLink({ job: report.id }, "stored job")],
     ),
     task.slot && fact("Slot", filterLink("slot", task.slot)),
     Object.keys(task.labels).length > 0 && fact("Labels", tags(task.labels)),
