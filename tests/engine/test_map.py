@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import math
+import sys
 import threading
 import tracemalloc
 
@@ -211,6 +212,102 @@ def test_ctrl_c_stops_it_promptly_and_the_rest_can_still_be_read():
                 print(sorted(seen) == list(range(next(numbers))), len(seen) < 103)
     """
     assert output_of(source, timeout=15) == "True True\n"
+
+
+def test_ctrl_c_inside_the_input_does_not_pass_for_its_end():
+    def items():
+        yield from range(10)
+        raise KeyboardInterrupt
+
+    results = []
+    with Supervisor() as sup:
+        batch = sup.map_blocking(ok, items())
+        with pytest.raises(KeyboardInterrupt):
+            results.extend(batch)
+        with pytest.raises(NotRunningError, match="cut short by KeyboardInterrupt"):
+            results.extend(batch)
+    assert sorted(item for item, _ in results) == list(range(10))
+
+
+class CtrlC:
+    """A profiler that raises where Python could: as a function begins, or a builtin returns."""
+
+    def __init__(self, at_step):
+        self.steps_left = at_step
+
+    def __call__(self, frame, event, _):
+        callers = [frame, frame.f_back]
+        in_map = any(each.f_code.co_filename.endswith("batches.py") for each in callers if each)
+        if in_map and event in ("call", "c_return"):
+            self.steps_left -= 1
+            if self.steps_left == 0:
+                raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_after_ctrl_c_at_any_step_it_is_whole_or_says_that_it_is_not(ordered):
+    endings = set()
+    with Supervisor(max_concurrent=1) as sup:
+        for step in range(1, 300):
+            items = iter(range(5))
+            batch = sup.map_blocking(ok, items, ordered=ordered)
+            results = []
+            sys.setprofile(CtrlC(step))
+            try:
+                results.extend(batch)
+            except KeyboardInterrupt:
+                pass
+            finally:
+                sys.setprofile(None)
+            try:
+                results.extend(batch)
+            except NotRunningError:
+                endings.add("cut short")
+                taken = next(items, 5)
+                assert len(results) in (taken - 1, taken)
+            else:
+                endings.add("whole")
+                assert len(results) == 5
+            assert sorted(item for item, _ in results) == list(range(len(results)))
+    assert endings == {"whole", "cut short"}
+
+
+async def test_an_input_that_is_canceled_cuts_the_batch_short():
+    async def items():
+        yield 1
+        raise asyncio.CancelledError
+
+    seen = []
+    async with Supervisor() as sup, asyncio.timeout(60):
+        with pytest.raises(NotRunningError, match="cut short by CancelledError"):
+            async for item, _ in sup.map(nap, items()):
+                seen.append(item)
+    assert seen == [1]
+
+
+async def test_an_async_input_is_not_asked_again_until_the_caller_reads_on():
+    asked_at = []
+
+    async def items():
+        for number in range(10):
+            asked_at.append(now())
+            await asyncio.sleep(1)
+            yield number
+
+    async with Supervisor() as sup:
+        batch = sup.map(ok, items())
+        assert (await anext(batch))[0] == 0
+        await asyncio.sleep(100)
+        assert asked_at == [0, 1]
+        assert [item async for item, _ in batch] == list(range(1, 10))
+
+
+@either_input
+async def test_jobs_go_on_while_a_slow_caller_works(given):
+    async with Supervisor(max_concurrent=2) as sup:
+        async for _ in sup.map(nap, given([1] * 20)):
+            await asyncio.sleep(1)
+    assert now() == 21
 
 
 async def test_mistakes():

@@ -66,9 +66,19 @@ class Batch(Generic[_Item, _R]):
 
     def end_input(self, error: Exception | None = None) -> None:
         """An `error` is raised after the outcomes of the items before it."""
-        self._input_ended = True
         self._error = self._error or error
+        self._input_ended = True
         self.engine.lock.run(wake_all, self.arrivals.waiters)
+
+    def note_interruption(self, cause: BaseException) -> None:
+        """Taking items was cut short, at any point. A generator would now look exhausted."""
+        if not self._input_ended:
+            error = NotRunningError(
+                f"map() was cut short by {type(cause).__name__} while it took an item."
+            )
+            error.__cause__ = cause
+            self.end_input(error)
+        self.engine.lock.run(self.arrivals.follow_afresh, list(self._in_flight))
 
     async def wake_at_shutdown(self) -> None:
         runtime = self.engine.runtime
@@ -94,12 +104,15 @@ class Batch(Generic[_Item, _R]):
         if not self._in_flight:
             self._raise_unless_whole()
             return None
-        task = self.arrivals.ended.popleft()
-        item, handle = self._in_flight.pop(next(iter(self._in_flight)) if self._ordered else task)
+        task = next(iter(self._in_flight)) if self._ordered else self.arrivals.ended[0]
+        item, handle = self._in_flight[task]
         outcome = handle.outcome
         assert outcome is not None
         if outcome.undone:
             self._error = self._error or self._cut_short()
+        # Python raises a Ctrl-C only at a call or in a loop, so none may come after this point.
+        del self.arrivals.ended[0]
+        del self._in_flight[task]
         return item, outcome
 
     def _raise_unless_whole(self) -> None:
@@ -113,6 +126,13 @@ class Batch(Generic[_Item, _R]):
         return NotRunningError(f"Supervisor {name} was shut down before map() had run every item.")
 
     def fill_from(self, items: Iterator[_Item]) -> None:
+        try:
+            self._fill_from(items)
+        except BaseException as error:
+            self.note_interruption(error)
+            raise
+
+    def _fill_from(self, items: Iterator[_Item]) -> None:
         """The input may be slow, so it takes only one item while an outcome is there to give."""
         while self.wants_item():
             try:
@@ -164,7 +184,7 @@ class AsyncResults(Generic[_Item, _R]):
         self._batch = batch
         self._items = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
         self._is_async = isinstance(items, AsyncIterable)
-        self._room = asyncio.Event()
+        self._asked = asyncio.Event()  # The reader asks the input only while this is set.
 
     def __aiter__(self) -> Self:
         return self
@@ -173,15 +193,25 @@ class AsyncResults(Generic[_Item, _R]):
         batch = self._batch
         items: Any = self._items
         if self._is_async:
-            self._reader = self._reader or asyncio.create_task(_read(batch, items, self._room))
-            self._room.set()
+            await self._wait_while_reading(items)
         else:
             batch.fill_from(items)
-        if not batch.can_answer():
-            await self._wait()
+            if not batch.can_answer():
+                await self._wait()
         if (result := batch.next_result()) is None:
             raise StopAsyncIteration
         return result
+
+    async def _wait_while_reading(self, items: AsyncIterator[_Item]) -> None:
+        self._reader = self._reader or asyncio.create_task(_read(self._batch, items, self._asked))
+        self._asked.set()
+        try:
+            if self._batch.can_answer():
+                await asyncio.sleep(0)  # The reader's turn, or a slow caller would starve the jobs.
+            if not self._batch.can_answer():
+                await self._wait()
+        finally:
+            self._asked.clear()
 
     async def _wait(self) -> None:
         batch = self._batch
@@ -202,19 +232,25 @@ class AsyncResults(Generic[_Item, _R]):
                 self._reader.get_loop().call_soon_threadsafe(self._reader.cancel)
 
 
-async def _read(batch: Batch[_Item, Any], items: AsyncIterator[_Item], room: asyncio.Event) -> None:
-    while True:
-        while batch.wants_item():
-            try:
-                item = await anext(items)
-            except StopAsyncIteration:
-                batch.end_input()
-            except Exception as error:
-                batch.end_input(error)
-            else:
-                batch.take(item)
-        room.clear()
-        await room.wait()
+async def _read(
+    batch: Batch[_Item, Any], items: AsyncIterator[_Item], asked: asyncio.Event
+) -> None:
+    try:
+        while True:
+            await asked.wait()
+            while asked.is_set() and batch.wants_item():
+                try:
+                    item = await anext(items)
+                except StopAsyncIteration:
+                    batch.end_input()
+                except Exception as error:
+                    batch.end_input(error)
+                else:
+                    batch.take(item)
+            asked.clear()
+    except BaseException as error:
+        batch.note_interruption(error)
+        raise
 
 
 def _most_running(engine: Engine, policy: Policy) -> int:

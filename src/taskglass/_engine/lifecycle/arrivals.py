@@ -19,6 +19,12 @@ class Arrivals(Watcher):
         else:
             self._note(task)
 
+    def follow_afresh(self, tasks: list[Task]) -> None:
+        """Each will be in `ended` once, whether or not it was followed before."""
+        self.ended.clear()
+        for task in tasks:
+            self.follow(task)
+
     def on_outcome(self, task: Task, ending: Ending) -> None:
         self._note(task)
 
