@@ -15,7 +15,7 @@ pytestmark = pytest.mark.service
 SIGTERM_STATUS = 143
 
 HOSTS = """
-import asyncio, atexit, signal, sys, time
+import asyncio, atexit, contextlib, signal, sys, time
 from taskglass import Supervisor, current
 
 def job():
@@ -78,6 +78,35 @@ def nested_async():
 
     asyncio.run(main())
 
+async def enter_elsewhere(stays):
+    async def enter(stack):
+        await stack.enter_async_context(sup)
+        add_jobs()
+        await asyncio.sleep(stays)
+
+    async with contextlib.AsyncExitStack() as stack:
+        task = asyncio.create_task(enter(stack))
+        await asyncio.sleep(60)
+
+def entered_by_a_task_that_ended():
+    asyncio.run(enter_elsewhere(stays=0))
+
+def entered_by_a_task_that_will_not_leave():
+    asyncio.run(enter_elsewhere(stays=60))
+
+def entered_on_a_loop_that_stands_still():
+    async def enter():
+        await sup.__aenter__()
+        add_jobs()
+        await asyncio.sleep(0.01)
+
+    with asyncio.Runner() as runner:
+        try:
+            runner.run(enter())
+            time.sleep(60)
+        finally:
+            runner.run(sup.__aexit__(*sys.exc_info()))
+
 def on_uvloop():
     import uvloop
     uvloop.run(wait())
@@ -128,6 +157,11 @@ BLOCKS = [
     "on_uvloop",
     "around_uvicorn",
 ]
+ENTERED_ELSEWHERE = [
+    "entered_by_a_task_that_ended",
+    "entered_by_a_task_that_will_not_leave",
+    "entered_on_a_loop_that_stands_still",
+]
 
 
 def signaled(child, number):
@@ -139,7 +173,7 @@ def signaled(child, number):
     return child.wait(20), child.stdout.read()
 
 
-@pytest.mark.parametrize("host", [*BLOCKS, "chained"])
+@pytest.mark.parametrize("host", [*BLOCKS, *ENTERED_ELSEWHERE, "chained"])
 def test_sigterm_starts_due_jobs_and_unwinds_the_program(host):
     with process(HOSTS, host, "0.05") as child:
         status, output = signaled(child, signal.SIGTERM)
@@ -310,6 +344,31 @@ def test_the_shutdown_at_exit_comes_while_executors_and_lookups_work(ending, tmp
         for text in "<to_thread>", "<own executor>", "<due>", "job(s) were left undone":
             assert text in program.output
         assert "Traceback" not in program.output
+
+
+PROCESS_JOB_AT_EXIT = """
+from taskglass import Supervisor, TaskSpec, current
+
+def in_child():
+    print("ran in a child")
+
+def until_the_end():
+    current().wait()
+
+if __name__ == "__main__":
+    sup = Supervisor(max_concurrent=1)
+    sup.start_in_thread()
+    sup.add(until_the_end)
+    sup.add(TaskSpec.once(in_child, run_in="process"))
+"""
+
+
+@pytest.mark.parametrize("command", [["program.py"], ["-m", "program"]])
+def test_a_child_process_can_import_the_script_after_its_last_line(command, tmp_path):
+    (tmp_path / "program.py").write_text(PROCESS_JOB_AT_EXIT)
+    with python(*command, cwd=tmp_path) as program:
+        assert program.wait(30) == 0
+        assert "ran in a child" in program.output
 
 
 def test_it_waits_for_the_programs_other_threads():

@@ -3,11 +3,13 @@
 The shutdown begins, the main thread gets one `SystemExit`, and the program unwinds by itself.
 """
 
+import asyncio
 import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 from taskglass._engine.base import Phase
 from taskglass._engine.run.run import Run
@@ -73,7 +75,8 @@ class DefaultSigterm:
 
     def _must_wait(self) -> bool:
         """A `SystemExit` would tear down the loop of an `async with`, and its tasks with it."""
-        return self._in_shutdown or any(self._live().values())
+        bodies = filter(None, self._live().values())
+        return self._in_shutdown or any(body.loop.is_running() for body in bodies)
 
     def _uninstall(self) -> None:
         if self._restore is not None:
@@ -86,10 +89,21 @@ class DefaultSigterm:
         for run, body in self._live().items():
             run.engine.request_shutdown(phase)
             if body is not None:
-                run.engine.runtime.loop.post(body.cancel)
+                run.engine.runtime.loop.post(partial(self._end_body, run, body))
         self._exit_is_due = self._must_wait()
         if not self._exit_is_due:
             raise SystemExit(_EXIT_STATUS)
+
+    def _end_body(self, run: Run, body: Body) -> None:
+        """If the cancel brings nobody to the end of the block, the loop raises the exit."""
+
+        def exit_when_stopped(stopped: asyncio.Task[None]) -> None:
+            if not stopped.cancelled():
+                body.if_never_left(self.after_shutdown)
+
+        body.cancel()
+        stopped = asyncio.create_task(run.stopped())
+        stopped.add_done_callback(exit_when_stopped)
 
 
 def _on_main_thread() -> bool:

@@ -40,6 +40,7 @@ from taskglass._processes.parent.runner import Runner
 from taskglass._processes.parent.sending import pickled_call
 from taskglass._processes.parent.starts import FailedStarts
 from taskglass._processes.variables import modules_holding, pack_variables
+from taskglass._util.main_file import main_file
 
 START_TIMEOUT = 60.0
 _PAUSE_CHECK = 0.05
@@ -68,7 +69,7 @@ class Calls:
             options=self.options,
             path=import_path(),
             argv=sys.argv,
-            main_file=getattr(main, "__file__", None),
+            main_file=main_file(),
             main_module=getattr(getattr(main, "__spec__", None), "name", None),
             inheritance=child.shared.inheritance,
             bridges=bridges.settings(integrations=self.options.integrations),
