@@ -5,7 +5,7 @@ import platform
 
 import click
 
-from benchmarks import company, growth, history, queues, scale
+from benchmarks import batches, company, growth, history, queues, scale
 from benchmarks.compare import CASES, compare
 from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
@@ -21,6 +21,8 @@ CHECKS = {
     "memory": scale.memory,
     "growth": growth.growth,
     "dispatch": company.dispatch,
+    "batch-time": batches.batch_time,
+    "batch-memory": batches.batch_memory,
     "idle": scale.idle,
     "responsiveness": responsiveness,
     "import": scale.imports,
