@@ -108,7 +108,7 @@ async def _restart_need(sup, size):
 
     need = TaskSpec.worker(_connection, backoff=Backoff.constant(0))
     handle = sup.add(need)
-    spec = TaskSpec.once(query, needs=need)
+    spec = TaskSpec.restartable(query, needs=need)
     for _ in range(size):
         sup.add(spec)
     await _until(sup, "running", size + 1)

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import weakref
 from contextlib import suppress
+from functools import partial
 
 import pytest
 
@@ -121,8 +122,18 @@ async def test_a_crash_restarts_the_dependents_and_nobody_else():
     assert [event.task for event in events.find("retry_scheduled")] == ["db"]
 
 
-@pytest.mark.parametrize("make", [TaskSpec.once, TaskSpec.restartable])
-async def test_a_job_that_loses_its_need_runs_again_with_the_new_value(make):
+@pytest.mark.parametrize("make", [TaskSpec.once, partial(TaskSpec.restartable, max_retries=0)])
+async def test_a_job_with_no_retries_does_not_run_again_when_it_loses_its_need(make):
+    services = Services()
+    async with Supervisor(log_failures=False) as sup:
+        handle = sup.add(make(forever, needs=services.worker("db")))
+        await asyncio.sleep(2)
+        services.crashes["db"].set_result(OSError())
+        outcome = await asyncio.wait_for(handle, 600)
+    assert (outcome.kind, outcome.attempts, type(outcome.error)) == ("failed", 1, DependencyError)
+
+
+async def test_a_job_that_loses_its_need_runs_again_with_the_new_value():
     services = Services()
     seen = []
     db = services.worker("db")
@@ -132,7 +143,7 @@ async def test_a_job_that_loses_its_need_runs_again_with_the_new_value(make):
         await asyncio.sleep(3)
 
     async with recorded(log_failures=False) as (sup, events):
-        handle = sup.add(make(job, needs=db, timeout=4))
+        handle = sup.add(TaskSpec.restartable(job, needs=db, timeout=4))
         await asyncio.sleep(2)
         services.crashes["db"].set_result(OSError())
         assert (await handle).ok
@@ -171,7 +182,7 @@ async def test_a_thread_that_never_knew_is_repeated_only_if_it_failed(raises, at
                 raise ConnectionError
 
     async with Supervisor(log_failures=False) as sup:
-        outcome = await sup.add(TaskSpec.once(job, needs=services.worker("db")))
+        outcome = await sup.add(TaskSpec.restartable(job, needs=services.worker("db")))
     assert (outcome.kind, outcome.attempts) == ("completed", attempts)
 
 
@@ -407,7 +418,7 @@ async def test_dependents_are_interrupted_before_their_need_begins_to_close():
     db = TaskSpec.worker(hold)
     async with Supervisor() as sup:
         needed = sup.add(db)
-        job = sup.add(TaskSpec.once(query, needs=db))
+        job = sup.add(TaskSpec.restartable(query, needs=db))
         await asyncio.sleep(1)
         needed.cancel_attempt()
         assert not sup.stats().ready
@@ -420,7 +431,7 @@ async def test_a_job_that_keeps_losing_its_need_degrades_health_until_it_ends():
         await asyncio.sleep(5 if current().attempt <= 6 else 1_000)
 
     async with Supervisor() as sup:
-        job = sup.add(TaskSpec.once(Script(10), name="send", needs=TaskSpec.worker(session)))
+        job = sup.add(TaskSpec.restartable(Script(10), name="send", needs=TaskSpec.worker(session)))
         await asyncio.sleep(22)
         assert sup.health().status == "ok"
         await asyncio.sleep(6)

@@ -234,7 +234,8 @@ def _check_outcome(world, handle, last):  # 1
     given = world.specs[handle.id].options
     retries = given.get("max_retries", 0 if info.mode == "once" else None)
     updated = any("max_retries" in changes for changes in world.updates[handle.id])
-    if not info.mode.long_lived and retries is not None and not (updated or "needs" in given):
+    may_restart = "needs" in given and retries != 0
+    if not info.mode.long_lived and retries is not None and not (updated or may_restart):
         assert outcome.attempts <= retries + 1
 
 

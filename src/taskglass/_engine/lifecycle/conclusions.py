@@ -15,7 +15,6 @@ from taskglass._engine.lifecycle.lifecycle import Lifecycle
 from taskglass._engine.task import Ending, Events, Failure, Task
 from taskglass._engine.task.decide import Decision, Result, decide
 from taskglass._engine.task.ending import timeout_failure
-from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import DependencyError
 from taskglass._model.masking import Masker
 from taskglass._model.report.failures import describe
@@ -93,8 +92,9 @@ class Conclusions:
         canceled = task.request == "cancel"
         closing = self._runtime.closing
         need_lost = stop is not None and _lost_its_need(stop, result)
-        if need_lost and _runs_at_most_once(task.policy) and not (canceled or closing):
+        if need_lost and _runs_at_most_once(task) and not (canceled or closing):
             error = DependencyError("A task that it needs was lost, and max_retries is 0.")
+            error.__context__ = failure.error if failure else None
             failure = Failure(error, describe(error, self._runtime.masker))
             result = "failed" if result == "canceled" else result
             need_lost = False
@@ -240,8 +240,12 @@ def _lost_its_need(stop: Stop, result: Result) -> bool:
     return stop.need_lost and result in ("canceled", "aborted") and stop.timeout_message is None
 
 
-def _runs_at_most_once(policy: Policy) -> bool:
-    return policy.singleton and policy.schedule is not None and policy.max_retries == 0
+def _runs_at_most_once(task: Task) -> bool:
+    """A job in memory, or a singleton's tick. For a stored job, its queue sees to that."""
+    policy = task.policy
+    if policy.max_retries != 0 or task.stored is not None:
+        return False
+    return not policy.long_lived or (policy.singleton and policy.schedule is not None)
 
 
 def _returned_unaware(stop: Stop, failure: Failure | None) -> bool:
