@@ -190,11 +190,15 @@ async def test_memory_does_not_grow_with_the_input():
 @pytest.mark.service
 def test_ctrl_c_stops_it_promptly_and_the_rest_can_still_be_read():
     source = """
-        import itertools, signal, threading
+        import itertools, os, signal, threading
+        from support import eventually
+        from support.family import is_blocked
         from taskglass import NotRunningError, Supervisor, current
 
         def work(number):
             if number == 100:
+                # Python puts off a signal that comes just as a blocking call begins.
+                eventually(lambda: is_blocked(os.getpid()))
                 signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
             current().wait(60 if number >= 100 else 0)
 
@@ -211,7 +215,7 @@ def test_ctrl_c_stops_it_promptly_and_the_rest_can_still_be_read():
             except NotRunningError:
                 print(sorted(seen) == list(range(next(numbers))), len(seen) < 103)
     """
-    assert output_of(source, timeout=15) == "True True\n"
+    assert output_of(source, timeout=30) == "True True\n"
 
 
 def test_ctrl_c_inside_the_input_does_not_pass_for_its_end():
