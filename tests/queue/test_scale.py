@@ -5,6 +5,7 @@ SCALE_SLOTS=10000 SCALE_SCHEDULES=10000 SCALE_PERIOD=30 SCALE_HANDOVERS=10 SCALE
 """
 
 import asyncio
+import json
 import os
 import sqlite3
 import subprocess
@@ -189,8 +190,9 @@ def test_each_tick_runs_once_or_is_counted_and_a_change_holds_within_two_seconds
     assert max(delays) < 2
 
     waiting = defaultdict(set)
-    for job in fleet.queue.jobs_blocking(state="waiting", name="tick", limit=3 * SCHEDULES):
-        waiting[job.args[0]].add(round(job.scheduled_at, 3))
+    unfinished = "SELECT args, scheduled_at FROM taskglass_jobs WHERE finished_at IS NULL"
+    for args, moment in sql(fleet.location, unfinished):
+        waiting[json.loads(args)[0]].add(round(moment, 3))
     totals = Counter()
     for schedule in fleet.queue.schedules_blocking():
         if (first := first_ticks.get(schedule.key)) is None:
@@ -256,6 +258,7 @@ class Reading:
 async def test_idle_schedules_cost_no_polling_each(queue, location, monkeypatch):
     spec = queue.register(TaskSpec.restartable(asyncio.sleep, name="sleep"))
     await queue.schedule("0", spec, 0, cron="0 0 1 6 *")
+    await queue.schedule("busy", spec, 0, cron="30 * * * *")  # Its tick must not read the others.
     queue.close()
     reading = Reading(location, monkeypatch)
     fields = "queue, name, args, priority, cron, tz, next_tick, due"
@@ -268,19 +271,23 @@ async def test_idle_schedules_cost_no_polling_each(queue, location, monkeypatch)
             f" SELECT n, {fields} FROM copies, taskglass_schedules WHERE key = '0'"
             " ON CONFLICT DO NOTHING",
         )
-        assert count_of(location, "taskglass_schedules") == schedules
+        assert count_of(location, "taskglass_schedules") == schedules + 1
         before = reading.so_far()
         async with Supervisor(queue=queue):
             await asyncio.sleep(3_600)
         costs.append(reading.so_far() - before)
     few, many = costs
+    assert len(await queue.jobs(state="completed")) == 2
     assert few > 0 and many - few < IDLE_SCHEDULES / 2  # To read each only once would cost more.
-    print(f"\nAn idle hour costs {few:,} with 10 schedules, and {many:,} with {IDLE_SCHEDULES:,}.")
+    print(f"\nAn hour costs {few:,} with 10 idle schedules, and {many:,} with {IDLE_SCHEDULES:,}.")
 
 
 @pytest.mark.real_time
 async def test_the_tables_stay_bounded_under_steady_load(location):
-    """In each sweep the load goes on until all the rows from before it are gone."""
+    """In each sweep the load goes on until all the rows from before it are gone.
+
+    From the second sweep on, those include the rows of limits.
+    """
 
     async def call(fails: bool):
         if fails:

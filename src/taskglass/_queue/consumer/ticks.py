@@ -23,7 +23,7 @@ _DUE = """
     SELECT key, name, cron, tz, every, next_tick, {now} FROM taskglass_schedules
     WHERE queue = :queue AND due <= {now} ORDER BY due LIMIT 100 {skip_locked}"""
 _TICKS = """{rows :ticks AS tick(
-        key text, slot text, token text, moment double precision,
+        key text, name text, slot text, token text, moment double precision,
         next_tick double precision, due double precision, missed bigint
     )}"""
 _REPLACE_WAITING = f"""
@@ -38,22 +38,28 @@ _REPLACE_WAITING = f"""
     ) AS late
     WHERE taskglass_jobs.number = late.number AND attempts = 0 AND finished_at IS NULL
     RETURNING taskglass_jobs.slot"""
+
+# Neither of these joins the schedules, since either database may then read them all for each tick.
+_ITS_SCHEDULE = "FROM taskglass_schedules WHERE queue = :queue AND key = tick.key"
 _INSERT = f"""
     INSERT INTO taskglass_jobs (
         token, queue, name, args, labels, priority, slot, turn, state,
         due, scheduled_at, enqueued_at
     )
     SELECT
-        tick.token, queue, name, args, labels, priority, tick.slot, 'new', 'queued',
-        tick.moment, tick.moment, {{now}}
-    FROM {_TICKS} CROSS JOIN taskglass_schedules AS schedule
-    WHERE schedule.queue = :queue AND schedule.key = tick.key"""
+        token, :queue, name,
+        (SELECT args {_ITS_SCHEDULE}),
+        (SELECT labels {_ITS_SCHEDULE}),
+        (SELECT priority {_ITS_SCHEDULE}),
+        slot, 'new', 'queued', moment, moment, {{now}}
+    FROM {_TICKS}"""
+# The rows are locked, so this only ever updates. SQLite needs the WHERE before ON CONFLICT.
 _ADVANCE = f"""
-    UPDATE taskglass_schedules SET
-        next_tick = tick.next_tick, due = tick.due,
-        missed = taskglass_schedules.missed + tick.missed
-    FROM {_TICKS}
-    WHERE queue = :queue AND taskglass_schedules.key = tick.key"""
+    INSERT INTO taskglass_schedules (queue, key, name, args, priority, next_tick, due, missed)
+    SELECT :queue, key, name, '', 0, next_tick, due, missed FROM {_TICKS} WHERE true
+    ON CONFLICT (queue, key) DO UPDATE SET
+        next_tick = excluded.next_tick, due = excluded.due,
+        missed = taskglass_schedules.missed + excluded.missed"""
 
 
 class _Tick(NamedTuple):
