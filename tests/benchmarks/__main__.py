@@ -5,7 +5,7 @@ import platform
 
 import click
 
-from benchmarks import batches, company, growth, history, queues, scale
+from benchmarks import batches, company, growth, history, queue_limits, queues, scale
 from benchmarks.compare import CASES, compare
 from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
@@ -33,6 +33,7 @@ CHECKS = {
     "queue-latency": queues.latency,
     "queue-million": queues.million,
     "queue-workers": queues.workers,
+    "queue-limits": queue_limits.limits,
 }
 KEYS = [case.key for case in CASES] + list(CHECKS)
 
