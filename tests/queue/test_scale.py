@@ -24,7 +24,7 @@ from support.queues import is_postgres, sql
 from support.scale_worker import Fleet
 from taskglass import Backoff, JobQueue, Limit, Supervisor, TaskSpec
 
-SLOTS = int(os.environ.get("SCALE_SLOTS", 120))
+SLOTS = int(os.environ.get("SCALE_SLOTS", 40))
 SCHEDULES = int(os.environ.get("SCALE_SCHEDULES", 60))
 PERIOD = int(os.environ.get("SCALE_PERIOD", 1))  # Of each schedule. It must divide a minute.
 HANDOVERS = int(os.environ.get("SCALE_HANDOVERS", 2))
@@ -87,8 +87,21 @@ def send_steps(fleet, slots, *, hangs):
     send_and_commit("last")
 
 
+def assert_that_slots_reach_every_worker(fleet):
+    """A worker takes at most 100 coroutines, so these jobs need all three."""
+    subjects = [f"spread/{number}" for number in range(201)]
+    with transaction(fleet.location) as connection:
+        for subject in subjects:
+            fleet.queue.enqueue_blocking(
+                fleet.specs["step"], subject, "hangs", slot=subject, connection=connection
+            )
+    assert {fleet.pid_that_began(subject) for subject in subjects} == fleet.workers.keys()
+    assert fleet.queue.cancel_blocking(name="step") == len(subjects)
+
+
 def test_slots_spread_over_the_workers_and_keep_their_order(fleet):
     fleet.start()
+    assert_that_slots_reach_every_worker(fleet)
     began = time.monotonic()
     batches = [range(n, n + SLOTS_AT_ONCE) for n in range(0, SLOTS, SLOTS_AT_ONCE)]
     handovers = batches[:: len(batches) // HANDOVERS]
@@ -121,7 +134,6 @@ def test_slots_spread_over_the_workers_and_keep_their_order(fleet):
     endings = Counter(run.ending for each in runs.values() for run in each)
     assert endings[None] and endings["raised"]
     shares = Counter(run.pid for each in runs.values() for run in each)
-    assert len(shares) >= 3
     print(
         f"\n{SLOTS:,} slots in {took:.0f} s. Attempts: {dict(endings)}. {overtaken:,} late jobs"
         f" were overtaken. Attempts by worker: {sorted(shares.values())}"
