@@ -240,8 +240,8 @@ class CtrlC:
         self.steps_left = at_step
 
     def __call__(self, frame, event, _):
-        callers = [frame, frame.f_back]
-        in_map = any(each.f_code.co_filename.endswith("batches.py") for each in callers if each)
+        files = [each.f_code.co_filename for each in (frame, frame.f_back) if each]
+        in_map = any(file.endswith(("batches.py", "batch.py", "arrivals.py")) for file in files)
         if in_map and event in ("call", "c_return"):
             self.steps_left -= 1
             if self.steps_left == 0:

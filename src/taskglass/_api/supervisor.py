@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, TypeVarTuple, cast, overload
 
-from taskglass._api.batches import AsyncResults, Batch, BlockingResults
+from taskglass._api.batches import AsyncResults, BlockingResults
 from taskglass._api.children import AsyncWork, PlainWork
 from taskglass._api.context import TaskContext
 from taskglass._api.handle import TaskHandle
@@ -21,6 +21,7 @@ from taskglass._delivery.streams import STREAM_CAPACITY, EventStream
 from taskglass._delivery.subscriber import SubscriberTo
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import Phase, Settings
+from taskglass._engine.batch import Batch
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.admission import check_all, not_running
 from taskglass._engine.observe import snapshots
@@ -624,12 +625,11 @@ class Supervisor:
         """`map`, with its `ordered` and `labels`, for code on another thread."""
         return BlockingResults(self._batch(spec, ordered, labels), items)
 
-    def _batch(self, spec: Any, ordered: bool, labels: _Labels) -> Batch[Any, Any]:
+    def _batch(self, spec: Any, ordered: bool, labels: _Labels) -> Batch:
         policy = self._resolver.policy_for(spec, 1)
         checks.labels("labels", labels, policy.labels)
         engine = self._running_engine()
-        add = partial(self.add, spec) if labels is None else partial(self.add, spec, labels=labels)
-        return Batch(engine, policy, add, checks.flag("ordered", ordered))
+        return Batch(engine, spec, policy, labels=labels, ordered=checks.flag("ordered", ordered))
 
     def _engine_for(self, spec: Any, args: tuple[Any, ...]) -> Engine:
         """The engine. A mistake in the call is raised before the lack of one."""

@@ -11,6 +11,7 @@ from taskglass._engine.attempt import Attempt, AttemptOwner
 from taskglass._engine.base import Phase, Runtime, Settings
 from taskglass._engine.dispatch import Dispatcher, Slots
 from taskglass._engine.lifecycle.admission import Admission
+from taskglass._engine.lifecycle.arrivals import Arrivals
 from taskglass._engine.lifecycle.attempts import Attempts
 from taskglass._engine.lifecycle.block import Block
 from taskglass._engine.lifecycle.children import ChildGroup, ChildGroups
@@ -173,6 +174,7 @@ class Engine(AttemptOwner):
         slot: str | None = None,
         when_busy: SlotPolicy | None = None,
         group: ChildGroup | None = None,
+        arrivals: Arrivals | None = None,
     ) -> Any:
         """Make a task of a spec or a function, and return its handle."""
         policy = self._resolver.policy_for(spec, len(args))
@@ -187,6 +189,8 @@ class Engine(AttemptOwner):
             task.use_costs(checked_costs(cost, policy.name, policy.limits))
         if labels is not None or priority is not None or group is not None:
             self._customize(task, labels=labels, priority=priority, group=group)
+        if arrivals is not None:
+            arrivals.follow(task, args[0])
         if lock.held_here():
             self._put_off(task, self.admission.admit_or_reject, task, start, when_busy)
             return handle

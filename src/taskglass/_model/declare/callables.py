@@ -8,6 +8,7 @@ from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from taskglass._model.errors import ConfigError
+from taskglass._util.main_file import main_file
 from taskglass._util.text import identifier
 
 _GENERATORS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -67,7 +68,7 @@ def check_importable(fn: Any) -> None:
 
 
 def _main_has_a_file() -> bool:
-    return os.path.isfile(getattr(sys.modules.get("__main__"), "__file__", None) or "")
+    return os.path.isfile(main_file() or "")
 
 
 def owner_of(method: Any) -> type:
