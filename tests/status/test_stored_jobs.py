@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from support import eventually
 from support.queues import sql
 from support.status import FITS, MARKUP, TOKEN, controlled, get, hang, serving
-from taskglass import ConfigError, JobQueue, Supervisor, TaskSpec
+from taskglass import ConfigError, JobQueue, Limit, Supervisor, TaskError, TaskSpec
 from taskglass.exporting import QueueView
 
 pytestmark = pytest.mark.service
@@ -231,3 +231,33 @@ def test_a_supervisor_without_a_queue_says_so():
             get(f"{server.url}/jobs.json?state=failed").text == "This supervisor has no JobQueue.\n"
         )
         assert get(f"{server.url}/service.json").json()["queue"] is None
+
+
+async def banned():
+    raise TaskError("banned", retry_after=630)
+
+
+async def down():
+    raise ConnectionError("down")
+
+
+def test_a_waiting_job_says_what_holds_it_and_until_when(page, queue):
+    partner = Limit("partner", pause_on_retry_after=True, by="tenant")
+    api = Limit("api", trip_after=1, cool_off=270)
+    cases = [
+        (banned, partner, r"Held by partner.*the pause ends in 10\smin"),
+        (down, api, r"Held by the open breaker of api.*next probe in 4\smin"),
+    ]
+    with controlled(queue=queue) as (sup, server):
+        for fn, limit, words in cases:
+            spec = queue.register(TaskSpec.once(fn, name=fn.__name__, limits=limit))
+            queue.wait_blocking(queue.enqueue_blocking(spec, labels={"tenant": "acme"}), 30)
+            page.goto(
+                f"{server.url}/#job={queue.enqueue_blocking(spec, labels={'tenant': 'acme'})}"
+            )
+            expect(page.locator("#job-facts")).to_contain_text(re.compile(words))
+
+        in_memory = sup.add(TaskSpec.once(banned, limits=partner), labels={"tenant": "acme"})
+        page.goto(f"{server.url}/#task={in_memory.id}")
+        expect(page.locator("#facts")).to_contain_text(re.compile(r"the pause ends in 10\smin"))
+        in_memory.cancel()

@@ -9,7 +9,7 @@ from taskglass._api.job_queue import JobQueue
 from taskglass._model.declare import checks
 from taskglass._model.errors import ConfigError
 from taskglass._model.words import JobState
-from taskglass._queue import browsing, lookups, steering
+from taskglass._queue import browsing, holds, lookups, steering
 from taskglass._queue.steering import Changed
 from taskglass._queue.store import Store
 
@@ -33,8 +33,17 @@ class QueueView:
         return self._queue._client.call_blocking(browsing.list_processes)
 
     def job(self, job_id: str) -> dict[str, Any]:
-        """Has the `job` with this id, or `None` under that key."""
-        read = partial(browsing.one_job, wanted=lookups.by_id(job_id))
+        """Has the `job` with this id, or `None`, and the `limits` that it waits under."""
+        wanted = lookups.by_id(job_id)
+
+        def read(store: Store) -> dict[str, Any]:
+            found = browsing.one_job(store, wanted)
+            job = found["job"]
+            waits = job is not None and job["state"] == JobState.WAITING
+            spec = self._queue._registry.by_name.get(job["name"]) if waits else None
+            limits = holds.limits_of(store, spec.policy, job["labels"]) if spec else []
+            return found | {"limits": limits}
+
         return self._queue._client.call_blocking(read)
 
     def jobs(

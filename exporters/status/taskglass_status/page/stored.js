@@ -189,11 +189,23 @@ function actionsForJobs() {
 
 // One job
 
+function limitWords({ name, held_by: heldBy, until: moment }) {
+  if (heldBy === "pause") {
+    return `Held by ${name}, which was told to retry later · the pause ends in ${until(moment)}`;
+  }
+  if (heldBy === "breaker") {
+    const probe = moment > report.now && `next probe in ${until(moment)}`;
+    return dotted(`Held by the open breaker of ${name}`, probe);
+  }
+  return `Starts in its turn, as ${name} allows`;
+}
+
 function jobFacts(job) {
   const process = report.runs_in && processWith(report.runs_in);
   const moment = (title, unix) => unix && fact(title, dotted(clock(unix), ago(unix)));
   return [
     fact("Now", `${JOB_LISTS[job.state]} · `, jobWhen(job), jobProgress(job)),
+    ...report.limits.map((limit) => fact("Limit", limitWords(limit))),
     process &&
       fact(
         "Runs in",
