@@ -137,9 +137,7 @@ for _command in (status, history, queue, *COMMANDS):
     metavar="DURATION",
     help="How long exporters get then: 5s.",
 )
-def run(
-    target: str, name: str | None, grace: float | None, drain_timeout: float | None, **options: Any
-) -> None:
+def run(target: str, ready: Any = None, **options: Any) -> None:
     """Run a spec, a list of specs, a JobQueue or a Supervisor as a service.
 
     Name it as app.jobs:specs or jobs.py:specs. It runs until SIGINT or SIGTERM comes, or with no
@@ -158,10 +156,11 @@ def run(
         from taskglass_cli._run import run_target
         from taskglass_cli._telemetry import Options
 
-        settings = {"name": name, "grace": grace, "drain_timeout": drain_timeout}
-        settings["leader"] = options.pop("leader")
+        settings = {key: options.pop(key) for key in ("name", "grace", "drain_timeout", "leader")}
         given = {key: value for key, value in settings.items() if value is not None}
-        raise SystemExit(run_target(target, given, Options(**options), dropped=dropped))
+        raise SystemExit(
+            run_target(target, given, Options(**options), dropped=dropped, ready=ready)
+        )
 
 
 @main.command(short_help="Watch a small shop's background work.")

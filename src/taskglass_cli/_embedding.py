@@ -1,9 +1,7 @@
 """`taskglass run` inside another program's command, such as Django's `manage.py`."""
 
-import sys
 import traceback
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any, NoReturn
 
 import click
@@ -15,7 +13,6 @@ from taskglass_cli._secrets import mask_standard_error
 
 _SUPERVISOR_KEYWORDS = ("name", "grace", "drain_timeout")
 _LEFT_OUT = ("target", "leader")
-_MODULE = "taskglass_service"
 
 
 def run_service(
@@ -34,33 +31,14 @@ def run_service(
         settings = {keyword: options.pop(keyword) for keyword in _SUPERVISOR_KEYWORDS}
         given = {keyword: value for keyword, value in settings.items() if value is not None}
         try:
-            sys.modules[_MODULE] = _Target(service, build(**given))
+            supervisor = build(**given)
         except ConfigError as error:
             raise StartError(str(error)) from None
         except Exception as error:
             traceback.print_exc()
             raise StartError(f"The start raised {type(error).__name__}; see above.") from None
-        click.get_current_context().invoke(run, target=f"{_MODULE}:supervisor", **options)
+        click.get_current_context().invoke(run, target=service, ready=supervisor, **options)
 
     mask_standard_error()
     options = [each for each in run.params if each.name not in _LEFT_OUT]
     click.Command(command, params=options, callback=start).main(args, prog_name=command)
-
-
-class _Target(ModuleType):
-    """Stands for the module that `run` imports, in a program that is set up already."""
-
-    def __init__(self, service: str, supervisor: Supervisor) -> None:
-        import structlog
-
-        super().__init__(service)
-        self._supervisor = supervisor
-        self._structlog = structlog.get_config() if structlog.is_configured() else {}
-
-    @property
-    def supervisor(self) -> Supervisor:
-        """`run` has just configured structlog, and the program's own set-up is to win."""
-        import structlog
-
-        structlog.configure(**self._structlog)
-        return self._supervisor

@@ -22,15 +22,22 @@ from taskglass_cli._tracing import install_provider
 
 
 def run_target(
-    target: str, settings: dict[str, Any], options: Options, *, dropped: list[str]
+    target: str,
+    settings: dict[str, Any],
+    options: Options,
+    *,
+    dropped: list[str],
+    ready: Supervisor | None = None,
 ) -> int:
     """Run the target until it ends or is stopped, and return the exit status.
 
-    `dropped` tells of the OTEL_* values that were ignored before there was a log.
+    `dropped` tells of the OTEL_* values that were ignored before there was a log. A program that is
+    set up already passes its supervisor as `ready`, and its service's name as the target.
     """
     logs = Logs(options.log_format, options.log_level, _log_to_standard_error)
-    logs.configure_structlog()
-    module, found = load(target)
+    if ready is None or not structlog.is_configured():
+        logs.configure_structlog()
+    module, found = load(target) if ready is None else (target, ready)
     logs.configure_standard_logging()
     warn_of_unknown_values(dropped)
     install_provider(module)

@@ -102,6 +102,17 @@ async def test_it_does_not_wait_for_a_job_that_is_paused_far_off_or_to_be_interr
     assert all(handle.outcome.undone for handle in (far_off, interrupted, paused))
 
 
+async def test_it_does_not_wait_for_a_job_behind_a_slots_owner_that_it_does_not_wait_for():
+    async with Supervisor(log_failures=False) as sup:
+        sup.submit(TaskSpec.once(ok, delay=3_600), slot="far off")
+        sup.submit(TaskSpec.worker(forever), slot="worker")
+        failing = sup.submit(TaskSpec.restartable(boom, backoff=Backoff.constant(7)), slot="paused")
+        asyncio.get_running_loop().call_later(100, failing.pause)
+        behind = [sup.submit(ok, slot=slot) for slot in ("far off", "worker", "paused")]
+    assert now() == 100
+    assert all(handle.outcome is not None for handle in behind)
+
+
 async def test_it_follows_pauses_and_the_clock_while_it_waits():
     loop = asyncio.get_running_loop()
     async with Supervisor(log_failures=False) as sup:

@@ -128,14 +128,24 @@ def check_leaving(world, events):
     ended = [e for e in events[: shutdown.seq] if e.kind == "task_finished"]
     if waited >= PATIENCE - 0.001 or shutdown.detail:
         return
+    ended_ids = {e.task_id for e in ended}
+    held_slots = {
+        info.slot
+        for info in (handle.info() for handle in world.handles if handle.id not in ended_ids)
+        if info.slot and (info.mode.long_lived or _is_set_aside(world, info))
+    }
     for job in jobs:
-        delayed = world.specs[job.id].options.get("delay") or job.id in world.resumed
-        far_off = delayed and not world.log.calls[job.id]
-        assert job.id in {e.task_id for e in ended} | world.paused or far_off, job
+        is_behind = job.slot in held_slots and job.state == "queued"
+        assert job.id in ended_ids or _is_set_aside(world, job) or is_behind, job
     # The last to hold it has ended, or has been left paused by the end of an attempt.
     endings = [e for e in events[: shutdown.seq] if e.kind in ("task_finished", *ATTEMPT_ENDINGS)]
     latest = max([left_at, *(e.time_ns / 1e9 for e in endings)])
     assert shutdown.time_ns / 1e9 <= latest + 0.06 or world.paused or world.clock_was_set
+
+
+def _is_set_aside(world, info):
+    delayed = world.specs[info.id].options.get("delay") or info.id in world.resumed
+    return info.id in world.paused or (delayed and not world.log.calls[info.id])
 
 
 def check_undone(world, handle, last):

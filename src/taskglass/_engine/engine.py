@@ -84,7 +84,7 @@ class Engine(AttemptOwner):
         self.dispatcher: Dispatcher = Dispatcher(
             self.runtime, self.events, owner=self, left_over=left_over
         )
-        self.block = Block(self.runtime)
+        self.block = Block(self.runtime, self.slots)
         self.losses = Losses(self.runtime, on_critical)
         self.lifecycle = Lifecycle(
             runtime=self.runtime,

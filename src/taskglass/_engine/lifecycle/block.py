@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from taskglass._engine.attempt import CURRENT
 from taskglass._engine.base import EARLY, Runtime
+from taskglass._engine.dispatch.slots import Slots
 from taskglass._engine.task import Task
 from taskglass._util.waiting import wake_all
 
@@ -11,8 +12,9 @@ from taskglass._util.waiting import wake_all
 class Block:
     """It waits for the jobs that are active as it is left, and for those that these add."""
 
-    def __init__(self, runtime: Runtime) -> None:
+    def __init__(self, runtime: Runtime, slots: Slots) -> None:
         self._runtime = runtime
+        self._slots = slots
         self.leaving = False
         self.awaited: dict[Task, None] = {}
         self._set_aside: dict[Task, None] = {}  # Paused or far from due, which may change.
@@ -34,13 +36,20 @@ class Block:
             jobs[task] = None
 
     def _is_under_way(self, task: Task) -> bool:
+        if task.state == "queued" and (owner := self._slots.owners.get(task.slot or "")):
+            stays = owner.policy.long_lived and owner.request != "cancel"
+            if stays or not self._is_under_way(owner):
+                return False
         soon = self._runtime.clock.now() + self._runtime.settings.grace + EARLY
         return task.state != "paused" and (task.attempts > 0 or task.due <= soon)
 
     def note_paused(self, task: Task) -> None:
-        if task in self.awaited:
-            self.note_outcome(task)
-            self._set_aside[task] = None
+        owns_slot = self._slots.owners.get(task.slot or "") is task
+        behind = list(self._slots.queues.get(task.slot or "", ())) if owns_slot else []
+        for each in [task, *behind]:
+            if each in self.awaited:
+                self.note_outcome(each)
+                self._set_aside[each] = None
 
     def note_outcome(self, task: Task) -> None:
         self.awaited.pop(task, None)

@@ -10,7 +10,7 @@ from taskglass._engine.base import EARLY, Timer
 from taskglass._engine.engine import Engine
 from taskglass._model.report.failures import describe, masked_text
 from taskglass._model.report.stored import QueueStats
-from taskglass._model.words import EventKind
+from taskglass._model.words import OTHER_NAME, EventKind
 from taskglass._queue.consumer import claims
 from taskglass._queue.consumer.alarm import Alarm
 from taskglass._queue.consumer.holdings import Holdings
@@ -297,5 +297,6 @@ class QueueConsumer:
         return [
             f"{jobs.due} stored job(s) of {name} are due, but no live process runs that name."
             for name, jobs in self._housekeeping.backlog.items()
-            if not jobs.consumers and jobs.oldest_due is not None and jobs.oldest_due < due_before
+            if not (jobs.consumers or name == OTHER_NAME)
+            if jobs.oldest_due is not None and jobs.oldest_due < due_before
         ]
