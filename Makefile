@@ -4,7 +4,7 @@ VENV ?= .venv
 WORKERS ?= 4
 BIN = $(VENV)/bin
 ENGINE_TESTS = tests/engine tests/model tests/leaders/test_singletons.py tests/prometheus \
-	tests/leaders/test_restarts.py tests/processes/test_calls.py
+	tests/processes/test_calls.py tests/queue/test_jobs.py tests/queue/test_hard_cases.py
 
 PYTEST = $(BIN)/python -m pytest -p support.scheduling -n $(WORKERS) --dist loadfile --no-loadscope-reorder
 

@@ -7,6 +7,7 @@ import asyncio
 import inspect
 import math
 import os
+import threading
 
 import pytest
 from hypothesis import settings
@@ -33,6 +34,15 @@ def pytest_addoption(pluginmanager):
 def _no_reports_of_a_busy_machine(monkeypatch):
     """Other tests' load can stall a loop. A test of the watchdog names its own threshold."""
     monkeypatch.setitem(Supervisor.__init__.__kwdefaults__, "loop_block_threshold", 20)
+
+
+@pytest.fixture(autouse=True)
+def _no_lines_in_the_next_tests_log():
+    """Some lines are logged on a thread of their own."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name == "taskglass-log" and thread.is_alive():
+            thread.join(1)
 
 
 def loop_factory(item):

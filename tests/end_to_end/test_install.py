@@ -64,22 +64,19 @@ def test_a_missing_otlp_extra_is_a_clear_error_at_the_start(installed, tmp_path,
             assert f"pip install '.[{extra}]'" in run.err
 
 
-def test_an_install_from_a_git_url_runs_the_demo(installed, tmp_path):
+def test_an_install_from_a_git_url_runs_the_demo(installed):
+    """Told not to compile, which is most of a build's time. The wheel has shown that that works."""
     program("git")
     if not (ROOT / ".git").exists():
         missing("the git repository")
     inside = ("--python", installed.parent)
     pip(*inside, "uninstall", "--yes", "taskglass")
-    # Optimizing is most of a build's time, and the wheel has shown that it works. The last -O wins.
-    (compiler := tmp_path / "cc").write_text('#!/bin/sh\nexec gcc "$@" -O0\n')
-    compiler.chmod(0o755)
-    pip(*inside, "install", "--no-compile", f"git+{ROOT.as_uri()}", CC=compiler)
-    check_demo_and_dashboards(installed / "taskglass")
+    pip(*inside, "install", "--no-compile", f"git+{ROOT.as_uri()}", TASKGLASS_PURE="1")
+    check_demo_and_dashboards(installed / "taskglass", "not compiled")
 
 
-@pytest.mark.parametrize("variables", [{"CC": "no-such-compiler"}, {"TASKGLASS_PURE": "1"}])
-def test_without_compiling_the_same_source_installs_as_plain_python(installed, tmp_path, variables):
-    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, **variables)
+def test_with_no_compiler_the_same_source_installs_as_plain_python(installed, tmp_path):
+    pip("wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT, CC="no-such-compiler")
     (wheel,) = tmp_path.glob("*-py3-none-any.whl")
     assert not [name for name in ZipFile(wheel).namelist() if name.endswith(".so")]
     pip("--python", installed.parent, "install", "--no-deps", "--force-reinstall", wheel)

@@ -49,6 +49,8 @@ async def test_every_event_matches_the_schema_and_the_schema_matches_the_code():
     async with recorded(grace=1, log_failures=False) as (sup, events):
         sup.add(reports), sup.add(stubborn), sup.add(TaskSpec.once(forever, timeout=1))
         sup.add(TaskSpec.once(Script(2), name="slow", slow_after=1))
+        banned = taskglass.Limit("banned", pause_on_retry_after=True)
+        sup.add(TaskSpec.once(boom, limits=banned), taskglass.TaskError("", retry_after=1))
         sup.add(TaskSpec.restartable(boom, max_retries=1), taskglass.TaskError("", exit_code=1))
         for policy in ("queue", "queue", "drop"):
             sup.submit(ok, slot="s", policy=policy)

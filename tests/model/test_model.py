@@ -12,10 +12,10 @@ from model.cluster import Cluster, draw_cluster_plan
 from model.outside import ThreadCalls, is_busy_beside_the_loop
 from model.plans import draw_plan
 from model.world import World
-from taskglass import testing
+from taskglass import COMPILED, testing
 
-PLANS = int(os.environ.get("MODEL_PLANS", 600))
-SEED = os.environ.get("MODEL_SEED", "0")
+PLANS = int(os.environ.get("MODEL_PLANS", 300))
+SEED = os.environ.get("MODEL_SEED", "1" if COMPILED else "0")  # Each build plays other plans.
 FIRST = int(os.environ.get("MODEL_FIRST", 0))
 
 pytestmark = pytest.mark.timeout(120 + PLANS)

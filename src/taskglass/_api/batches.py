@@ -39,7 +39,7 @@ class BlockingResults(Generic[_Item, _R]):
             batch.engine.deadlocks.refuse_blocking("map_blocking()", "async for ... in sup.map()")
             waiters = batch.arrivals.waiters
             block_for_tasks(batch.engine, waiters, batch.can_answer, None, batch.oldest())
-        if (result := batch.next_result()) is None:
+        if (result := _take_result(batch)) is None:
             raise StopIteration
         return result
 
@@ -69,7 +69,7 @@ class AsyncResults(Generic[_Item, _R]):
             batch.fill_from(items)
             if not batch.can_answer():
                 await self._wait()
-        if (result := batch.next_result()) is None:
+        if (result := _take_result(batch)) is None:
             raise StopAsyncIteration
         return result
 
@@ -101,6 +101,17 @@ class AsyncResults(Generic[_Item, _R]):
         if self._reader is not None:
             with suppress(RuntimeError):  # Its loop has closed.
                 self._reader.get_loop().call_soon_threadsafe(self._reader.cancel)
+
+
+def _take_result(batch: Batch) -> tuple[Any, Outcome[Any]] | None:
+    """Not in `Batch`, since Python may raise a Ctrl-C as a call of compiled code returns."""
+    if (result := batch.next_result()) is None:
+        return None
+    task, item, outcome = result
+    # It raises one only at a call or in a loop, so none can come after this point.
+    del batch.arrivals.ended[0]
+    del batch.arrivals.followed[task]
+    return item, outcome
 
 
 async def _read(batch: Batch, items: AsyncIterator[_Item], asked: asyncio.Event) -> None:

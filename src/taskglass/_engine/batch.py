@@ -86,8 +86,8 @@ class Batch:
         """What a task that waits here is sure to be waiting for."""
         return [next(iter(self._in_flight))] if self._in_flight else []
 
-    def next_result(self) -> tuple[Any, Any] | None:
-        """`None` once every item has had its outcome."""
+    def next_result(self) -> tuple[Task, Any, Any] | None:
+        """The task, its item and its outcome, left in `arrivals`. `None` after the last."""
         if not self._in_flight:
             self._raise_unless_whole()
             return None
@@ -97,10 +97,7 @@ class Batch:
         assert outcome is not None
         if outcome.undone:
             self._error = self._error or self._cut_short()
-        # Python raises a Ctrl-C only at a call or in a loop, so none may come after this point.
-        del self.arrivals.ended[0]
-        del self._in_flight[task]
-        return item, outcome
+        return task, item, outcome
 
     def _raise_unless_whole(self) -> None:
         if self._error is not None:

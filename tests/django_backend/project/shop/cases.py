@@ -163,7 +163,7 @@ class Running(TransactionTestCase):
 
     def test_a_value_that_is_not_json_does_not_fail_the_task(self):
         with sup:
-            result = finished(tasks.return_a_decimal.enqueue())
+            result = finished(tasks.return_an_object.enqueue())
         self.assertIsNone(result.return_value)
         self.assertIn("was not stored", result.errors[0].traceback)
 

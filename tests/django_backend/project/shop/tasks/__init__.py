@@ -1,6 +1,5 @@
 import asyncio
 import os
-from decimal import Decimal
 
 from django.db import transaction
 from mysite.compat import task
@@ -56,8 +55,8 @@ async def hang():
 
 
 @task
-def return_a_decimal():
-    return Decimal(1)
+def return_an_object():
+    return object()
 
 
 @task
