@@ -36,7 +36,6 @@ COMPILED = [
     "taskglass/_processes/child/attempt.py",
     "taskglass/_processes/child/link.py",
     "taskglass/_processes/child/reports.py",
-    "taskglass/_processes/child/stopping.py",
     "taskglass/_processes/parent/pool.py",
     "taskglass_metrics/counting.py",
 ]

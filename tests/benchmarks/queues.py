@@ -2,7 +2,7 @@
 
 import asyncio
 import os
-import resource
+import re
 import statistics
 import sys
 import tempfile
@@ -171,13 +171,15 @@ def drain_in_a_worker(location, size):
     async def job(number: int):
         times.append(time.perf_counter())
         await asyncio.sleep(0)
-        if len(times) == size:
+        if len(times) >= size:
             sup.request_shutdown()
 
     queue = JobQueue(location)
     queue.register(TaskSpec.restartable(job, name="job"))
     asyncio.run((sup := Supervisor(queue=queue)).run())
-    print("result", times[-1] - times[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    # Not `ru_maxrss`, which begins at the size of the process that started this one.
+    peak = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+    print("result", times[-1] - times[0], peak / 1024)
 
 
 def worker(location, size):

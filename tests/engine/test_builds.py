@@ -6,9 +6,11 @@ import pickle
 import time
 import weakref
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
+import taskglass
 from support.bodies import forever, ok, recorded
 from taskglass import CapacityError, ConfigError, Subscriber, Supervisor, TaskSpec, Trace
 
@@ -92,3 +94,12 @@ async def test_only_a_late_success_reaches_a_subscriber_that_wants_no_routine_on
         await sup.add(ok)
         await (handle := sup.add(TaskSpec.once(slow, timeout=0.01)))
     assert details == ["late"]
+
+
+@pytest.mark.skipif(not taskglass.COMPILED, reason="It looks at the compiled modules.")
+def test_no_coroutine_is_compiled():
+    """From Python 3.12 on, canceling one would give a `DeprecationWarning`."""
+    modules = Path(taskglass.__file__).parent.rglob("*.so")
+    sources = [each.with_name(f"{each.name.partition('.')[0]}.py") for each in modules]
+    sources = [each for each in sources if each.exists()]
+    assert sources and not [each for each in sources if "async def" in each.read_text()]

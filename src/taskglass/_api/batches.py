@@ -14,7 +14,8 @@ from taskglass._api.lending import await_tasks, block_for_tasks
 from taskglass._engine.batch import Batch
 from taskglass._model.declare import checks
 from taskglass._model.report.outcomes import Outcome
-from taskglass._util.waiting import until, wake_all
+from taskglass._util.awaiting import until
+from taskglass._util.waiting import wake_all
 
 _Item = TypeVar("_Item")
 _R = TypeVar("_R")

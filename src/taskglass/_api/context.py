@@ -21,7 +21,8 @@ from taskglass._model.declare.checks import Duration
 from taskglass._model.declare.specs import TaskSpec
 from taskglass._model.errors import ConfigError, NotRunningError
 from taskglass._model.report.progress import checked_progress
-from taskglass._util.waiting import Waiters, block_until, until, wake_all
+from taskglass._util.awaiting import until
+from taskglass._util.waiting import Waiters, block_until, wake_all
 
 _R = TypeVar("_R")
 _Args = TypeVarTuple("_Args")

@@ -10,7 +10,8 @@ from taskglass._engine.attempt import CURRENT, Attempt
 from taskglass._engine.attempt.attempt import Wait
 from taskglass._engine.engine import Engine, engine_of
 from taskglass._engine.task import Task
-from taskglass._util.waiting import Waiters, block_until, until
+from taskglass._util.awaiting import until
+from taskglass._util.waiting import Waiters, block_until
 
 
 def _lender() -> Attempt | None:

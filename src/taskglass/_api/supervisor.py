@@ -48,11 +48,11 @@ from taskglass._model.report.outcomes import Outcome, ShutdownReport
 from taskglass._model.report.snapshots import Health, SlotInfo, Stats, TaskInfo
 from taskglass._model.words import SlotPolicy, State
 from taskglass._singletons.leaders.base import Leader
+from taskglass._util.awaiting import until
 from taskglass._util.cores import usable_cores
 from taskglass._util.forks import at_fork
 from taskglass._util.lock import Lock
 from taskglass._util.signals import stop_on_signals
-from taskglass._util.waiting import until
 
 if TYPE_CHECKING:
     from taskglass._queue.consumer.consumer import QueueConsumer

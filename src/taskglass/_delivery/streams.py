@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from taskglass._model.report.events import Event
 from taskglass._model.words import EventKind
+from taskglass._util.awaiting import until
 from taskglass._util.lock import Lock
-from taskglass._util.waiting import Waiters, until, wake_all
+from taskglass._util.waiting import Waiters, wake_all
 
 STREAM_CAPACITY = 10_000
 

@@ -57,22 +57,6 @@ def wake_all(waiters: Waiters) -> None:
         wake(waiter)
 
 
-async def until(lock: Lock, waiters: Waiters, ready: Callable[[], object]) -> None:
-    """Return once `ready()`, which is called under the lock, is true."""
-    while True:
-        with lock.mutex:
-            if ready():
-                return
-            future: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-            waiters[future] = None
-        try:
-            await future
-        except BaseException:
-            with lock.mutex:
-                waiters.pop(future, None)
-            raise
-
-
 def block_until(
     lock: Lock, waiters: Waiters, ready: Callable[[], object], timeout: float | None
 ) -> bool:

@@ -17,7 +17,7 @@ from taskglass._model.declare import checks
 from taskglass._model.errors import CapacityError, NotRunningError
 from taskglass._model.report.events import Event
 from taskglass._model.words import EventKind
-from taskglass._util.waiting import until
+from taskglass._util.awaiting import until
 
 DEFAULT_WAIT = 60.0
 _EVENTS_SHOWN = 5

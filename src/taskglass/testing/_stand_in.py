@@ -18,8 +18,9 @@ from taskglass._model.errors import ConfigError, NotRunningError
 from taskglass._model.masking import Masker
 from taskglass._model.report.events import Progress
 from taskglass._model.report.progress import checked_progress
+from taskglass._util.awaiting import until
 from taskglass._util.lock import Lock
-from taskglass._util.waiting import Waiters, block_until, until, wake_all
+from taskglass._util.waiting import Waiters, block_until, wake_all
 
 
 class StandIn:

@@ -21,7 +21,8 @@ from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import NotRunningError
 from taskglass._model.report.outcomes import AbortedTask, ShutdownReport
 from taskglass._model.words import EventKind
-from taskglass._util.waiting import block_until, until
+from taskglass._util.awaiting import until
+from taskglass._util.waiting import block_until
 
 _Specs: TypeAlias = Sequence[tuple[Any, Policy]]
 

@@ -12,7 +12,8 @@ from taskglass._engine.base import Phase
 from taskglass._engine.engine import Engine
 from taskglass._engine.task import Task
 from taskglass._model.words import EventKind
-from taskglass._util.waiting import until, wake_all
+from taskglass._util.awaiting import until
+from taskglass._util.waiting import wake_all
 
 _TASKS_PER_TURN = 500
 _SAY_WHAT_IS_AWAITED_AFTER = 1.0

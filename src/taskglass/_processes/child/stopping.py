@@ -8,8 +8,9 @@ from typing import Any
 
 from taskglass._calling.executor_calls import ExecutorCalls
 from taskglass._model.report.stacks import Place
+from taskglass._util.awaiting import until
 from taskglass._util.lock import Lock
-from taskglass._util.waiting import Waiters, block_until, until, wake_all
+from taskglass._util.waiting import Waiters, block_until, wake_all
 
 _CALLS_POLL = 0.01
 _lock = Lock()
