@@ -60,7 +60,8 @@ class _SqliteConnection(Connection):
             _connections.add(self)
 
     def _open(self) -> sqlite3.Connection:
-        path, uri = self._database.path, self._database.uri
+        path = self._database.path
+        uri = self._database.uri
         if uri is None:
             _create_private(path)
             self._file = _identity_of(path)
