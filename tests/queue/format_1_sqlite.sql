@@ -68,8 +68,8 @@ CREATE TABLE taskglass_limits (
         wanted_until double precision NOT NULL DEFAULT 0,
         UNIQUE (queue, name, value)
     );
-INSERT INTO "taskglass_limits" VALUES(1,'default','partner','acme','39e7735cddc870e6','{"starts": [[3610.17419057, 2]], "running": [], "paused_for": 0.0}',1.89345600000888109207e+09,1.89345961018307161331e+09,NULL,0.0);
-INSERT INTO "taskglass_limits" VALUES(2,'default','partner','down','39e7735cddc870e6','{"starts": [[3610.151255570001, 1]], "running": [], "paused_for": 0.0, "breaker": {"failures": 1, "is_open": true, "cool_off": 7200.0, "open_for": 0.007658979999177973, "probe_in": 7199.992341020001}}',1.89345600003181624413e+09,1.89346350002415728569e+09,NULL,0.0);
+INSERT INTO "taskglass_limits" VALUES(1,'default','partner','acme','39e7735cddc870e6','{"starts": [[3610.17419057, 2]], "likely_starts": [[3600.17419057, 2]], "running": [], "paused_for": 0.0}',1.89345600000888109207e+09,1.89345961018307161331e+09,NULL,0.0);
+INSERT INTO "taskglass_limits" VALUES(2,'default','partner','down','39e7735cddc870e6','{"starts": [[3610.151255570001, 1]], "likely_starts": [[3600.151255570001, 1]], "running": [], "paused_for": 0.0, "breaker": {"failures": 1, "is_open": true, "cool_off": 7200.0, "open_for": 0.007658979999177973, "probe_in": 7199.992341020001}}',1.89345600003181624413e+09,1.89346350002415728569e+09,NULL,0.0);
 CREATE TABLE taskglass_processes (
         id text PRIMARY KEY,
         queue text NOT NULL,

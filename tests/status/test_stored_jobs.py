@@ -261,3 +261,32 @@ def test_a_waiting_job_says_what_holds_it_and_until_when(page, queue):
         page.goto(f"{server.url}/#task={in_memory.id}")
         expect(page.locator("#facts")).to_contain_text(re.compile(r"the pause ends in 10\smin"))
         in_memory.cancel()
+
+
+def test_a_waiting_job_says_when_a_quota_has_room_for_its_cost(page, queue):
+    tokens = Limit("tokens", rate=1_000, per=630)
+    ask = queue.register(TaskSpec.once(lambda: None, name="ask", limits=tokens))
+    with controlled(queue=queue) as (_, server):
+        first = queue.wait_blocking(queue.enqueue_blocking(ask, cost={tokens: 700}), 30)
+        large = queue.enqueue_blocking(ask, cost={tokens: 301})
+        small = queue.enqueue_blocking(ask, cost={tokens: 300})
+        facts = page.locator("#job-facts")
+
+        page.goto(f"{server.url}/#job={large}")
+        expect(facts).to_contain_text(re.compile(r"Held by the rate of tokens.*job in 10\smin"))
+        [hold] = QueueView(queue).job(large)["limits"]
+        assert first.enqueued_at + 630 <= hold["until"] <= first.finished_at + 631
+
+        page.goto(f"{server.url}/#job={small}")  # It would fit, but may not starve the large one.
+        expect(facts).to_contain_text("Starts in its turn, as tokens allows")
+
+
+def test_a_waiting_job_says_that_its_limit_is_full(page, queue):
+    one = Limit("one", concurrent=1)
+    spec = queue.register(TaskSpec.once(hang, name="hang", limits=one))
+    with controlled(queue=queue) as (_, server):
+        running = queue.enqueue_blocking(spec)
+        eventually(lambda: queue.get_blocking(running).state == "running")
+        page.goto(f"{server.url}/#job={queue.enqueue_blocking(spec)}")
+        expect(page.locator("#job-facts")).to_contain_text("until one of its running jobs ends")
+        queue.cancel_blocking(name="hang")

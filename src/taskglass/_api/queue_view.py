@@ -41,7 +41,7 @@ class QueueView:
             job = found["job"]
             waits = job is not None and job["state"] == JobState.WAITING
             spec = self._queue._registry.by_name.get(job["name"]) if waits else None
-            limits = holds.limits_of(store, spec.policy, job["labels"]) if spec else []
+            limits = holds.limits_of(store, spec.policy, wanted) if spec else []
             return found | {"limits": limits}
 
         return self._queue._client.call_blocking(read)

@@ -197,6 +197,12 @@ function limitWords({ name, held_by: heldBy, until: moment }) {
     const probe = moment > report.now && `next probe in ${until(moment)}`;
     return dotted(`Held by the open breaker of ${name}`, probe);
   }
+  if (heldBy === "rate") {
+    return `Held by the rate of ${name} · it has room for this job in ${until(moment)}`;
+  }
+  if (heldBy === "limit") {
+    return `Held by ${name} until one of its running jobs ends`;
+  }
   return `Starts in its turn, as ${name} allows`;
 }
 

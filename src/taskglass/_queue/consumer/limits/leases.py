@@ -119,12 +119,13 @@ class LimitLeases:
     def _write_ahead(self, jobs: Iterable[HeldJob]) -> set[Key]:
         """Unless the lease is renewed, no job starts after it has ceased to be trusted."""
         trusted_until = self._lease.trusted_until
-        starts_by = self._now() + trusted_until - time.monotonic()
+        now = self._now()
+        starts_by = now + trusted_until - time.monotonic()
         changed = set()
         for job in jobs:
             self._not_begun[job] = trusted_until
             for key in self.tenures.keys() & self._keys_of[job]:
-                self.tenures[key].write_ahead(job, starts_by)
+                self.tenures[key].write_ahead(job, now, starts_by)
                 changed.add(key)
         return changed
 

@@ -13,9 +13,14 @@ _LONGEST_JOB = 30 * 86_400.0
 
 
 class Record(NamedTuple):
-    """Its times are on the engine's clock. `running` has the jobs that count in `concurrent`."""
+    """Its times are on the engine's clock. `running` has the jobs that count in `concurrent`.
+
+    `starts` is safe if the owner dies: each is as late as it could be. Operators are shown
+    `likely_starts`, where each job starts as it is claimed.
+    """
 
     starts: list[Start]
+    likely_starts: list[Start]
     running: list[int]
     breaker: BreakerMemory | None
     paused_until: float
@@ -45,6 +50,7 @@ def write_record(record: Record, now: float) -> str:
     """Hosts share no clock, so times are written as seconds from now."""
     data: dict[str, Any] = {
         "starts": [[expiry - now, cost] for expiry, cost in record.starts],
+        "likely_starts": [[expiry - now, cost] for expiry, cost in record.likely_starts],
         "running": record.running,
         "paused_for": max(record.paused_until - now, 0.0),
     }
@@ -64,13 +70,18 @@ def read_record(text: str | None, written_at: float) -> Record:
     try:
         data = json.loads(text or "")
         return Record(
-            starts=[(written_at + left, int(cost)) for left, cost in data["starts"]],
+            starts=_read_starts(data["starts"], written_at),
+            likely_starts=_read_starts(data["likely_starts"], written_at),
             running=[int(number) for number in data["running"]],
             breaker=_read_breaker(data["breaker"], written_at) if "breaker" in data else None,
             paused_until=written_at + data["paused_for"] if data["paused_for"] else -inf,
         )
     except (ValueError, TypeError, KeyError):
-        return Record(starts=[], running=[], breaker=None, paused_until=-inf)
+        return Record(starts=[], likely_starts=[], running=[], breaker=None, paused_until=-inf)
+
+
+def _read_starts(data: Any, written_at: float) -> list[Start]:
+    return [(written_at + left, int(cost)) for left, cost in data]
 
 
 def _read_breaker(data: Any, written_at: float) -> BreakerMemory:

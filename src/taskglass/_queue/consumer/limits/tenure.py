@@ -22,6 +22,7 @@ class Tenure:
         self._last_needed = now
         self._leaving_since = inf
         self._written_ahead = record.starts
+        self._likely_starts = list(record.starts)  # Its gate goes by these from now on.
         self._jobs: dict[int, HeldJob] = {}  # By number.
         self.elsewhere: set[int] = set()  # The jobs that its earlier owners still run.
         gate.adopt(
@@ -54,13 +55,16 @@ class Tenure:
     def note_job(self, job: HeldJob) -> None:
         self._jobs[job.claim.number] = job
 
-    def write_ahead(self, job: HeldJob, starts_by: float) -> None:
+    def write_ahead(self, job: HeldJob, now: float, starts_by: float) -> None:
         """Count the job as if it started at the last moment, in case this process dies."""
         limit = self._gate.limit
-        self.note_job(job)
         if limit.rate:
-            expiry = starts_by + transit_of(limit.per) + limit.per
-            self._written_ahead.append((expiry, self._gate.cost_of(job.task)))
+            counts_for = transit_of(limit.per) + limit.per
+            cost = self._gate.cost_of(job.task)
+            self._written_ahead.append((starts_by + counts_for, cost))
+            if job.claim.number not in self._jobs:
+                self._likely_starts.append((now + counts_for, cost))
+        self.note_job(job)
 
     def note_job_gone(self, job: HeldJob, now: float) -> None:
         self._jobs.pop(job.claim.number, None)
@@ -93,9 +97,14 @@ class Tenure:
         """Nothing starts after the last record, so that one has the starts as they really were."""
         gate = self._gate
         self._written_ahead = in_buckets(self._written_ahead, now, gate.limit.per)
-        starts = gate.starts_of(self._value) if is_last else self._written_ahead
+        self._likely_starts = in_buckets(self._likely_starts, now, gate.limit.per)
+        starts = self._written_ahead
+        likely_starts = self._likely_starts
+        if is_last:
+            starts = likely_starts = in_buckets(gate.starts_of(self._value), now, gate.limit.per)
         return Record(
-            starts=in_buckets(starts, now, gate.limit.per),
+            starts=list(starts),
+            likely_starts=list(likely_starts),
             running=[*self._jobs, *self.elsewhere] if gate.limit.concurrent else [],
             breaker=gate.breaker_memory(self._value),
             paused_until=gate.paused.get(self._value, -inf),
