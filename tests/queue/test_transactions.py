@@ -16,7 +16,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 from support.bodies import ok
 from support.postgres import PASSWORD, pooler
 from support.queues import is_postgres, new_database, sql
-from taskglass import ConfigError, JobQueue, Supervisor, TaskSpec
+from taskglass import ConfigError, JobQueue, QueueError, Supervisor, TaskSpec
 
 pytestmark = pytest.mark.real_time
 
@@ -118,6 +118,22 @@ async def test_a_job_exists_only_if_its_transaction_commits(queue, location, ope
             await end(transaction, "commit")
         await queue.wait(job_id, 30)
     assert ran == ["first", *["meanwhile"] * is_postgres(location), "100% :x"]
+
+
+async def test_on_sqlite_a_sender_waits_for_an_open_transaction_and_then_names_the_fix(tmp_path):
+    path = str(tmp_path / "jobs.db")
+    queue = JobQueue(path)
+    spec = queue.register(TaskSpec.once(ok, name="ok"))
+    assert await queue.jobs() == []  # Makes the file.
+    async with plain_driver(path) as (connection, _):
+        first = queue.enqueue_blocking(spec, connection=connection)
+        with pytest.raises(QueueError, match=r"locked for 5 s.*pass it as connection="):
+            await queue.enqueue(spec)
+        second = asyncio.create_task(queue.enqueue(spec))
+        assert await queue.jobs() == []  # A reader does not wait.
+        assert not second.done()
+        connection.commit()
+    assert [await second, first] == [job.id for job in await queue.jobs()]
 
 
 async def test_the_blocking_twin_takes_a_blocking_connection_only(queue, location):
