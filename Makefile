@@ -1,5 +1,5 @@
 PYTHON ?= python3
-PYTHONS ?= python3.11 python3.12 python3.13 python3.14
+PYTHONS ?= python3.11 python3.12 python3.13 python3.14t python3.14
 VENV ?= .venv
 WORKERS ?= 4
 BIN = $(VENV)/bin
