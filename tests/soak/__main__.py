@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 from urllib.request import urlopen
@@ -24,7 +25,10 @@ from prometheus_client import CollectorRegistry
 
 from soak import faults
 from soak.application import Application
+from soak.stored import JOBS_PER_SECOND, StoredWork
 from soak.workload import Workload
+from support.postgres import running_cluster
+from support.queues import sql
 from taskglass import COMPILED, EventKind, FileLeader, Subscriber, Supervisor
 from taskglass_history import HistoryExporter
 from taskglass_otel import OtelExporter
@@ -35,6 +39,8 @@ from taskglass_structlog import StructlogExporter
 ROUNDS = 6
 ATTEMPTS_PER_SECOND = 3_000_000 / 900
 SPAN_WAIT = 30
+QUEUE_ROWS = """
+    SELECT (SELECT count(*) FROM taskglass_jobs) + (SELECT count(*) FROM taskglass_limits)"""
 
 
 class Sample(NamedTuple):
@@ -43,16 +49,23 @@ class Sample(NamedTuple):
     descriptors: int
     series: int
     file_megabytes: int
+    thousands_of_queue_rows: int
 
 
-def sample(url, path):
+def sample(url, path, dsn):
     with urlopen(f"{url}/metrics") as metrics, urlopen(f"{url}/status.json") as status:
         series = sum(not line.startswith(b"#") for line in metrics)
         status.read()
     kilobytes = int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1])
-    descriptors = len(os.listdir("/proc/self/fd"))
-    size = path.stat().st_size
-    return Sample(kilobytes // 1000, threading.active_count(), descriptors, series, size // 10**6)
+    [(queue_rows,)] = sql(dsn, QUEUE_ROWS)
+    return Sample(
+        megabytes=kilobytes // 1000,
+        threads=threading.active_count(),
+        descriptors=len(os.listdir("/proc/self/fd")),
+        series=series,
+        file_megabytes=path.stat().st_size // 10**6,
+        thousands_of_queue_rows=queue_rows // 1000,
+    )
 
 
 def explain(sup, receiver):
@@ -72,7 +85,7 @@ class Notices(Subscriber):
         self.rows_if_dropped += event.count or 1
 
 
-def disturb(seconds, sup, url, path, receiver, history, application):
+def disturb(seconds, sup, take_sample, path, receiver, history, application):
     """Returns each round's peaks. In a round, both targets fail and must then recover."""
     peaks = []
     for number in range(ROUNDS):
@@ -83,7 +96,7 @@ def disturb(seconds, sup, url, path, receiver, history, application):
         def watch(share, samples=samples, active=active):
             end = time.monotonic() + seconds / ROUNDS * share
             while time.monotonic() < end:
-                samples.append(sample(url, path))
+                samples.append(take_sample())
                 active.append(sup.stats().active)
                 time.sleep(2)
 
@@ -127,7 +140,7 @@ def growth(peaks):
         yield f"{field} did not grow: {middle}, then {last}", last <= middle * 1.05 + 2
 
 
-async def soak(seconds, rate, folder, receiver, log):
+async def soak(seconds, rate, folder, receiver, log, dsn):
     """Returns each final check, with whether it holds."""
     provider = TracerProvider(shutdown_on_exit=False)
     registry = CollectorRegistry()
@@ -135,6 +148,8 @@ async def soak(seconds, rate, folder, receiver, log):
     provider.add_span_processor(BatchSpanProcessor(otlp))
     path = folder / "history.db"
     work = Workload(rate)
+    stored = StoredWork(dsn)
+    await stored.queue.jobs()  # Makes the tables, which the first sample counts.
     notices = Notices()
     history = HistoryExporter(path)
     status = StatusServer(port=0)
@@ -143,20 +158,25 @@ async def soak(seconds, rate, folder, receiver, log):
         specs=work.long_lived(),
         subscribers=[*exporters, history, status, notices],
         leader=FileLeader(folder / "leader.lock"),
+        queue=stored.queue,
     ) as sup:
         application = Application(provider, lambda: work.add_for_request(sup))
         load = asyncio.create_task(work.feed(sup)), asyncio.create_task(application.run())
+        feeding = asyncio.create_task(stored.feed())
+        take_sample = partial(sample, status.url, path, dsn)
         peaks = await asyncio.to_thread(
-            disturb, seconds, sup, status.url, path, receiver, history, application
+            disturb, seconds, sup, take_sample, path, receiver, history, application
         )
         for each in load:
             assert each.cancel(), each.exception()
         await asyncio.wait(load)
+        await stored.finish(feeding)
         await sup.join()
+    stored.queue.close()
     provider.shutdown()
 
-    attempts = work.calls()
-    tasks = work.tasks()
+    attempts = work.calls() + stored.calls
+    tasks = work.tasks() + stored.enqueued + stored.ticks
     queues = sup.stats().subscribers
     print(
         f"{attempts:,} attempts of {tasks:,} tasks; {application.requests:,} requests;"
@@ -180,6 +200,11 @@ async def soak(seconds, rate, folder, receiver, log):
         f"history counted every row: {other_rows} for {notices.events} other events": (
             notices.events <= other_rows <= most
         ),
+        f"each of {stored.enqueued:,} stored jobs succeeded once: {stored.successes:,}": (
+            stored.successes == stored.enqueued
+        ),
+        "the stored jobs kept their rate": stored.enqueued >= seconds * JOBS_PER_SECOND * 0.9,
+        f"the stored schedule kept ticking: {stored.ticks}": stored.ticks >= seconds * 0.9,
         "the history file is sound": integrity == [("ok",)],
         f"there were at least {least:,.0f} attempts": attempts >= least,
         **dict(growth(peaks)),
@@ -191,14 +216,18 @@ async def soak(seconds, rate, folder, receiver, log):
 @click.option("--rate", default=3_500, show_default=True, help="Tasks added each second.")
 def main(minutes, rate):
     print(f"The {'compiled' if COMPILED else 'uncompiled'} build, {rate:,} tasks a second.")
-    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as null:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        open(os.devnull, "w") as null,
+        running_cluster() as cluster,
+    ):
         logging.basicConfig(stream=null)
         log = structlog.wrap_logger(
             structlog.WriteLogger(null), [structlog.processors.JSONRenderer()]
         )
         receiver = faults.Receiver(Path(folder))
         try:
-            checks = asyncio.run(soak(minutes * 60, rate, Path(folder), receiver, log))
+            checks = asyncio.run(soak(minutes * 60, rate, Path(folder), receiver, log, cluster.dsn))
         finally:
             receiver.stop()
     for check, holds in checks.items():
