@@ -38,6 +38,7 @@ from taskglass_status import Sighting, StatusServer, service_view
 pytestmark = pytest.mark.service
 
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
+NAME_ROW = {"name": "a", "trouble": None, "states": {}, "attempts": None, "last_success": None}
 
 
 def service(url):
@@ -134,6 +135,7 @@ def some_summary(name="shop"):
         {"process": "../x"},
         {"loop_lag": float("nan")},
         {"names": [{"name": 1}]},
+        {"names": [NAME_ROW | {"durations": [[]]}]},
         {"health": {"status": "fine", "reasons": []}},
         None,
     ],

@@ -22,6 +22,11 @@ def _is_number(value: object) -> bool:
     return isinstance(value, int | float) and abs(value) < 1e20  # Neither infinite nor NaN.
 
 
+def _is_duration(value: object) -> bool:
+    """Its seconds, and whether it failed."""
+    return isinstance(value, list) and len(value) == 2 and _is_number(value[0])
+
+
 def _one_of(*words: object) -> _Check:
     return lambda value: value in words
 
@@ -72,13 +77,19 @@ _is_failure = _having(count=_is_number, complete=_is_flag, gave_up=_is_number, e
 _is_slow_task = _having(
     id=_is_text, name=_is_text, labels=_are_labels, started_at=_is_number, stack=_is_text
 )
-_is_name = _having(
+_has_fields_of_a_name = _having(
     name=_is_text,
     trouble=_one_of(*TROUBLES, None),
     states=_are_counts,
     attempts=_optional(_are_counts),
     last_success=_optional(_is_number),
 )
+_has_sound_durations = _perhaps_having(durations=_list_of(_is_duration))
+
+
+def _is_name(value: object) -> bool:
+    return _has_fields_of_a_name(value) and _has_sound_durations(value)
+
 
 is_summary = _having(
     format=_one_of(1),
