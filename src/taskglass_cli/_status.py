@@ -21,6 +21,7 @@ from taskglass_cli._client import (
     service_parameters,
 )
 from taskglass_cli._secrets import masker
+from taskglass_cli._sightings import gather, takes_name
 from taskglass_cli._tables import Colored, plain, print_block, print_table, span
 from taskglass_cli._values import label_filter
 from taskglass_status import Sighting, service_view
@@ -29,7 +30,6 @@ EXIT_DOWN = 3
 
 _FAILURES_SHOWN = 10
 _NO_LIMIT = 1_000_000  # Each process has applied --limit already.
-_NO_ROWS: dict[str, Any] = {"names": [], "names_total": 0, "failures": []}
 _ACTIVE_STATES = [state.value for state in State if state is not State.FINISHED]
 _COLORS = {
     "ok": "green",
@@ -84,7 +84,8 @@ def status(
     stacks: bool,
     as_json: bool,
     timeout: float,
-    **filters: object,
+    limit: int,
+    **filters: str | None,
 ) -> None:
     """Print the health and the tasks of every process of the service at these addresses.
 
@@ -92,15 +93,16 @@ def status(
     The exit status is 3 if the service is down, and 1 if a report is missing.
     """
     filters |= {f"label.{key}": value for key, value in labels.items()}
-    asked = get(addresses, "status.json", filters, timeout)
+    given = {key: value for key, value in filters.items() if value}
+    query = {**given, "limit": limit}
+    asked = get(addresses, "status.json", query, timeout)
     if not asked.found:
         asked.fail_on_problems()
     with reading(asked):
         others = other_processes(asked, timeout)
-        answers = asked.joined(get_from_others(others, "status.json", filters, timeout))
-        filtered = any(value is not None for key, value in filters.items() if key != "limit")
-        sightings = _sightings(answers.found, others, filtered=filtered)
-        view = service_view(sightings, time.time(), limit=_NO_LIMIT)
+        answers = asked.joined(get_from_others(others, "status.json", query, timeout))
+        sightings, lacks_some = gather(answers, others, given)
+        view = service_view(sightings, time.time(), limit=_NO_LIMIT, lacks_some=lacks_some)
         down = view["health"]["status"] == "down"
         if as_json and len(addresses) > 1:
             print_json(answers, several=True)
@@ -110,8 +112,8 @@ def status(
             several = len(addresses) > 1 or len(sightings) > 1
             _print_processes(view, sightings, several=several, stacks=stacks)
             _print_names(view, sightings)
-            _print_backlog(asked.found[0].report, filters)
-            _print_task_list(answers.found, several=several)
+            _print_backlog(asked.found[0].report, given)
+            _print_task_list(answers.found, sightings, several=several)
             _print_failures(view, several=several, stacks=stacks)
     try:
         answers.fail_on_problems()
@@ -131,23 +133,6 @@ def print_json(answers: Answers, *, several: bool) -> None:
 
 def _echo_json(data: object) -> None:
     click.echo(json.dumps(masker.mask_data(data), indent=2))
-
-
-def _sightings(
-    answers: Sequence[Answer], others: Mapping[Address, Sighting], *, filtered: bool
-) -> list[Sighting]:
-    """A report has all that a summary does, and its lists are filtered, so it stands in for one."""
-    found = []
-    for address, report in answers:
-        # A service of an earlier release sends the same format without these.
-        defaults = {"process": address.url, "slow_complete": True, "failures_complete": True}
-        found.append(Sighting(defaults | report, address.short, reachable=True))
-    answered = {each.address for each in answers}
-    for address, sighting in others.items():
-        if address not in answered:
-            summary = {**sighting.summary, **_NO_ROWS} if filtered else sighting.summary
-            found.append(sighting._replace(summary=summary, reachable=False))
-    return sorted(found, key=lambda each: (len(each.label), each.label))
 
 
 def _verdict(status: str) -> str:
@@ -219,14 +204,14 @@ def _print_names(view: dict[str, Any], sightings: Sequence[Sighting]) -> None:
             click.echo(f"{shown} of {total:,} names{where}; see --limit and --name.")
 
 
-def _print_backlog(report: Mapping[str, Any], filters: Mapping[str, object]) -> None:
+def _print_backlog(report: Mapping[str, Any], filters: Mapping[str, str]) -> None:
     if not (queue := report.get("queue")):
         return
     fields = ("failed", "due", "delayed", "running")
     rows = [
         [jobs["name"], *(f"{jobs[field]:,}" for field in fields)]
         for jobs in queue["names"]
-        if any(jobs[field] for field in fields) and filters["name"] in (None, jobs["name"])
+        if any(jobs[field] for field in fields) and takes_name(filters, jobs["name"])
     ]
     if rows:
         click.echo()
@@ -259,15 +244,21 @@ def _name_cells(name: dict[str, Any], view: dict[str, Any]) -> list[object]:
     ]
 
 
-def _print_task_list(answers: Sequence[Answer], *, several: bool) -> None:
+def _print_task_list(
+    answers: Sequence[Answer], sightings: Sequence[Sighting], *, several: bool
+) -> None:
     click.echo()
     reports = [each.report for each in answers]
     shown = sum(len(report["tasks"]) for report in reports)
     active = sum(report["active"] for report in reports)
+    unasked = (each for each in sightings if each.presence == "live" and not each.reachable)
+    elsewhere = sum(each.summary["active"] for each in unasked)
     if shown:
         print_tasks(answers, several=several)
-    else:
+    elif not elsewhere:
         click.echo("No active task matches." if active else "No task is active.")
+    if elsewhere:
+        click.echo(f"{elsewhere:,} task(s) are in processes that cannot be asked from here.")
     if any(report["more_tasks"] for report in reports):
         matching = sum(report.get("tasks_total", report["active"]) for report in reports)
         which = "active" if matching == active else "matching"

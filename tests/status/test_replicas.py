@@ -17,8 +17,8 @@ from playwright.sync_api import expect
 from support import eventually, free_port
 from support.command import taskglass
 from support.queues import new_database, sql
-from support.status import TOKEN, fail, free_range, get, refresh, serving
-from taskglass import CriticalTaskError, JobQueue, Supervisor, TaskSpec
+from support.status import TOKEN, controlled, fail, free_range, get, refresh, serving
+from taskglass import Backoff, CriticalTaskError, JobQueue, QueueError, Supervisor, TaskSpec
 from taskglass.exporting import QueueView, process_id, summarize
 from taskglass.serving import HttpServer
 from taskglass_cli import main
@@ -143,6 +143,71 @@ def test_a_process_on_a_port_of_the_range_and_in_the_queue_counts_once(tmp_path)
         assert reachable == [False, True, True]
 
 
+def store_summary(location, owner, text, written_at=1e10):
+    """As if another process had written it. One from the future stays fresh."""
+    values = f"'{owner}', 'default', '[]', 1e10, '{text}', {written_at}"
+    columns = "id, queue, names, lease_ends, summary, summary_at"
+    sql(location, f"INSERT INTO taskglass_processes ({columns}) VALUES ({values})")
+
+
+@contextmanager
+def beside_a_failing_worker(folder, message):
+    """Yields the page of an idle process. The worker has no page, and knows no token."""
+    with Supervisor(grace=0, log_failures=False) as worker:
+        spec = TaskSpec.restartable(fail, name="charge", backoff=Backoff.constant(3_600))
+        handle = worker.add(spec, message)
+        eventually(lambda: handle.info().streak)
+        summary = summarize(worker) | {"health": {"status": "degraded", "reasons": [message]}}
+        worker.request_shutdown()
+    location = str(folder / "jobs.db")
+    with closing(JobQueue(location)) as queue, controlled(queue=queue) as (_, server):
+        eventually(QueueView(queue).processes)
+        store_summary(location, "worker", json.dumps(summary))
+        yield server
+
+
+def test_a_worker_that_does_not_know_the_token_cannot_give_it_away(tmp_path):
+    with beside_a_failing_worker(tmp_path, f"refused {TOKEN}") as server:
+        for path in ("service.json", "processes.json"):
+            text = get(f"{server.url}/{path}").text
+            assert "refused ***" in text
+            assert TOKEN not in text
+
+
+def test_the_command_leaves_no_replica_out_of_its_counts_unsaid(tmp_path):
+    def status(*options):
+        return CliRunner().invoke(main, ["status", server.url, *options]).stdout
+
+    def view(*options):
+        return json.loads(status("--json", *options))["service"]
+
+    with beside_a_failing_worker(tmp_path, "card network is down") as server:
+        for options in ([], ["--name", "charge"], ["--search", " HARG"]):
+            found = view(*options)
+            assert [name["states"] for name in found["names"]] == [{"backoff": 1}]
+            assert [failure["event"]["task"] for failure in found["failures"]] == ["charge"]
+            assert found["names_complete"]
+        found = view("--name", "char")
+        assert (found["names"], found["failures"], found["names_complete"]) == ([], [], True)
+        found = view("--label", "team=billing")  # A summary cannot be narrowed by that.
+        assert (found["names"], found["failures"], found["names_complete"]) == ([], [], False)
+        assert "No task is active." not in status()
+        assert "1 task(s) are in processes that cannot be asked from here." in status()
+
+
+def test_an_outage_that_ended_while_nobody_looked_is_not_reported(tmp_path, monkeypatch):
+    def refuse(_view):
+        raise QueueError("It is out of reach.")
+
+    monkeypatch.setattr("taskglass_status._replicas._FRESH", 0)
+    monkeypatch.setattr("taskglass_status._replicas._NO_WAIT_FOR", 0)
+    with closing(JobQueue(tmp_path / "jobs.db")) as queue, serving(queue=queue) as (_, server):
+        with monkeypatch.context() as outage:
+            outage.setattr(QueueView, "processes", refuse)
+            assert service(server.url)["trouble"].endswith("It is out of reach.")
+        assert service(server.url)["trouble"] is None
+
+
 def test_a_damaged_summary_is_ignored_and_an_old_one_is_silent(location, queue):
     with serving(queue=queue) as (sup, server):
         eventually(QueueView(queue).processes)
@@ -152,9 +217,7 @@ def test_a_damaged_summary_is_ignored_and_an_old_one_is_silent(location, queue):
         }
         texts = ["{", '{"format": 1}', json.dumps(old), json.dumps(stopped | {"process": "left"})]
         for number, text in enumerate(texts):
-            values = f"'{number}', 'default', '[]', 1e10, '{text}', 1"
-            columns = "id, queue, names, lease_ends, summary, summary_at"
-            sql(location, f"INSERT INTO taskglass_processes ({columns}) VALUES ({values})")
+            store_summary(location, number, text, written_at=1)
         view = service(server.url)
         found = {each["id"]: each["presence"] for each in view["processes"]}
         assert found == {process_id(sup): "live", "old": "silent"}
@@ -171,8 +234,9 @@ def test_without_its_database_the_page_answers_and_says_what_it_cannot_know():
         assert not view["complete"]
         answer = get(f"{server.url}/jobs.json?state=failed")
         assert (answer.status, "hunter2" in answer.text) == (503, False)
-        result = CliRunner().invoke(main, ["status", server.url])
+        result = CliRunner().invoke(main, ["status", server.url, "--json"])
         assert (result.exit_code, "may be missing" in result.stderr) == (1, True)
+        assert not json.loads(result.stdout)["service"]["complete"]
 
 
 def test_a_database_that_hangs_does_not_hang_the_page(cluster):

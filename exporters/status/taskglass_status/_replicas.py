@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Mapping
@@ -9,12 +10,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from taskglass import TaskglassError
-from taskglass.exporting import QueueView
+from taskglass.exporting import Masker, QueueView
 from taskglass_status._summaries import is_summary
 from taskglass_status._view import Presence, Sighting, is_starting_or_stopping
 
 _FRESH = 1.0  # Seconds for which viewers share a reading.
-_WAIT = 2.0  # For a reading, unless the last one failed. One that comes later is still kept.
+_WAIT = 2.0  # For a reading. One that comes later is still kept.
+_NO_WAIT_FOR = 10.0  # After one has failed. An older failure says nothing about now.
 _SILENT_AFTER = 10.0  # A process writes every 3 s.
 _NO_ANSWER = "The queue's database does not answer."
 
@@ -34,14 +36,16 @@ class Reading(NamedTuple):
 class Replicas:
     """Reads on a thread of its own, so that the page answers while the database does not."""
 
-    def __init__(self, queue: QueueView) -> None:
+    def __init__(self, queue: QueueView, masker: Masker) -> None:
         self._queue = queue
+        self._masker = masker
         self._lock = threading.Lock()
         self._reader: threading.Thread | None = None
         self._asked_at = -_FRESH
         self._rows: list[dict[str, Any]] = []
         self._read_at = 0.0
         self._trouble: str | None = None
+        self._failed_at = -math.inf
 
     def reading(self) -> Reading:
         """Every process that has not left, this one too."""
@@ -70,7 +74,8 @@ class Replicas:
                 with suppress(RuntimeError):  # With no thread to be had, they will read as awaited.
                     thread.start()
                     self._reader = thread
-            reader = None if self._trouble else self._reader
+            is_failing = self._trouble and time.monotonic() - self._failed_at < _NO_WAIT_FOR
+            reader = None if is_failing else self._reader
             deadline = self._asked_at + _WAIT
         if reader is not None:
             reader.join(deadline - time.monotonic())
@@ -84,11 +89,20 @@ class Replicas:
         except TaskglassError as error:
             with self._lock:
                 self._trouble = str(error)
+                self._failed_at = time.monotonic()
             return
+        for row in rows:
+            self._mask(row["summary"])
         with self._lock:
             self._rows = rows
             self._read_at = time.monotonic()
             self._trouble = None
+
+    def _mask(self, summary: dict[str, Any]) -> None:
+        """Its writer may not know this process's secrets. One with no page knows no token."""
+        summary["health"]["reasons"] = self._masker.mask_data(summary["health"]["reasons"])
+        for key in ("slow", "failures"):
+            summary[key] = self._masker.mask_data(summary[key])
 
 
 def _presence(age_when_read: float, since: float) -> Presence:

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from taskglass import JobQueue, State, Supervisor, TaskHandle, TaskInfo
-from taskglass.exporting import QueueView, RecentActivity, process_id, summarize
+from taskglass.exporting import Masker, QueueView, RecentActivity, process_id, summarize
 from taskglass_status._activity import Activity
 from taskglass_status._describe import describe
 from taskglass_status._filter import Filter
@@ -30,10 +30,10 @@ _QUEUE_READERS = 2  # The queue's other connections are left to the application.
 class StoredWork:
     """The ways into a supervisor's queue."""
 
-    def __init__(self, queue: JobQueue) -> None:
+    def __init__(self, queue: JobQueue, masker: Masker) -> None:
         self.queue = queue
         self.view = QueueView(queue)
-        self.replicas = Replicas(self.view)
+        self.replicas = Replicas(self.view, masker)
         self.readers = threading.Semaphore(_QUEUE_READERS)
 
 
@@ -50,7 +50,7 @@ class Service:
         self.started_at = time.time()
         self.port: int | None = None
         self.peers = Peers(supervisor.name, "", ())
-        self.stored = StoredWork(supervisor.queue) if supervisor.queue else None
+        self.stored = StoredWork(supervisor.queue, supervisor.masker) if supervisor.queue else None
         self.leaving = False
         self._summary_lock = threading.Lock()
         self._summary: dict[str, Any] = {}
