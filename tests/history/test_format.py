@@ -1,7 +1,9 @@
 """Old files stay readable, and files that are not ours stay as they are."""
 
+import json
 import sqlite3
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +17,8 @@ from support.history import (
 )
 from taskglass import ConfigError, Supervisor
 from taskglass_history import FORMAT_VERSION, History, HistoryError, HistoryExporter, Record
+
+RELEASED = Path(__file__).with_name("released")
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -63,6 +67,29 @@ def test_every_format_opens_whole(tmp_path, version):
         run_jobs(sup, 1)
     assert history.query()[2:] == rows
     assert rows_in_whole_file(history.path) == 9
+
+
+def fields_with_a_value(rows):
+    return [
+        {field: value for field, value in row._asdict().items() if value not in (None, {})}
+        for row in rows
+    ]
+
+
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
+def test_a_file_that_a_release_wrote_reads_as_it_did_there(tmp_path, release):
+    """The JSON is what that release's own `History` returned."""
+    expected = json.loads((RELEASED / f"{release}.json").read_text("utf-8"))
+    with closing(sqlite3.connect(tmp_path / "h")) as db:
+        db.executescript((RELEASED / f"{release}.sql").read_text("utf-8"))
+    history = History(tmp_path / "h")
+    rows = history.query()
+    assert fields_with_a_value(rows) == expected["records"]
+    assert fields_with_a_value(history.recordings()) == expected["recordings"]
+
+    with Supervisor(subscribers=[HistoryExporter(history.path, retention=None)]) as sup:
+        run_jobs(sup, 1)
+    assert [row for row in history.query() if row.supervisor == "shop"] == rows
 
 
 def test_a_changed_schema_needs_a_new_format_version(tmp_path):

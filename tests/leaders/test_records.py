@@ -4,10 +4,14 @@ import asyncio
 import errno
 import json
 import os
+import shutil
 import threading
 import time
 from contextlib import closing
+from datetime import date
+from functools import partial
 from pathlib import Path
+from uuid import UUID
 
 import pytest
 
@@ -44,6 +48,32 @@ async def test_a_table_of_format_1_is_found_and_understood(app, postgres):
     app.leader = PostgresLeader(postgres.dsn, "My shop", lease=600)
     await app.run_until(at(1, "01:00"), app.nightly())
     assert (app.successes, app.notices) == ([at(-1, "02:30"), at(0, "02:30")], [])
+
+
+async def test_the_records_that_0_2_0_wrote_are_found_and_understood(app):
+    """It ran these specs on 1 January from 00:00 to 03:00, and paused the last two."""
+
+    async def bill(*_args, **_keywords):
+        pass
+
+    shutil.copytree(Path(__file__).with_name("records_of_0.2.0"), app.folder)
+    files = app.files
+    for file in files:
+        assert encode(decode(file.read_text())) == file.read_text()
+
+    with_arguments = partial(bill, "acme", 7, plan=(UUID(int=1), date(2030, 1, 1)))
+    specs = [
+        TaskSpec.cron(with_arguments, "30 2 * * *", tz="Europe/Berlin", singleton=True),
+        TaskSpec.periodic(bill, DAY, name="daily", singleton=True),
+        TaskSpec.cron(bill, "30 2 * * *", name="paused", singleton=True),
+        TaskSpec.worker(asyncio.Event().wait, name="consumer", singleton=True),
+    ]
+    await sleep_until(at(3, "00:30"))
+    await app.run_until(at(3, "01:00"), *specs)
+    assert sorted(event.task for event in app.find("attempt_started")) == ["bill", "daily"]
+    assert [(event.task, event.count) for event in app.find("runs_missed")] == [("daily", 1)]
+    assert app.notices == []
+    assert app.files == files
 
 
 def test_this_release_writes_format_1():
