@@ -14,7 +14,8 @@ from sentry_sdk.integrations.logging import LoggingIntegration
 from sentry_sdk.integrations.threading import ThreadingIntegration
 from sentry_sdk.transport import Transport
 
-from taskglass import Backoff, Subscriber, Supervisor, TaskSpec
+from support.queues import sql
+from taskglass import Backoff, JobQueue, Subscriber, Supervisor, TaskSpec
 from taskglass_structlog import StructlogExporter
 
 QUICK = Backoff.constant(0.001)
@@ -239,15 +240,20 @@ RENDERERS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Remove `format_exc_info`")  # From structlog before 26.1.
+def logging_through(renderer):
+    logger = structlog.wrap_logger(logging.getLogger("jobs"), processors=[renderer])
+    return [StructlogExporter(logger)] if renderer else []
+
+
+old_structlog = pytest.mark.filterwarnings("ignore:Remove `format_exc_info`")  # Before 26.1.
+
+
+@old_structlog
 @pytest.mark.parametrize("integrations", [True, False])
 @pytest.mark.parametrize("renderer", RENDERERS.values(), ids=RENDERERS)
 async def test_a_logged_failure_makes_no_second_event_but_other_errors_do(renderer, integrations):
     events = init()
-    subscribers = [Broken()]
-    if renderer:
-        logger = structlog.wrap_logger(logging.getLogger("jobs"), processors=[renderer])
-        subscribers.append(StructlogExporter(logger))
+    subscribers = [Broken(), *logging_through(renderer)]
     async with Supervisor(subscribers=subscribers, integrations=integrations) as sup:
         await sup.add(TaskSpec.restartable(fail_async, max_retries=0))
     lines = [str((e["logentry"], e["extra"])) for e in events if "logentry" in e]
@@ -255,6 +261,38 @@ async def test_a_logged_failure_makes_no_second_event_but_other_errors_do(render
     assert len(others) == 1
     assert len(events) - len(lines) == integrations
     assert (lines == others) == integrations
+
+
+@old_structlog
+@pytest.mark.parametrize("renderer", RENDERERS.values(), ids=RENDERERS)
+async def test_a_stored_jobs_logged_failure_makes_no_second_event(renderer, tmp_path):
+    events = init()
+    queue = JobQueue(tmp_path / "jobs.db")
+    spec = queue.register(TaskSpec.once(fail_async, name="job"))
+    async with Supervisor(queue=queue, subscribers=logging_through(renderer)):
+        await queue.wait(await queue.enqueue(spec))
+    queue.close()
+    assert ["logentry" in event for event in events] == [False]
+
+
+@pytest.mark.parametrize("log", ["default log", "json"])
+async def test_a_last_error_that_no_attempt_raised_is_left_to_the_log(log, tmp_path):
+    events = init()
+    location = str(tmp_path / "jobs.db")
+    queue = JobQueue(location)
+    spec = queue.register(
+        TaskSpec.restartable(fail_async, name="job", backoff=Backoff.constant(60))
+    )
+    async with Supervisor(queue=queue, subscribers=logging_through(RENDERERS[log])):
+        job_id = await queue.enqueue(spec)
+        while (await queue.get(job_id)).error is None:
+            await asyncio.sleep(0.01)
+        sql(location, "UPDATE taskglass_jobs SET args = '[1]'")  # It no longer fits its function.
+        job = await queue.wait(job_id)
+    queue.close()
+    captured, logged = events
+    assert error_of(captured)["type"] == "KeyError"
+    assert job.error.type in str(logged["logentry"])
 
 
 async def test_the_sdk_may_be_initialised_while_an_attempt_runs():

@@ -30,14 +30,14 @@ _EXIT_WAIT = 2.0  # As long as Sentry itself waits for its queue.
 _FAILED_TASKS_KEPT = 20_000  # The logs may be a whole queue of events behind.
 _LOG_THREADS = ("taskglass-failure_log", "taskglass-structlog")
 _SOURCE_LINES = frozenset({"pre_context", "context_line", "post_context"})
-_TASK_ID = re.compile(r"[0-9a-f]{16}-\d+")
+_TASK_ID = re.compile(r"[0-9a-f]{16}-\d+|\d+-[0-9a-f]{16}")  # In memory, or stored.
 _FAILURE_KIND = re.compile(
     r"attempt_(?:failed|timed_out|canceled|aborted)|retries_exhausted|task_finished"
 )
 
 # By task id. The log may get to a failure before `report_failure` does, or long after.
 _running: WeakValueDictionary[str, "SentryAttempt"] = WeakValueDictionary()
-_failed: OrderedDict[str, None] = OrderedDict()
+_failed: OrderedDict[str, str] = OrderedDict()  # With the type of the last error.
 _unreported: WeakValueDictionary[str, "SentryAttempt"] = WeakValueDictionary()
 
 
@@ -92,9 +92,11 @@ class SentryAttempt(AttemptIntegration):
         self._reported = True
         try:
             _failed.pop(self._task_id, None)
-            _failed[self._task_id] = None
+            _failed[self._task_id] = type(error).__name__
             if len(_failed) > _FAILED_TASKS_KEPT:
                 _failed.popitem(last=False)
+            if _running.get(self._task_id) is self:
+                _running.pop(self._task_id, None)
             if final or first:
                 self._context.copy().run(self._capture, error, masker, final)
         finally:
@@ -208,8 +210,15 @@ def _drop_logged_failure(event: Any, hint: Any) -> Any:
     # A subscriber's error may quote the event that it failed on.
     if "error_type" not in text or "subscriber_failed" in text or not _FAILURE_KIND.search(text):
         return event
-    is_ours = any(each in _running or each in _failed for each in _TASK_ID.findall(text))
-    return None if is_ours else event
+    return None if any(_is_handled(each, text) for each in _TASK_ID.findall(text)) else event
+
+
+def _is_handled(task_id: str, text: str) -> bool:
+    if task_id in _running:
+        return True
+    # A task may end with an error that no attempt raised, as a stored job does at its third crash.
+    error_type = _failed.get(task_id)
+    return error_type is not None and ("task_finished" not in text or error_type in text)
 
 
 add_global_event_processor(_drop_logged_failure)
