@@ -131,6 +131,38 @@ def test_it_survives_a_fork(location):
     assert output_of(source).split() == ["True", "True", "3"]
 
 
+@pytest.mark.parametrize(
+    "wait", ["queue.wait_blocking(job_id, 30)", "asyncio.run(queue.wait(job_id, 30))"]
+)
+def test_a_fork_of_a_task_can_wait_for_a_job(wait, tmp_path):
+    source = f"""
+        import asyncio, os, warnings
+        from taskglass import JobQueue, Supervisor, TaskSpec
+
+        warnings.simplefilter("ignore")
+        queue = JobQueue({str(tmp_path / "jobs.db")!r})
+        spec = queue.register(TaskSpec.once(os.getpid, name="pid"))
+        reader, writer = os.pipe()
+
+        def forks():
+            if child := os.fork():
+                return child
+            try:
+                job_id = queue.enqueue_blocking(spec)
+                os.write(writer, b".")
+                print({wait}.state, flush=True)
+            finally:
+                os._exit(0)
+
+        with Supervisor() as sup:
+            child = sup.add(forks).wait().unwrap()
+        os.read(reader, 1)
+        with Supervisor(queue=queue):
+            os.waitpid(child, 0)
+    """
+    assert output_of(source).split() == ["completed"]
+
+
 @pytest.mark.service
 async def test_work_resumes_by_itself_after_the_server_was_away():
     async def spans_the_outage():

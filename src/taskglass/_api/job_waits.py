@@ -8,8 +8,7 @@ from functools import partial
 from math import inf
 from threading import get_ident
 
-from taskglass._api.lending import Lending
-from taskglass._engine.attempt import CURRENT
+from taskglass._api.lending import Lending, lender
 from taskglass._engine.engine import engine_of
 from taskglass._model.declare import checks
 from taskglass._model.declare.checks import Duration
@@ -32,7 +31,7 @@ async def wait_for_job(
     loop = asyncio.get_running_loop()
     polls = _Polls(timeout, loop.time, virtual=client.virtual_now() is not None)
     news = asyncio.Event()
-    attempt = CURRENT.get(None)
+    attempt = lender()
 
     def wake() -> None:
         with suppress(RuntimeError):  # The loop has closed.
@@ -71,7 +70,7 @@ def block_for_job(
 @contextmanager
 def _making_room() -> Iterator[Callable[[JobInfo], None]]:
     """Tells the engine which name a task waits for, once that is known."""
-    if (attempt := CURRENT.get(None)) is None:
+    if (attempt := lender()) is None:
         yield lambda job: None
         return
     engine = engine_of(attempt)
@@ -84,7 +83,7 @@ def _making_room() -> Iterator[Callable[[JobInfo], None]]:
 
 @contextmanager
 def _lending_thread() -> Iterator[None]:
-    if (attempt := CURRENT.get(None)) is None:
+    if (attempt := lender()) is None:
         yield
         return
     engine = engine_of(attempt)

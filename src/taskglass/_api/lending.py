@@ -14,7 +14,8 @@ from taskglass._util.awaiting import until
 from taskglass._util.waiting import Waiters, block_until
 
 
-def _lender() -> Attempt | None:
+def lender() -> Attempt | None:
+    """The caller's attempt. A fork of one has nothing to lend, and no engine to tell."""
     attempt = CURRENT.get(None)
     return None if attempt is None or engine_of(attempt).lock.forked else attempt
 
@@ -34,7 +35,7 @@ class Lending:
         self._wait: Wait | None = None
 
     async def __aenter__(self) -> None:
-        if (attempt := _lender()) is None:
+        if (attempt := lender()) is None:
             return
         own = engine_of(attempt)
         targets = self._targets if own is self._engine else ()
@@ -71,7 +72,7 @@ def block_for_tasks(
     targets: Collection[Task] = (),
 ) -> bool:
     """`await_tasks`, for a thread. False if `timeout` passes first."""
-    if timeout == 0 or (attempt := _lender()) is None or engine.lock.run(ready):
+    if timeout == 0 or (attempt := lender()) is None or engine.lock.run(ready):
         return block_until(engine.lock, waiters, ready, timeout)
     own = engine_of(attempt)
     began = time.monotonic()
