@@ -1,16 +1,15 @@
 """The state of one `map`: which items are in flight, and how the input has ended."""
 
 from collections.abc import Iterator
-from typing import Any, Final
+from typing import Any
 
+from taskglass._engine.base import MOST_IF_UNBOUNDED
 from taskglass._engine.engine import Engine
 from taskglass._engine.lifecycle.arrivals import Arrivals
 from taskglass._engine.task import Task
 from taskglass._model.declare.policy import Policy
 from taskglass._model.errors import CapacityError, ConfigError, NotRunningError
 from taskglass._util.waiting import wake_all
-
-_IF_UNBOUNDED: Final = 100
 
 
 class Batch:
@@ -136,4 +135,4 @@ def _most_running(engine: Engine, policy: Policy) -> int:
     pools = {"thread": settings.max_threads, "process": settings.max_processes}
     bounds = [settings.max_concurrent, policy.max_concurrent, pools.get(policy.run_in)]
     bounds += [limit.concurrent for limit in policy.limits]
-    return min(filter(None, bounds), default=_IF_UNBOUNDED)
+    return min(filter(None, bounds), default=MOST_IF_UNBOUNDED)

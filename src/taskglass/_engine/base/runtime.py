@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from taskglass._engine.base.clock import clock_of
 from taskglass._engine.base.loop import EventLoop
@@ -11,6 +11,9 @@ from taskglass._model.declare.options import TaskDefaults
 from taskglass._model.masking import Masker
 from taskglass._util.lock import Lock
 from taskglass._util.waiting import Waiters, wake_all
+
+# How many jobs a `map` or a queue counts on running at once, if nothing bounds that.
+MOST_IF_UNBOUNDED: Final = 100
 
 
 class Settings(NamedTuple):

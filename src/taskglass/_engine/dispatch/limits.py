@@ -38,6 +38,7 @@ class LimitGate(Gate):
         self._by_number = f"limit:{limit.name}"
         self._by_breaker = f"breaker:{limit.name}"
         self._by_pause = f"pause:{limit.name}"
+        self.reasons = [self._by_rate, self._by_number, self._by_breaker, self._by_pause]
         self._last_refusal = self._by_breaker
         self.running = 0
         self.tripped: dict[str, Breaker] = {}  # By value, oldest first.

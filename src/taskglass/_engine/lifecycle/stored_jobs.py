@@ -5,7 +5,7 @@ from typing import Final
 
 from taskglass._engine.attempt import attempt_of, running_attempt
 from taskglass._engine.attempt.stopping import Stopper
-from taskglass._engine.base import Phase, Runtime
+from taskglass._engine.base import MOST_IF_UNBOUNDED, Phase, Runtime
 from taskglass._engine.dispatch.gate_set import Gates
 from taskglass._engine.dispatch.limits import LimitGate
 from taskglass._engine.lifecycle.admission import Admission
@@ -17,7 +17,6 @@ from taskglass._model.declare.policy import Policy
 from taskglass._model.words import OutcomeKind
 from taskglass._util.waiting import wake_all
 
-MOST_IF_UNBOUNDED: Final = 100
 MOST_WAITING: Final = 256  # Of one name, for other tasks.
 
 

@@ -116,7 +116,7 @@ class Waits:
         groups = [gate.holders(task) for gate in self._dispatcher.gates.of(task.policy)]
         if task.state == "queued" and (owner := self._slots.owners.get(task.slot or "")):
             groups.append([owner])
-        return [group for group in groups if group and all(map(_is_waiting, group))]
+        return [group for group in groups if group and all(map(_is_idle, group))]
 
     def _explain(self, wait: Wait) -> str:
         task = wait.attempt.task
@@ -131,7 +131,8 @@ class Waits:
         )
 
 
-def _is_waiting(task: Task) -> bool:
+def _is_idle(task: Task) -> bool:
+    """Whether it does no work: it has no running attempt, or that waits for other tasks."""
     attempt = running_attempt(task)
     return attempt is None or attempt.is_waiting()
 

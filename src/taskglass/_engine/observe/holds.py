@@ -15,7 +15,6 @@ from taskglass._model.report.snapshots import LimitStats, NeedStats
 
 _DEGRADED_AFTER = 60.0
 _LISTED = 20
-_PARTS_OF_A_LIMIT = ("rate", "limit", "breaker", "pause")
 
 
 class Held:
@@ -41,10 +40,8 @@ class Held:
 
 def held_until(engine: Engine, task: Task, held_by: str) -> float | None:
     """When the limit that holds the task next allows a start, if that is known."""
-    kind, _, name = held_by.partition(":")
-    if kind not in _PARTS_OF_A_LIMIT:
-        return None
-    return engine.dispatcher.gates.limits[name].held_until(task, held_by)
+    gates = [engine.dispatcher.gates.limits[limit.name] for limit in task.policy.limits]
+    return next((gate.held_until(task, held_by) for gate in gates if held_by in gate.reasons), None)
 
 
 def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitStats]:
@@ -53,7 +50,7 @@ def limit_stats(engine: Engine, held: Held, offset: float) -> dict[str, LimitSta
         name: LimitStats(
             limit=gate.limit,
             running=gate.running,
-            held=sum(held.total[f"{part}:{name}"] for part in _PARTS_OF_A_LIMIT),
+            held=sum(held.total[reason] for reason in gate.reasons),
             open_breakers=len(gate.tripped),
             open_since=next((round(b.open_since + offset, 3) for b in gate.tripped.values()), None),
             open_values=tuple(islice(gate.tripped, _LISTED)),
