@@ -171,7 +171,7 @@ class RecordKeeper:
         self._renew()
         tasks = {request.owner: task for task, request in pairs}
         requests = [request for _, request in pairs]
-        for request, answer in self._records.exchange(requests, self._now()):
+        for request, answer in self._records.exchange(requests, self._runtime.clock.unix_time()):
             self._unanswered_since = time.monotonic()  # A round is long with many singletons.
             step = partial(self.claims.apply, request, answer)
             self._lock.run(self._runtime.guarded, step, tasks[request.owner])
@@ -199,8 +199,5 @@ class RecordKeeper:
         now = self._runtime.clock.now()
         if self._leadership.gate.leading and not self._runtime.closing and now >= self._next_prune:
             self._next_prune = now + _PRUNE_EVERY
-            for notice in self._records.prune(known, self._now()):
+            for notice in self._records.prune(known, self._runtime.clock.unix_time()):
                 self._lock.run(self.claims.notices.announce, notice, None)
-
-    def _now(self) -> float:
-        return self._runtime.clock.wall_ns() / 1e9

@@ -36,7 +36,7 @@ class Starter:
         Unless it is a `takeover`, the service is starting, and a periodic task makes its first run.
         """
         schedule = task.policy.schedule
-        now = self._clock.wall_ns() / 1e9
+        now = self._clock.unix_time()
         ran_here = schedule is not None and task.succeeded is not None
         if ran_here and (task.policy.mode == "periodic" or task.tick <= now):
             self._needs.note_run_elsewhere(task)

@@ -130,7 +130,7 @@ class StoredClaims(Claims):
         entry.end_if_cut_short()
         self._note_position(entry, None)
         if task.attempt is None:
-            entry.release(self._now())
+            entry.release(self._runtime.clock.unix_time())
         if task.state == "finished":
             self._starter.forget(task)
             self._runtime.timers.cancel(self._next_looks.pop(task, None))
@@ -172,9 +172,6 @@ class StoredClaims(Claims):
         if self.waiters:
             wake_all(self.waiters)
 
-    def _now(self) -> float:
-        return self._runtime.clock.wall_ns() / 1e9
-
     # What the records' thread asks and tells.
 
     def any_waiting(self) -> bool:
@@ -196,10 +193,11 @@ class StoredClaims(Claims):
         self.changed.clear()
         well = self._runtime.clock.now() >= self._well_from
         bids = Bids(self._engine, self.entries, well=well, wait=self._standby_wait)
+        now = self._runtime.clock.unix_time()
         found = []
         for entry in self.entries.values() if everything else self.unanswered:
             not_before = self._timing.not_before(entry.task)
-            request = entry.request(bids.of(entry), not_before=not_before, now=self._now())
+            request = entry.request(bids.of(entry), not_before=not_before, now=now)
             found.append((entry.task, request))
         return found
 
@@ -280,7 +278,7 @@ class StoredClaims(Claims):
             return
         self._following_record = True  # This delay is in the record already.
         try:
-            delay = max((record.skip_to or 0.0) - self._now(), 0.0)
+            delay = max((record.skip_to or 0.0) - self._runtime.clock.unix_time(), 0.0)
             self._engine.steering.resume(entry.task, delay, "record")
         finally:
             self._following_record = False
@@ -323,7 +321,8 @@ class StoredClaims(Claims):
             self._timing.restore_deadline(task, record.position.deadline)
         if entry.has_unsaved:
             return
-        if (found := missed_meanwhile(record, task.policy, self._now())) is not None:
+        now = self._runtime.clock.unix_time()
+        if (found := missed_meanwhile(record, task.policy, now)) is not None:
             missed, next_tick = found
             self._timing.report_missed(task, missed.first, missed.ticks)
             entry.skip_to(next_tick)

@@ -122,7 +122,7 @@ def _running_loop() -> VirtualLoop:
 
 def wall_clock() -> datetime:
     """The virtual date and time, in UTC. `datetime.now()` still tells the real one."""
-    return datetime.fromtimestamp(_running_loop().clock.wall_ns() / 1e9, UTC)
+    return datetime.fromtimestamp(_running_loop().clock.unix_time(), UTC)
 
 
 def step_wall_clock(by: float | timedelta) -> None:

@@ -15,9 +15,12 @@ class Clock:
         self.now = now
         self.wall_ns = wall_ns
 
+    def unix_time(self) -> float:
+        return self.wall_ns() / 1e9
+
     def wall_offset(self) -> float:
         """What to add to a monotonic time to get Unix time."""
-        return self.wall_ns() / 1e9 - self.now()
+        return self.unix_time() - self.now()
 
 
 class VirtualClock(Clock):

@@ -80,7 +80,7 @@ class Timing:
         """Bring the next attempt forward. A schedule makes an extra run, keeping its tick."""
         self.set_due(task, self._clock.now())
         if task.policy.schedule is not None and task.run_at is None:
-            task.run_at = self._clock.wall_ns() / 1e9 if tick is None else tick
+            task.run_at = self._clock.unix_time() if tick is None else tick
 
     def queue_run(self, task: Task, tick: float | None) -> bool:
         """Have a schedule make an extra run for `tick`, or for now, after those before it."""
@@ -90,7 +90,7 @@ class Timing:
             return False
         queued = self._queued_runs.setdefault(task, deque())
         if room := len(queued) < MAX_QUEUED_RUNS:
-            queued.append(self._clock.wall_ns() / 1e9 if tick is None else tick)
+            queued.append(self._clock.unix_time() if tick is None else tick)
         return room
 
     def _take_queued_run(self, task: Task) -> None:
@@ -175,7 +175,7 @@ class Timing:
         # `due` stays behind `tick` while the task is held, so that it keeps its place in line.
         late = now - max(task.due, task.tick - self._offset(schedule))
         tick, missed = schedule.catch_up(task.tick, late)
-        offset = self._clock.wall_ns() / 1e9 - now
+        offset = self._clock.unix_time() - now
         if missed:
             self._report_skipped(task, schedule, missed)
         task.tick = schedule.after(tick)
@@ -387,7 +387,7 @@ class Timing:
     def _follow_step(self, task: Task, step: float) -> None:
         self.cancel_sleep(task)
         schedule = task.policy.schedule
-        now = self._clock.wall_ns() / 1e9
+        now = self._clock.unix_time()
         # After a correction cron goes by the new time, unless a delay put it further off.
         corrected = step < -CLOCK_CORRECTION
         if corrected and isinstance(schedule, Cron) and task.tick <= schedule.after(now - step):

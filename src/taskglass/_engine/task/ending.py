@@ -47,7 +47,7 @@ def _retry_after(errors: list[BaseException], clock: Clock) -> float | None:
     for error in errors:
         asked = getattr(error, "retry_after", None) if isinstance(error, TaskError) else None
         if asked is not None:
-            longest = max(longest, retry_delay(asked, clock.wall_ns() / 1e9) or 0.0)
+            longest = max(longest, retry_delay(asked, clock.unix_time()) or 0.0)
     return longest or None
 
 
