@@ -1,11 +1,11 @@
 """Messages over a socket. Each may bring a user's value along, which stays pickled."""
 
-import select
 import socket
 from struct import Struct
 from typing import Any
 
 from taskglass._processes.messages import decode, encode
+from taskglass._util.sockets import readable
 
 _SIZES = Struct("!QQ")  # Of the message and of its value.
 _READ_AHEAD = 4_096  # So that one read brings all of a usual message.
@@ -18,13 +18,6 @@ class Closed(Exception):
 
 class ClosedUnread(Closed):
     """It has gone without reading all that it was sent."""
-
-
-def readable(source: socket.socket | int, timeout: float) -> bool:
-    """Wait until a read would not block. Unlike `select.select`, it takes any descriptor."""
-    poll = select.poll()
-    poll.register(source, select.POLLIN)
-    return bool(poll.poll(max(timeout, 0.0) * 1e3))
 
 
 class Channel:
@@ -46,7 +39,7 @@ class Channel:
 
     def wait(self, timeout: float) -> bool:
         """Whether a message, or the end, has begun to arrive in that time."""
-        return bool(self._buffer) or readable(self.socket, timeout)
+        return bool(self._buffer) or readable([self.socket], timeout)
 
     def receive(self) -> tuple[Any, memoryview]:
         """The next message, and its value."""

@@ -6,20 +6,20 @@ import signal
 import time
 
 from taskglass._model.report.stacks import Place
-from taskglass._processes.channel import readable
+from taskglass._model.report.threads import unescape
 from taskglass._processes.places import users_places
+from taskglass._util.sockets import readable
 
 # One that applications leave alone. The upper real-time signals are not reserved by the C library.
 DUMP_SIGNAL = signal.SIGRTMAX - 3 if hasattr(signal, "SIGRTMAX") else signal.SIGUSR2
 
 _FRAME = re.compile(r'^  File "(.*)", line (\d+|\?\?\?) in (.*)$', re.MULTILINE)
-_ESCAPE = re.compile(r"\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 _OUTERMOST = re.compile(r'^  (?:File "<string>", line \d+ in <module>|\.\.\..*)\n', re.MULTILINE)
 
 
 def read_waiting(pipe: int) -> str:
     """What is in the pipe now."""
-    return os.read(pipe, 1 << 20).decode("ascii", "replace") if readable(pipe, 0) else ""
+    return os.read(pipe, 1 << 20).decode("ascii", "replace") if readable([pipe], 0) else ""
 
 
 def read_thread(pipe: int, thread: int, timeout: float) -> list[Place]:
@@ -28,7 +28,7 @@ def read_thread(pipe: int, thread: int, timeout: float) -> list[Place]:
     deadline = time.monotonic() + timeout
     text = ""
     section = ""
-    while not _OUTERMOST.search(section) and readable(pipe, deadline - time.monotonic()):
+    while not _OUTERMOST.search(section) and readable([pipe], deadline - time.monotonic()):
         if not (more := read_waiting(pipe)):
             break
         text += more
@@ -45,11 +45,7 @@ def _places(section: str) -> list[Place]:
     frames = _FRAME.findall(section.partition("\n\n")[0])
     return users_places(
         [
-            (_unescaped(file), int(line) if line.isdigit() else 0, _unescaped(function))
+            (unescape(file), int(line) if line.isdigit() else 0, unescape(function))
             for file, line, function in reversed(frames)
         ]
     )
-
-
-def _unescaped(text: str) -> str:
-    return _ESCAPE.sub(lambda escape: chr(int(escape[0][2:], 16)), text)

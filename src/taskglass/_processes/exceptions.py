@@ -9,10 +9,11 @@ from contextlib import suppress
 from functools import lru_cache
 from inspect import getmodulename
 from traceback import walk_tb
-from types import FrameType, FunctionType, TracebackType
+from types import TracebackType
 from typing import Any, NamedTuple
 
 from taskglass._model.report.stacks import Place
+from taskglass._model.report.threads import frame_at
 from taskglass._processes.pickling import try_pickle, try_unpickle
 from taskglass._processes.places import places_of
 from taskglass._util.text import text_of
@@ -144,22 +145,8 @@ def _namesake(base: type[BaseException], module: str, name: str, fixed_text: boo
 def traceback_of(places: list[Place], modules: dict[str, str]) -> TracebackType | None:
     """A real traceback, outermost place first, so that every tool can print it."""
     traceback = None
-    for place in reversed(places):
-        traceback = TracebackType(traceback, _frame_at(place, modules.get(place[0])), -1, place[1])
+    for file, line, function in reversed(places):
+        module = modules.get(file) or getmodulename(file)
+        frame = frame_at(file, line, function, "__main__" if module == "__mp_main__" else module)
+        traceback = TracebackType(traceback, frame, -1, line)
     return traceback
-
-
-def _never_run() -> Iterator[None]:
-    yield
-
-
-@lru_cache(2_048)
-def _frame_at(place: Place, module: str | None) -> FrameType:
-    """Frames cannot be constructed, but a new generator has one, with no caller or variables."""
-    file, line, function = place
-    code = _never_run.__code__.replace(
-        co_filename=file, co_name=function, co_qualname=function, co_firstlineno=line
-    )
-    name = "__main__" if module == "__mp_main__" else module or getmodulename(file)
-    frame: FrameType = FunctionType(code, {"__name__": name})().gi_frame
-    return frame

@@ -10,6 +10,8 @@ from typing import Any
 from taskglass._model.errors import ConfigError
 from taskglass._util.text import text_of
 
+ALWAYS_PICKLED = frozenset({str, bytes, int, float, bool, type(None)})
+
 
 def pickled(value: object) -> bytes:
     """It raises whatever pickling raises."""

@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 from contextvars import Context, ContextVar
+from functools import lru_cache
 from types import FrameType, FunctionType
 from typing import Any, TypeVar, cast
 
@@ -48,7 +49,7 @@ def frames_of(thread_id: int) -> list[FrameType]:
     if can_inspect(thread_id):
         return outwards_from(innermost_frames().get(thread_id))
     return [
-        _frame_at(_unescape(file), int(line), _unescape(function))
+        frame_at(unescape(file), int(line), unescape(function))
         for file, line, function in re.findall(_DUMPED_FRAME, _dump_thread(thread_id))
     ]
 
@@ -91,13 +92,17 @@ def _dump_threads() -> str:
         return ""
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
+    """A file's or a function's name, from how faulthandler writes it."""
     return re.sub(_DUMPED_ESCAPE, lambda escape: chr(int(escape[0][2:], 16)), text)
 
 
-def _frame_at(file: str, line: int, function: str) -> FrameType:
-    """The frame of a new generator whose code is all on that line."""
+@lru_cache(2_048)
+def frame_at(file: str, line: int, function: str, module: str | None = None) -> FrameType:
+    """Frames cannot be constructed, but a new generator has one, with no caller or variables."""
     template = (lambda: (yield)).__code__
-    code = template.replace(co_filename=file, co_firstlineno=line, co_name=function)
-    frame: FrameType = FunctionType(code, {})().gi_frame
+    code = template.replace(
+        co_filename=file, co_name=function, co_qualname=function, co_firstlineno=line
+    )
+    frame: FrameType = FunctionType(code, {"__name__": module})().gi_frame
     return frame

@@ -4,11 +4,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from taskglass._processes.exceptions import pack_exception, unpack_exception
-from taskglass._processes.pickling import try_pickle, try_unpickle
+from taskglass._processes.pickling import ALWAYS_PICKLED, try_pickle, try_unpickle
 
 Send: TypeAlias = Callable[[Any], bool]  # False in a fork, and once the parent has let go.
-
-_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 class Bridge:
@@ -59,7 +57,10 @@ class _Text(str):
 
 def pack_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """Any values. One that cannot be pickled or unpickled arrives as its `repr`."""
-    return {key: value if type(value) in _PLAIN else _pack(value) for key, value in fields.items()}
+    return {
+        key: value if type(value) in ALWAYS_PICKLED else _pack(value)
+        for key, value in fields.items()
+    }
 
 
 def _pack(value: object) -> object:
@@ -75,7 +76,8 @@ def _pack(value: object) -> object:
 def unpack_fields(packed: dict[str, Any]) -> dict[str, Any]:
     """The reverse of `pack_fields`."""
     return {
-        key: value if type(value) in _PLAIN else _unpack(value) for key, value in packed.items()
+        key: value if type(value) in ALWAYS_PICKLED else _unpack(value)
+        for key, value in packed.items()
     }
 
 

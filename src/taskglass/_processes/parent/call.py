@@ -162,7 +162,7 @@ class Call:
         child.take(self._number)
         self._child = child
         if self._stop:
-            child.tell_stop(self._stop)
+            child.tell(self._stop)
         if self._killed:
             child.kill(self._number)
 
@@ -272,7 +272,7 @@ class Call:
         stop = Stop(self._number, cancel=cancel, urgent=urgent)
         if self._child is not None and stop != self._stop:
             self._stop = stop
-            self._child.tell_stop(stop)
+            self._child.tell(stop)
 
     def request_stack(self, receiver: Callable[[str], object]) -> None:
         """Call `receiver` soon, on another thread, with where the code is."""

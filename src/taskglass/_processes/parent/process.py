@@ -13,10 +13,11 @@ from weakref import WeakSet
 
 from taskglass._model.report.stacks import Place
 from taskglass._processes import bridges, dumps
-from taskglass._processes.channel import Channel, Closed, readable
+from taskglass._processes.channel import Channel, Closed
 from taskglass._processes.messages import Output, StackRequest, Stop
 from taskglass._processes.multiprocessing_state import SharedState
 from taskglass._util.forks import at_fork
+from taskglass._util.sockets import readable
 
 EXIT_WAIT = 0.5  # For a child that is ending by itself.
 _KILL_WAIT = 5.0  # The system may need seconds to take a large process apart.
@@ -67,7 +68,7 @@ class Loaded:
 
 
 class ChildProcess:
-    """One thread owns it. Any other may only call `tell_stop`, `stack` and `kill`."""
+    """One thread owns it. Any other may only call `tell`, `stack` and `kill`."""
 
     def __init__(self, fixed_settings: object) -> None:
         self.fixed_settings = fixed_settings  # The bridges', which it cannot be told again.
@@ -123,11 +124,8 @@ class ChildProcess:
             self.deliver(message)
         return True
 
-    def tell_stop(self, stop: Stop) -> None:
+    def tell(self, message: Stop | StackRequest) -> bool:
         """Never blocks: a call has a few of these at most, and the socket has room for them."""
-        self._tell(stop)
-
-    def _tell(self, message: Stop | StackRequest) -> bool:
         with self._state, suppress(Closed):
             if message.number == self._call:
                 self._control.send(message)
@@ -153,7 +151,7 @@ class ChildProcess:
             self._control.receive()
             self._stack_is_due = False
         if not self._stack_is_due:
-            self._stack_is_due = self._tell(StackRequest(call))
+            self._stack_is_due = self.tell(StackRequest(call))
         if not (self._stack_is_due and self._control.wait(_ANSWER_WAIT)):
             return None
         self._stack_is_due = False
@@ -175,7 +173,7 @@ class ChildProcess:
     def wait_for_exit(self, timeout: float) -> bool:
         """Whether it has exited. It returns early after it has passed on some output."""
         if self._calls_closed:
-            return readable(self._lifeline, timeout)
+            return readable([self._lifeline], timeout)
         if self.calls.wait(timeout):
             self._calls_closed = not self.pass_on_output()
         return False
@@ -184,7 +182,7 @@ class ChildProcess:
         """Kill it unless it exits in so many seconds, and leave nothing of it behind."""
         self.take(None)
         _shut(self.calls.socket, socket.SHUT_RDWR)
-        if not readable(self._lifeline, patience):
+        if not readable([self._lifeline], patience):
             self.killed = True
             _shut(self._lifeline, socket.SHUT_WR)
         code = self._reported_code()
@@ -202,7 +200,7 @@ class ChildProcess:
 
     def _reported_code(self) -> int | None:
         with suppress(OSError, ValueError):
-            if readable(self._lifeline, _KILL_WAIT):
+            if readable([self._lifeline], _KILL_WAIT):
                 return int(self._lifeline.recv(32))
         return None
 

@@ -10,9 +10,7 @@ from typing import Any, NoReturn
 
 from taskglass._model.errors import ConfigError
 from taskglass._processes.addresses import global_address
-from taskglass._processes.pickling import pickled, reason
-
-_ALWAYS_PICKLED = frozenset({str, bytes, int, float, bool, type(None)})
+from taskglass._processes.pickling import ALWAYS_PICKLED, pickled, reason
 
 
 def check_function(name: str, fn: object, around: Sequence[object]) -> None:
@@ -30,7 +28,7 @@ def check_function(name: str, fn: object, around: Sequence[object]) -> None:
 def check_arguments(name: str, args: Sequence[object]) -> None:
     """Raise `ConfigError` for an argument that cannot be pickled."""
     for position, value in enumerate(args, 1):
-        if type(value) not in _ALWAYS_PICKLED and (error := _problem(value)):
+        if type(value) not in ALWAYS_PICKLED and (error := _problem(value)):
             what = f"Its argument {position}, a {type(value).__name__},"
             raise _unsendable(name, what, error) from None
 
