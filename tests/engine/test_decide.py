@@ -16,7 +16,6 @@ SPECS = {
     "impatient job": TaskSpec.restartable(ok, retry_on_timeout=False, **DOUBLING),
     "strict job": TaskSpec.restartable(ok, fatal_on=AttemptTimeout),
     "io job": TaskSpec.restartable(ok, fatal_on=OSError, **DOUBLING),
-    "jittered job": TaskSpec.restartable(ok, backoff=Backoff.exponential(8, jitter="full")),
     "worker": TaskSpec.worker(ok, **DOUBLING),
     "periodic": TaskSpec.periodic(ok, 5, max_retries=2, **DOUBLING),
     "last run": TaskSpec.periodic(ok, 5, max_retries=0, stop_when_exhausted=True),
@@ -51,7 +50,6 @@ TABLE = [
     ("impatient job", "failed", ERROR, 9, "", "retry 30"),
     ("strict job", "timed_out", TIMEOUT, 0, "", "finish fatal"),
     ("io job", "timed_out", TIMEOUT, 0, "", "retry 1"),
-    ("jittered job", "failed", ERROR, 0, "", "retry 2"),
     ("worker", "succeeded", None, 3, "", "restart 1"),
     ("worker", "succeeded", None, 0, "closing", "finish canceled"),
     ("worker", "canceled", FatalError(), 0, "", "restart 1"),
@@ -91,7 +89,6 @@ def test_decide(spec, result, error, retries, also, expected):
         retries=retries,
         canceled=canceled,
         closing=closing,
-        draw=lambda: 0.25,
         need_lost=lost,
     )
     delay = decision.delay and f"{decision.delay:g}"

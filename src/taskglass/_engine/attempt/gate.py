@@ -19,8 +19,7 @@ class Gate(ABC):
     def enter(self, task: Task) -> bool:
         """Let the task in, or say that it must wait."""
 
-    @abstractmethod
-    def leave(self, task: Task) -> None:
+    def leave(self, task: Task) -> None:  # noqa: B027
         """Its attempt has ended or was withdrawn, or a later gate has held it."""
 
     @abstractmethod

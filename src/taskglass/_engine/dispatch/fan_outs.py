@@ -29,9 +29,6 @@ class FanOutGate(Gate):
         has_room = len(self._level_of_waiting) < MAX_WAITING_THREADS
         return has_room or self.line(task) not in self._waiting_on_level
 
-    def leave(self, task: Task) -> None:
-        pass
-
     def held_by(self, task: Task) -> str:
         return "fan-out"
 

@@ -129,9 +129,6 @@ class AbandonedGate(Gate):
     def enter(self, task: Task) -> bool:
         return task.name_state.figures.count("abandoned") < self._limit
 
-    def leave(self, task: Task) -> None:
-        pass
-
     def held_by(self, task: Task) -> str:
         return "abandoned"
 
@@ -156,9 +153,6 @@ class EarlierRunGate(Gate):
             look_again = self._runtime.clock.now() + 1
             self._runtime.timers.set(look_again, self._queue.reopen, self.line(task))
         return not held
-
-    def leave(self, task: Task) -> None:
-        pass
 
     def held_by(self, task: Task) -> str:
         return "abandoned"

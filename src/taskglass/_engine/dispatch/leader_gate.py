@@ -37,9 +37,6 @@ class LeaderGate(Gate):
     def enter(self, task: Task) -> bool:
         return self.admits(task) and self.claims.claim(task)
 
-    def leave(self, task: Task) -> None:
-        pass
-
     def held_by(self, task: Task) -> str:
         return "leader"
 

@@ -1,10 +1,8 @@
 """What follows an attempt. Pure: no clock, no state, no I/O."""
 
-from collections.abc import Callable
 from typing import Final, Literal, TypeAlias
 
 from taskglass._engine.task.ending import Failure
-from taskglass._model.declare.backoff import draw
 from taskglass._model.declare.policy import Policy
 from taskglass._model.words import OutcomeKind
 
@@ -41,10 +39,9 @@ def decide(
     retries: int,
     canceled: bool = False,
     closing: bool = False,
-    draw: Callable[[], float] = draw,
     need_lost: bool = False,
 ) -> Decision:
-    """`retries` were used in this streak or run, and `draw` gives a random number from 0 to 1.
+    """`retries` were used in this streak or run.
 
     With `need_lost`, the attempt was cut short because a task that it needs is no longer ready.
     """
@@ -62,7 +59,7 @@ def decide(
         if closing:
             return _CANCEL
         if policy.worker:
-            return Decision("restart", delay=policy.backoff.delay(0, draw()))
+            return Decision("restart", delay=policy.backoff.delay(0))
         return _NEXT_RUN
     if failure.fatal:
         return Decision("finish", OutcomeKind.FATAL)
@@ -75,4 +72,4 @@ def decide(
         return Decision("finish", OutcomeKind.FAILED, exhausted=exhausted)
     if failure.retry_after is not None:  # The floor keeps a tiny one from making a hot loop.
         return Decision("retry", delay=max(failure.retry_after, min(0.01 * (retries + 1), 0.1)))
-    return Decision("retry", delay=policy.backoff.delay(retries, draw()))
+    return Decision("retry", delay=policy.backoff.delay(retries))

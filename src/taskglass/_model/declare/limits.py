@@ -127,8 +127,7 @@ def _rate(value: object) -> int | None:
 
 
 def exception_types(keyword: str, value: object) -> tuple[type[BaseException], ...]:
-    several = isinstance(value, Iterable) and not isinstance(value, str)
-    types: tuple[Any, ...] = tuple(value) if several else getattr(value, "__args__", (value,))  # type: ignore[arg-type]
+    types = tuple(checks.several(getattr(value, "__args__", value)))  # A union has `__args__`.
     if not all(isinstance(each, type) and issubclass(each, BaseException) for each in types):
         raise wrong(keyword, value, "exception types, such as (ValueError, KeyError)")
     return types
