@@ -6,6 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager
 from datetime import timedelta
+from decimal import Decimal
 from email.utils import format_datetime
 
 import anyio
@@ -366,7 +367,7 @@ async def test_a_name_whose_last_twenty_attempts_failed_is_degraded(recovery):
         (lambda at: at - timedelta(hours=1), 7),
         *[
             (lambda at, v=v: v, 7)
-            for v in (0, "0", -1, "soon", "", "nan", "inf", None, [], b"\xff")
+            for v in (0, "0", -1, "soon", "", "nan", "inf", None, [], b"\xff", Decimal("sNaN"))
         ],
     ],
 )

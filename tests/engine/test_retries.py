@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -108,10 +107,3 @@ async def test_a_retry_with_no_backoff_does_not_starve_the_loop():
             await asyncio.sleep(0)
         assert 5 <= handle.info().attempts <= 11
         sup.request_shutdown()
-
-
-async def test_a_retry_after_that_is_no_number_leaves_the_backoff_in_force():
-    script = Script(TaskError(retry_after=Decimal("sNaN")), 0)
-    async with Supervisor() as sup:
-        await sup.add(TaskSpec.restartable(script, backoff=Backoff.constant(2)))
-    assert script.starts == [0, 2]
