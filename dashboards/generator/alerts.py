@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from generator import stored
 from generator.growth import PROCESS, growth
-from taskglass_dashboards import GRAFANA_URL, RUNBOOK_URL, SERVICE_LABELS
+from taskglass_dashboards import GRAFANA_URL, RUNBOOK_URL
+from taskglass_metrics.labels import SERVICE_LABELS
 
 FAILED = 'result=~"failed|timed_out|aborted"'
 JUDGED = 'result!="canceled"'

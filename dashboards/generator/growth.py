@@ -2,7 +2,7 @@
 
 import textwrap
 
-from taskglass_dashboards import SERVICE_LABELS
+from taskglass_metrics.labels import SERVICE_LABELS
 
 SINCE = "taskglass_counting_since_timestamp_seconds"
 PROCESS = ", ".join([*SERVICE_LABELS, "instance", "pid", "supervisor"])

@@ -8,7 +8,7 @@ from generator import stored
 from generator.alerts import ABSENT, ALERTS, FAILED, JUDGED
 from generator.layout import page
 from generator.panels import Panel, graph, in_range, number, quantile, rate, table, top_graph
-from taskglass_dashboards import SERVICE_LABELS
+from taskglass_metrics.labels import SERVICE_LABELS
 
 _FAILURES = f"taskglass_attempts_total{{{FAILED}}}"
 _ATTEMPTS = f"taskglass_attempts_total{{{JUDGED}}}"

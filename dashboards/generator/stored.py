@@ -1,7 +1,7 @@
 """Reads the gauges of stored jobs, which every process reports for the whole service."""
 
 from generator.growth import PROCESS
-from taskglass_dashboards import SERVICE_LABELS
+from taskglass_metrics.labels import SERVICE_LABELS
 
 COUNTED = "taskglass_queue_counted_timestamp_seconds"
 CONSUMERS = "taskglass_stored_consumers"

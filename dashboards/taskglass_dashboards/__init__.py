@@ -11,26 +11,13 @@ from pathlib import Path
 
 from taskglass import ConfigError
 from taskglass.exporting import wrong
+from taskglass_metrics.labels import SERVICE_LABELS
 
 __all__ = ["write_to"]
 
-# What the shipped files hold, and `write_to` replaces.
+# What the shipped files hold, and `write_to` replaces, as it does the `SERVICE_LABELS`.
 RUNBOOK_URL = "docs/runbooks.md"
 GRAFANA_URL = "http://127.0.0.1:3000"
-SERVICE_LABELS = (
-    # From a scrape's configuration.
-    "cluster",
-    "namespace",
-    "job",
-    "service",
-    "app",
-    "app_kubernetes_io_name",
-    # From the resource attributes that Prometheus' OTLP receiver promotes.
-    "k8s_cluster_name",
-    "k8s_namespace_name",
-    "deployment_environment_name",
-    "deployment_environment",
-)
 
 # No quote, backslash or brace, so that it means the same in YAML, JSON and a Go template.
 _URL = re.compile(r"https?://[\w\[][\w\-.~:/?@!$&'()*+,;=%\[\]]*")

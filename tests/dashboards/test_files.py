@@ -17,9 +17,9 @@ from support.dashboards import DASHBOARDS, FILES, RULE_FILE, RULES, panels
 from support.prometheus import promtool
 from taskglass import ATTEMPT_ENDINGS, ConfigError, HealthStatus, OutcomeKind
 from taskglass_cli import main
-from taskglass_dashboards import SERVICE_LABELS, write_to
+from taskglass_dashboards import write_to
 from taskglass_metrics.catalog import FAMILIES
-from taskglass_prometheus import PrometheusExporter
+from taskglass_metrics.labels import SERVICE_LABELS
 
 each_dashboard = pytest.mark.parametrize("name", DASHBOARDS)
 
@@ -201,12 +201,6 @@ def test_each_alert_follows_the_conventions_and_has_a_runbook(name):
     opening = f"## {name}\n\n{rule['labels']['severity'].capitalize()}, after {rule['for']}:"
     runbook = (ROOT / page).read_text().partition(opening)[2].partition("\n## ")[0]
     assert re.search(r"`taskglass (status|queue|stack|cancel|pause|resume|run-now)\b", runbook)
-
-
-@pytest.mark.parametrize("label", SERVICE_LABELS)
-def test_no_task_label_can_take_the_name_of_one_that_tells_services_apart(label):
-    with pytest.raises(ConfigError, match="cannot be named"):
-        PrometheusExporter(labels=[label])
 
 
 def test_the_attributes_that_the_docs_promote_tell_services_apart():

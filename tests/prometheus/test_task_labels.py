@@ -10,7 +10,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from support.labels import failures
 from support.prometheus import promtool, samples, total
 from taskglass import ConfigError, Supervisor, TaskSpec
-from taskglass_dashboards import SERVICE_LABELS
+from taskglass_metrics.labels import SERVICE_LABELS
 from taskglass_prometheus import PrometheusExporter, _multiprocess
 
 OTHER = "__other__"

@@ -17,26 +17,29 @@ DETAIL_LABELS = frozenset(
 )
 """Our labels that tell apart the series of one metric and one task name."""
 
+SERVICE_LABELS = (
+    # From a scrape's configuration.
+    "cluster",
+    "namespace",
+    "job",
+    "service",
+    "app",
+    "app_kubernetes_io_name",
+    # From the resource attributes that Prometheus' OTLP receiver promotes.
+    "k8s_cluster_name",
+    "k8s_namespace_name",
+    "deployment_environment_name",
+    "deployment_environment",
+)
+"""The labels by which the shipped dashboards and alerts tell services apart."""
+
 _RESERVED = {
+    # The rules join counters to gauges on these, and gauges have no task labels.
+    **dict.fromkeys(SERVICE_LABELS, "the shipped alerts tell services apart by"),
     **dict.fromkeys([*DETAIL_LABELS, "supervisor", "task", "pid"], "Taskglass uses"),
     **dict.fromkeys(["job", "instance", "le", "quantile"], "Prometheus uses"),
     **dict.fromkeys(
         ["otel_scope_name", "otel_scope_version", "otel_scope_schema_url"], "OpenTelemetry uses"
-    ),
-    # The rules join counters to gauges on these, and gauges have no task labels.
-    **dict.fromkeys(
-        [
-            "cluster",
-            "namespace",
-            "service",
-            "app",
-            "app_kubernetes_io_name",
-            "k8s_cluster_name",
-            "k8s_namespace_name",
-            "deployment_environment_name",
-            "deployment_environment",
-        ],
-        "the shipped alerts tell services apart by",
     ),
 }
 
