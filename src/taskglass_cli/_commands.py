@@ -14,9 +14,10 @@ from taskglass import COMPILED
 from taskglass.exporting import Masker
 from taskglass_cli._exits import exiting_on_time, stop_at_once_on_signals
 from taskglass_cli._history import history
+from taskglass_cli._masked_stream import mask_standard_error
 from taskglass_cli._operate import COMMANDS
 from taskglass_cli._queue import queue
-from taskglass_cli._secrets import mask_standard_error, masker
+from taskglass_cli._secrets import masker
 from taskglass_cli._status import status
 from taskglass_cli._values import HistoryPath, duration, level_name, listed, ports
 from taskglass_status import TOKEN_VARIABLE

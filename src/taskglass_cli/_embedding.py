@@ -9,7 +9,7 @@ import click
 from taskglass import ConfigError, Supervisor
 from taskglass_cli._commands import run
 from taskglass_cli._exits import StartError
-from taskglass_cli._secrets import mask_standard_error
+from taskglass_cli._masked_stream import mask_standard_error
 
 _SUPERVISOR_KEYWORDS = ("name", "grace", "drain_timeout")
 _LEFT_OUT = ("target", "leader")

@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, TextIO
 
-from taskglass_cli._masker import mask_output, masker
+from taskglass_cli._secrets import mask_output, masker
 
 HOLD_SECONDS = 0.2
 MAX_HELD = 65_536
@@ -153,3 +153,9 @@ class MaskedStream:
         with self._lock:
             self._exiting = True
             self._release_older_than(0)
+
+
+def mask_standard_error() -> None:
+    """Tracebacks come there by many ways: imports, threads, finalizers and exit handlers."""
+    if sys.stderr is not None and not isinstance(sys.stderr, MaskedStream):
+        sys.stderr = MaskedStream(sys.stderr)

@@ -1,20 +1,26 @@
-"""Keeps secrets out of what the command prints."""
+"""Keeps secrets out of what the command prints, with one masker for its process."""
 
 from __future__ import annotations
 
+import json
 import logging
-import sys
+from contextlib import suppress
 
-from taskglass_cli._masked_stream import MaskedStream
-from taskglass_cli._masker import mask_output, masker
+from taskglass.exporting import Masker
 
-__all__ = ["mask_log_handlers", "mask_output", "mask_standard_error", "masker"]
+masker = Masker()
 
 
-def mask_standard_error() -> None:
-    """Tracebacks come there by many ways: imports, threads, finalizers and exit handlers."""
-    if sys.stderr is not None and not isinstance(sys.stderr, MaskedStream):
-        sys.stderr = MaskedStream(sys.stderr)
+def mask_output(text: str) -> str:
+    """Mask what other code has rendered. JSON is masked value by value, and so stays valid."""
+    if text.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            data = json.loads(text)
+            if (masked := masker.mask_data(data)) == data:
+                return text
+            body = text.rstrip()
+            return json.dumps(masked, indent=4 if "\n" in body else None) + text[len(body) :]
+    return masker.mask(text)
 
 
 def mask_log_handlers() -> None:
