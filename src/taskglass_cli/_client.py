@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http import HTTPStatus
 from http.client import HTTPException
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 from urllib.error import HTTPError
 from urllib.parse import urlencode, urlsplit
 from urllib.request import ProxyHandler, Request, build_opener
@@ -17,10 +17,8 @@ import click
 
 from taskglass_cli._addresses import Address, addresses_in
 from taskglass_cli._tables import plain
-from taskglass_cli._values import duration
+from taskglass_cli._values import duration, together
 from taskglass_status import FORMAT_VERSION, Sighting
-
-_F = TypeVar("_F", bound=Callable[..., Any])
 
 _MAX_BYTES = 64 * 2**20
 _MAX_TIMEOUT = 3_600
@@ -64,28 +62,24 @@ def _checked_timeout(context: click.Context, option: click.Parameter, text: str)
     return seconds
 
 
-def service_parameters(command: _F) -> _F:
-    """What every command that asks a running service takes: `addresses`, `timeout`, `as_json`."""
-    decorators = [
-        click.argument(
-            "addresses",
-            nargs=-1,
-            metavar="[ADDRESS]...",
-            callback=lambda _context, _argument, texts: addresses_in(texts),
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print the answers as JSON."),
-        click.option(
-            "--timeout",
-            callback=_checked_timeout,
-            metavar="DURATION",
-            default="10s",
-            show_default=True,
-            help="How long to wait for each process.",
-        ),
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
+service_parameters = together(
+    click.argument(
+        "addresses",
+        nargs=-1,
+        metavar="[ADDRESS]...",
+        callback=lambda _context, _argument, texts: addresses_in(texts),
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print the answers as JSON."),
+    click.option(
+        "--timeout",
+        callback=_checked_timeout,
+        metavar="DURATION",
+        default="10s",
+        show_default=True,
+        help="How long to wait for each process.",
+    ),
+)
+"""What every command that asks a running service takes: `addresses`, `timeout`, `as_json`."""
 
 
 def get(

@@ -19,7 +19,7 @@ from taskglass_cli._operate import COMMANDS
 from taskglass_cli._queue import queue
 from taskglass_cli._secrets import masker
 from taskglass_cli._status import status
-from taskglass_cli._values import HistoryPath, duration, level_name, listed, ports
+from taskglass_cli._values import HistoryPath, duration, level_name, listed, ports, together
 from taskglass_status import TOKEN_VARIABLE
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -32,7 +32,7 @@ def _option(flag: str, **settings: Any) -> Callable[[_F], _F]:
 
 
 def _service_options(log_format: str) -> Callable[[_F], _F]:
-    options: list[Callable[[_F], _F]] = [
+    return together(
         _option(
             "--port",
             callback=ports,
@@ -66,14 +66,7 @@ def _service_options(log_format: str) -> Callable[[_F], _F]:
             default=log_format,
             help="auto is console on a terminal and JSON elsewhere.",
         ),
-    ]
-
-    def decorate(command: _F) -> _F:
-        for option in reversed(options):
-            command = option(command)
-        return command
-
-    return decorate
+    )
 
 
 def _mask_control_token() -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
@@ -11,8 +10,7 @@ from typing import Any
 import click
 
 from taskglass import TaskglassError
-from taskglass_cli._secrets import masker
-from taskglass_cli._tables import Colored, plain, print_table, span
+from taskglass_cli._tables import Colored, plain, print_masked_json, print_table, span
 from taskglass_cli._values import HistoryPath, label_filter, seconds_in
 from taskglass_history import RESULTS, History, Record, Recording
 
@@ -126,7 +124,7 @@ def history(
         raise click.ClickException(plain(error)) from None
     shown = found[: limit or None]
     if as_json:
-        click.echo(json.dumps([masker.mask_data(row._asdict()) for row in shown], indent=2))
+        print_masked_json([row._asdict() for row in shown])
     elif recordings:
         _print_recordings(shown)
     elif shown:

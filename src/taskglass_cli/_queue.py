@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import click
 
@@ -14,10 +14,8 @@ from taskglass.exporting import QueueView
 from taskglass_cli import _queue_output as output
 from taskglass_cli._history import moment
 from taskglass_cli._queue_target import queue_at, require_tables
-from taskglass_cli._tables import plain
-from taskglass_cli._values import label_filter
-
-_F = TypeVar("_F", bound=Callable[..., Any])
+from taskglass_cli._tables import plain, print_masked_json
+from taskglass_cli._values import label_filter, together
 
 _MOST_LISTED = 10_000  # As `JobQueue.jobs` allows.
 _EXAMPLES = {"postgresql": "postgresql://", "postgres": "postgresql://", "sqlite": "jobs.db"}
@@ -57,30 +55,23 @@ def _state(context: click.Context, option: click.Parameter, text: str | None) ->
     return JobState(click.Choice(list(map(str, JobState))).convert(spelled, option, context))
 
 
-def _target(command: _F) -> _F:
-    name = click.option(
+_target = together(
+    click.argument("target", metavar="QUEUE"),
+    click.option(
         "--queue-name", metavar="NAME", help="With a path or a DSN: the queue, if not `default`."
-    )
-    return click.argument("target", metavar="QUEUE")(name(command))
-
-
-def _filters(command: _F) -> _F:
-    options = [
-        click.option("--name", help="Only jobs of this name."),
-        click.option("--state", callback=_state, help=f"One of {', '.join(JobState)}."),
-        label_filter,
-        click.option(
-            "--since",
-            callback=moment,
-            metavar="TIME",
-            help="Only jobs that finished, or else were enqueued, since: 30m, yesterday, 14:30.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
+    ),
+)
+_filters = together(
+    click.option("--name", help="Only jobs of this name."),
+    click.option("--state", callback=_state, help=f"One of {', '.join(JobState)}."),
+    label_filter,
+    click.option(
+        "--since",
+        callback=moment,
+        metavar="TIME",
+        help="Only jobs that finished, or else were enqueued, since: 30m, yesterday, 14:30.",
+    ),
+)
 _as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _job_ids = click.argument("job_ids", metavar="[ID]...", nargs=-1)
 _error = click.option(
@@ -156,7 +147,7 @@ def _list_error_groups(
     matching = QueueView(found).jobs(limit=0, thorough=True, **narrowed)
     groups = matching["groups"][:limit]
     if as_json:
-        output.print_json(groups)
+        print_masked_json(groups)
     elif groups:
         output.print_error_groups(groups)
     else:
@@ -172,7 +163,7 @@ def _say_that_none_matches(found: JobQueue) -> None:
 def _list_newest(found: JobQueue, filters: dict[str, Any], *, limit: int, as_json: bool) -> None:
     jobs = found.jobs_blocking(limit=limit, **filters)
     if as_json:
-        output.print_json([*map(output.job_data, jobs)])
+        print_masked_json([*map(output.job_data, jobs)])
     elif jobs:
         output.print_jobs(jobs)
     else:
@@ -192,7 +183,7 @@ def show(target: str, queue_name: str | None, job_id: str, as_json: bool) -> Non
     if job is None:
         raise click.ClickException(plain(_no_such_job(found, job_id)))
     if as_json:
-        output.print_json(output.job_data(job))
+        print_masked_json(output.job_data(job))
     else:
         output.print_job(job)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -11,7 +10,6 @@ import click
 
 from taskglass import JobInfo
 from taskglass_cli._history import local_time
-from taskglass_cli._secrets import masker
 from taskglass_cli._tables import Colored, plain, print_block, print_table
 
 _COLORS = {"running": "cyan", "completed": "green", "failed": "red"}
@@ -23,11 +21,6 @@ _TIMES = {
     "finished_at": "Finished",
 }
 _PLAIN_FIELDS = ("id", "name", "attempts", "slot", "priority", *_TIMES)
-
-
-def print_json(data: object) -> None:
-    """Print it with its secrets masked."""
-    click.echo(json.dumps(masker.mask_data(data), indent=2))
 
 
 def job_data(job: JobInfo) -> dict[str, Any]:

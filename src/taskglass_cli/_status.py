@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -20,9 +19,8 @@ from taskglass_cli._client import (
     reading,
     service_parameters,
 )
-from taskglass_cli._secrets import masker
 from taskglass_cli._sightings import gather, takes_name
-from taskglass_cli._tables import Colored, plain, print_block, print_table, span
+from taskglass_cli._tables import Colored, plain, print_block, print_masked_json, print_table, span
 from taskglass_cli._values import label_filter
 from taskglass_status import Sighting, service_view
 
@@ -107,7 +105,7 @@ def status(
         if as_json and len(addresses) > 1:
             print_json(answers, several=True)
         elif as_json:
-            _echo_json(asked.found[0].report | {"service": view})
+            print_masked_json(asked.found[0].report | {"service": view})
         else:
             several = len(addresses) > 1 or len(sightings) > 1
             _print_processes(view, sightings, several=several, stacks=stacks)
@@ -128,11 +126,7 @@ def status(
 def print_json(answers: Answers, *, several: bool) -> None:
     """A list of the answers, each with its `address`; or else the one report as it came."""
     listed = [{"address": address.url} | report for address, report in answers.found]
-    _echo_json(listed if several else answers.found[0].report)
-
-
-def _echo_json(data: object) -> None:
-    click.echo(json.dumps(masker.mask_data(data), indent=2))
+    print_masked_json(listed if several else answers.found[0].report)
 
 
 def _verdict(status: str) -> str:

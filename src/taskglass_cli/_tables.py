@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shutil
 import sys
 import unicodedata
@@ -48,6 +49,11 @@ def span(seconds: float) -> str:
     if seconds < 0.001:
         return "<1 ms"
     return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.3g} s"
+
+
+def print_masked_json(data: object) -> None:
+    """Print it as JSON, with no secret."""
+    click.echo(json.dumps(masker.mask_data(data), indent=2))
 
 
 def print_block(text: str) -> None:

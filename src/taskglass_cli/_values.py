@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import logging
 import re
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -13,6 +14,8 @@ from taskglass import ConfigError
 from taskglass.exporting import log_level
 from taskglass.serving import Ports, checked_ports
 from taskglass_history import History
+
+_F = TypeVar("_F", bound=Callable[..., Any])
 
 PORT_RANGE = r"(\d{1,5})(?:-|\.\.)(\d{1,5})"
 """The first port and the last."""
@@ -30,6 +33,17 @@ _UNITS = {
     for spelling in spellings.split()
 }
 _AMOUNT = re.compile(rf"(\d+(?:\.\d*)?|\.\d+) *({'|'.join(_UNITS)})(?![a-z]) *")
+
+
+def together(*parameters: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    """One decorator for several options and arguments, which keep their order."""
+
+    def decorate(command: _F) -> _F:
+        for parameter in reversed(parameters):
+            command = parameter(command)
+        return command
+
+    return decorate
 
 
 def seconds_in(text: str) -> float | None:
