@@ -5,6 +5,7 @@ It is a program of its own because some of them configure logging or register me
 
 import ast
 import asyncio
+import json
 import logging
 import threading
 from contextlib import asynccontextmanager
@@ -40,6 +41,7 @@ USES = {
     "consume": "await is_canceled_once_idle(sup.add(consume), queue)",
     "consume_orders": "(await sup.add(TaskSpec.once(consume_orders, needs=[db]))).ok",
     "export": "(await sup.add(export, rows)).ok",
+    "FailureFile": "writes_a_failure(sup)",
     "failures_of_the_last_day": "failures_of_the_last_day('history.db') == []",
     "hold_connection": "await sup.ready() is None",
     "MyLeader": "next(MyLeader().campaign())",
@@ -77,6 +79,13 @@ async def is_canceled_once_idle(handle, queue):
     await asyncio.sleep(1)
     handle.cancel()
     return queue.empty() and (await handle).kind == "canceled"
+
+
+async def writes_a_failure(sup):
+    await sup.add(lambda: 1 / 0)
+    await sup.shutdown()
+    with open("failures.jsonl") as file:
+        return [json.loads(line)["error"]["type"] for line in file] == ["ZeroDivisionError"]
 
 
 class Table(DeclarativeBase):
@@ -131,6 +140,7 @@ def surroundings(sup):
         "sup": sup,
         "testing": testing,
         "write": print,
+        "writes_a_failure": writes_a_failure,
     }
 
 
