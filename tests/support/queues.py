@@ -29,8 +29,13 @@ def new_database(cluster):
 @pytest.fixture(params=["sqlite", "postgres"])
 def location(request, tmp_path):
     if request.param == "sqlite":
-        return str(tmp_path / "jobs.db")
-    return new_database(request.getfixturevalue("cluster"))
+        yield str(tmp_path / "jobs.db")
+        return
+    cluster = request.getfixturevalue("cluster")
+    dsn = new_database(cluster)
+    yield dsn
+    # Once its files have reached the disk, deleting them can take half a second.
+    cluster.query(f"DROP DATABASE {dsn.rpartition('/')[2]} WITH (FORCE)")
 
 
 @pytest.fixture
