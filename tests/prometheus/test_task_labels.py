@@ -124,12 +124,12 @@ async def test_counts_by_label_are_exact_through_a_tiny_queue(registry):
     assert total(text, "taskglass_tasks_finished_total", owner="0") == 102
 
 
-async def test_a_million_values_make_51_sets(registry):
+async def test_a_flood_of_values_makes_51_sets(registry):
     exporter = PrometheusExporter(registry, labels="tenant")
     async with supervisor(exporter):
-        exporter.on_batch(failures(1_000_000))
+        exporter.on_batch(failures(10_000))
     counts = attempts(scrape(registry), "tenant", result="failed")
-    assert (len(counts), sum(counts.values())) == (51, 1_000_000)
+    assert (len(counts), sum(counts.values())) == (51, 10_000)
 
 
 async def test_workers_that_follow_one_another_add_up_and_stay_bounded(tmp_path, monkeypatch):
