@@ -1,15 +1,17 @@
 """One value of a limit, for as long as this process has it."""
 
+from collections.abc import Iterable
 from math import inf
 
 from taskglass._engine.dispatch.limits import LimitGate
-from taskglass._engine.dispatch.rate import transit_of
+from taskglass._engine.dispatch.rate import Start, transit_of
 from taskglass._queue.consumer.jobs import HeldJob
-from taskglass._queue.consumer.limits.records import Record, in_buckets
+from taskglass._queue.consumer.limits.records import Record
 
 _SHORTEST = 1.0  # So that processes which both want a value each get something done.
 _KEPT_IDLE = 2.0
 _WAIT_FOR_RESULTS = 1.0  # They may hold a ban, or tell the breaker something.
+_GROUPS = 50
 
 
 class Tenure:
@@ -96,12 +98,12 @@ class Tenure:
     def record(self, now: float, *, is_last: bool) -> Record:
         """Nothing starts after the last record, so that one has the starts as they really were."""
         gate = self._gate
-        self._written_ahead = in_buckets(self._written_ahead, now, gate.limit.per)
-        self._likely_starts = in_buckets(self._likely_starts, now, gate.limit.per)
+        self._written_ahead = _in_groups(self._written_ahead, now, gate.limit.per)
+        self._likely_starts = _in_groups(self._likely_starts, now, gate.limit.per)
         starts = self._written_ahead
         likely_starts = self._likely_starts
         if is_last:
-            starts = likely_starts = in_buckets(gate.starts_of(self._value), now, gate.limit.per)
+            starts = likely_starts = _in_groups(gate.starts_of(self._value), now, gate.limit.per)
         return Record(
             starts=list(starts),
             likely_starts=list(likely_starts),
@@ -112,3 +114,20 @@ class Tenure:
 
     def end(self) -> None:
         self.note_running_elsewhere(set())
+
+
+def _in_groups(starts: Iterable[Start], now: float, per: float) -> list[Start]:
+    """Those that still count, merged into a few groups that each count as long as their last.
+
+    A group is merged again at each save. Its width is measured from the group before it, since
+    its own first start is no longer known. Otherwise old starts would move on for ever.
+    """
+    counting = sorted(start for start in starts if start[0] > now)
+    width = max(per, counting[-1][0] - now) / _GROUPS if counting else 0.0
+    groups: list[Start] = []
+    for expiry, cost in counting:
+        if len(groups) > 1 and expiry - groups[-2][0] <= width:
+            groups[-1] = (expiry, groups[-1][1] + cost)
+        else:
+            groups.append((expiry, cost))
+    return groups
