@@ -1,6 +1,7 @@
 """Limits on stored jobs, in virtual time, on both databases."""
 
 import asyncio
+import json
 from collections import Counter
 from contextlib import AsyncExitStack, closing
 from itertools import groupby, pairwise
@@ -220,6 +221,45 @@ async def test_the_ticks_of_schedules_keep_to_their_tenants_rates(queue):
     async with Supervisor(queue=queue):
         await asyncio.sleep(200)
     assert calls.times("a") + calls.times("b") == about([0, 100, 0])
+
+
+@pytest.mark.parametrize("edited", ["first", "last"])
+async def test_a_held_tick_that_is_given_to_another_tenant_runs_at_once(queue, edited):
+    calls = Calls()
+    spec = register(queue, calls, Limit("api", rate=1, per=1_000, by="tenant"))
+    async with Supervisor(queue=queue):
+        await wait_for_all(queue, await enqueue_for(queue, spec, "a", 1))
+        for key in "first", "last":
+            await queue.schedule(key, spec, every=10_000, labels={"tenant": "a"})
+            await asyncio.sleep(50)
+        await queue.schedule(edited, spec, every=10_000, labels={"tenant": "b"})
+        await asyncio.sleep(1_000)
+    assert calls.times("a") + calls.times("b") == about([0, 1_000, 100])
+
+
+async def test_a_job_whose_labels_are_not_those_of_its_lane_holds_up_no_other(queue, location):
+    calls = Calls()
+    spec = register(queue, calls, Limit("api", rate=10, by="tenant"))
+    jobs = await enqueue_for(queue, spec, "a", 3) + await enqueue_for(queue, spec, "b", 1)
+    sql(location, "UPDATE taskglass_jobs SET labels = NULL WHERE number = 2")
+    async with Supervisor(queue=queue):
+        for job_id in jobs:
+            assert (await queue.wait(job_id, timeout=100)).attempts == 1
+
+
+async def test_a_start_counts_no_longer_for_each_time_that_its_record_is_saved(queue, location):
+    """Or the next process would find a rate used up that never was."""
+    spec = register(queue, Calls(lambda _: 15), Limit("api", rate=1_000, per=5_000))
+    await asyncio.sleep(100_000_000)  # Hosts' clocks count from any moment.
+    async with Supervisor(queue=queue):
+        jobs = [await queue.enqueue(spec, delay=10 * place) for place in range(40)]
+        await queue.wait(jobs[-1], timeout=1_000)
+        [(record,)] = sql(location, "SELECT record FROM taskglass_limits")
+    starts = json.loads(record)["starts"]
+    left = sorted(seconds for seconds, cost in starts for _ in range(cost))
+    extra = [seconds - (5_000 - 10 * (39 - place)) for place, seconds in enumerate(left)]
+    assert len(starts) < 10
+    assert 0 < min(extra) <= max(extra) < 5_000 / 50 + 20
 
 
 @pytest.mark.real_time

@@ -18,8 +18,10 @@ from taskglass._util.text import identifier
 _SHORTEST_INTERVAL = 0.1
 
 # A tick's job that has not begun. A later tick takes its place, so there are two only if one was
-# claimed and has gone back.
-WAITING_TICK = "turn IS NOT NULL AND attempts = 0 AND finished_at IS NULL"
+# claimed and has gone back. A user's own job may be in a slot of the same name.
+WAITING_TICK = (
+    "turn IS NOT NULL AND scheduled_at IS NOT NULL AND attempts = 0 AND finished_at IS NULL"
+)
 
 _NOW = "SELECT {now}"
 _FIELDS = "name, args, labels, priority, cron, tz, every"
@@ -33,7 +35,8 @@ _SAVE = f"""
         name = :name, args = :args, labels = :labels, priority = :priority,
         cron = :cron, tz = :tz, every = :every, next_tick = :tick, due = :tick"""
 _EDIT_WAITING_TICK = f"""
-    UPDATE taskglass_jobs SET name = :name, args = :args, labels = :labels, priority = :priority
+    UPDATE taskglass_jobs
+    SET name = :name, args = :args, labels = :labels, priority = :priority, lane = ''
     WHERE queue = :queue AND slot = :slot AND {WAITING_TICK}"""
 _DELETE = "DELETE FROM taskglass_schedules WHERE queue = :queue AND key = :key RETURNING 1"
 _CANCEL_WAITING_TICK = f"""

@@ -32,6 +32,11 @@ class _Candidate(NamedTuple):
         return rows.read_costs(self.job.costs) or {}
 
 
+def _candidate(job: WaitingJob, line: Line, policy: Policy) -> _Candidate:
+    """By its own labels, which an edit of its schedule may have changed while its lane was set."""
+    return _Candidate(job, line, keys_for(policy, rows.read_labels(job.labels)))
+
+
 class _Turns:
     """Where the walk through the lanes of a line has got to."""
 
@@ -104,7 +109,7 @@ class Picker:
         if self._leases.acquire(store, [key for head in open_heads for key in head.keys]):
             self.look_again_in = _SOON  # Some may turn out to be held, and so leave room.
         each = ceil(room / max(len(open_heads), 1))
-        jobs_of = {head: self._first_jobs(store, head, each) for head in open_heads}
+        jobs_of = {head: self._first_jobs(store, head, policy, each) for head in open_heads}
         lanes = [jobs_of.get(head, [head]) for head in heads]
         in_turn = filter(None, chain.from_iterable(zip_longest(*lanes)))
         return [candidate for candidate in in_turn if candidate.job.number not in self._held]
@@ -115,7 +120,7 @@ class Picker:
         heads = []
         for job in turns.next_heads(store):
             if label_keys <= keys_in(job.lane):
-                heads.append(_Candidate(job, line, keys_for(policy, rows.read_labels(job.labels))))
+                heads.append(_candidate(job, line, policy))
             else:  # A deploy has changed `by`, or these are the ticks of schedules.
                 waiting.split_lane(store, line, job.lane, label_keys)
                 turns.note_turn(job.lane)
@@ -132,14 +137,16 @@ class Picker:
         budget = Budget(self._engine, self._leases.tenures)
         return [head for head in heads if budget.obstacle(head.keys, head.costs) is None]
 
-    def _first_jobs(self, store: Store, head: _Candidate, count: int) -> list[_Candidate]:
+    def _first_jobs(
+        self, store: Store, head: _Candidate, policy: Policy, count: int
+    ) -> list[_Candidate]:
         """A breaker's probe is a job that has not failed yet, if the lane has one."""
         jobs = [head.job]
         if (newest := self._engine.lock.run(self._probe_is_newest, head.keys)) is not None:
             jobs = waiting.unfailed(store, head.line, head.job.lane, newest=newest) or jobs
         elif count > 1 or head.job.number in self._held:
             jobs = waiting.first_jobs(store, head.line, head.job.lane, count + 1)
-        return [head._replace(job=job) for job in jobs]
+        return [_candidate(job, head.line, policy) for job in jobs]
 
     def _probe_is_newest(self, keys: Iterable[Key]) -> bool | None:
         """`None` if no breaker wants a probe."""
