@@ -1,6 +1,7 @@
 """Stored schedules, in virtual time."""
 
 import asyncio
+import re
 from datetime import UTC, datetime, timedelta, timezone
 
 import pytest
@@ -111,6 +112,42 @@ async def test_a_tick_that_has_not_begun_follows_an_edit_or_a_removal(queue, rep
     async with Supervisor(queue=queue):
         await asyncio.sleep(60)
     assert ticks == [("new", 0)]
+
+
+async def test_a_job_in_a_slot_that_is_named_like_a_schedules_is_no_tick(queue, ticks, report):
+    other = queue.register(TaskSpec.once(asyncio.sleep, name="other"))
+    job_id = await queue.enqueue(other, 0, slot="schedule:7", delay=1.5 * HOUR)
+    await queue.schedule(7, report, "old", cron="@hourly")
+    await queue.schedule(7, report, "new", cron="@hourly")
+    async with Supervisor(queue=queue):
+        await asyncio.sleep(1.75 * HOUR)
+        later_id = await queue.enqueue(other, 0, slot="schedule:7", delay=60)
+        await queue.unschedule(7)
+        jobs = [await queue.wait(each) for each in (job_id, later_id)]
+    assert [(job.name, job.state) for job in jobs] == [("other", "completed")] * 2
+    assert ticks == [("new", 1)]
+
+
+async def test_ticks_that_are_missed_in_a_row_are_summed(queue, report):
+    await queue.schedule("k", report, "a", HOUR, every=0.5)
+    async with recorded(queue=queue, log_failures=False, grace=0) as (sup, events):
+        await asyncio.sleep(25)
+        sup.request_shutdown()
+    counts = [event.count for event in events.find("runs_missed")]
+    assert 3 <= len(counts) <= 4
+    assert sum(counts) == (await queue.schedules())[0].missed > 40
+
+
+async def test_schedules_that_cannot_be_read_share_a_notice(queue, location, report):
+    for key in "abc":
+        await queue.schedule(key, report, key, cron="@hourly")
+    sql(location, "UPDATE taskglass_schedules SET tz = 'Mars/Olympus'")
+    async with recorded(queue=queue, log_failures=False) as (_, events):
+        await asyncio.sleep(HOUR + 5)
+    notices = [event.detail for event in events.find("queue_notice")]
+    more = re.findall(r"So do (\d+) more", " ".join(notices))
+    assert len(notices) <= 2  # A busy machine may get to only some of them in the first round.
+    assert len(notices) + sum(map(int, more)) == 3
 
 
 async def test_a_schedule_that_cannot_be_read_holds_no_other(queue, location, report, ticks):

@@ -18,7 +18,7 @@ from taskglass._queue.consumer.housekeeping import Housekeeping
 from taskglass._queue.consumer.intake import Intake
 from taskglass._queue.consumer.lease import Lease
 from taskglass._queue.consumer.slots import settle_turns
-from taskglass._queue.consumer.ticks import announce_ticks, make_ticks
+from taskglass._queue.consumer.ticks import TickAnnouncer, make_ticks
 from taskglass._queue.local import LocalPeers
 from taskglass._queue.registry import Registry
 from taskglass._queue.settings import QueueSettings
@@ -70,6 +70,7 @@ class QueueConsumer:
             owner=self._lease.owner,
             summarize=summarize,
         )
+        self._ticks = TickAnnouncer(engine)
         self._alarm: Alarm | None = None
         self._all_ended = Wakeup()
         self._exited = Wakeup()
@@ -159,6 +160,7 @@ class QueueConsumer:
         self._at_work = True
         finishing = self._finishing
         alarm.reset()
+        self._ticks.announce_if_due()
         if not self._engine.runtime.closing:
             self._intake.learn_new_specs()
         self._lease.renew_if_due(store, self._intake.policies)
@@ -193,7 +195,7 @@ class QueueConsumer:
         if outlook.next_delay_ends_in <= 0:
             claims.end_delays(store)
         if outlook.next_tick_in <= 0 and not self._engine.runtime.closing:
-            self._engine.lock.run(announce_ticks, self._engine, make_ticks(store))
+            self._ticks.add(make_ticks(store))
         if outlook.has_unsettled_turns:
             settle_turns(store)
             next_due_in = 0.0

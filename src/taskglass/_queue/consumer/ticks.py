@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from math import inf
 from typing import NamedTuple
 
 from taskglass._engine.engine import Engine
@@ -13,6 +14,7 @@ from taskglass._queue.schedules import WAITING_TICK, Timing, schedule_of, slot_o
 from taskglass._queue.store import Store
 
 _UNREADABLE_RETRY = 10.0
+_SUMMED_FOR = 10.0
 
 # Counting the ticks of a long gap is slow. These keep the transaction short, since it holds up
 # other writers, and PostgreSQL ends it if it stays idle.
@@ -128,22 +130,48 @@ def _rows(ticks: list[_Tick]) -> list[dict[str, object]]:
     return [tick._asdict() for tick in ticks]
 
 
-def announce_ticks(engine: Engine, report: TickReport) -> None:
-    """Hold the lock. No task stands for a missed tick, so its event has only the name."""
-    for name, count in report.missed.items():
-        event = Event(
-            seq=engine.bus.next_seq(),
-            time_ns=engine.runtime.clock.wall_ns(),
-            kind=EventKind.RUNS_MISSED,
-            supervisor=engine.settings.name,
-            task=name,
-            count=count,
-            detail=f"{count} tick(s) of stored schedules did not run.",
-        )
-        engine.bus.publish(event, event.kind)
-    for key, error in report.unreadable.items():
-        engine.events.emit(
-            EventKind.QUEUE_NOTICE,
-            detail=f"The stored schedule {key} cannot be read here, so it waits.",
-            error=describe(error, engine.settings.masker),
-        )
+class TickAnnouncer:
+    """Emits the first report at once, and sums those that follow it closely."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._missed: Counter[str] = Counter()
+        self._unreadable: dict[str, Exception] = {}
+        self._quiet_until = -inf
+
+    def add(self, report: TickReport) -> None:
+        self._missed += report.missed
+        self._unreadable |= report.unreadable
+
+    def announce_if_due(self) -> None:
+        """In each round. A shutdown leaves nothing unsaid."""
+        runtime = self._engine.runtime
+        is_due = runtime.closing or runtime.clock.now() >= self._quiet_until
+        if is_due and (self._missed or self._unreadable):
+            self._engine.lock.run(self._announce)
+            self._missed = Counter()
+            self._unreadable = {}
+            self._quiet_until = runtime.clock.now() + _SUMMED_FOR
+
+    def _announce(self) -> None:
+        """No task stands for a missed tick, so its event has only the name."""
+        engine = self._engine
+        for name, count in self._missed.items():
+            event = Event(
+                seq=engine.bus.next_seq(),
+                time_ns=engine.runtime.clock.wall_ns(),
+                kind=EventKind.RUNS_MISSED,
+                supervisor=engine.settings.name,
+                task=name,
+                count=count,
+                detail=f"{count} tick(s) of stored schedules did not run.",
+            )
+            engine.bus.publish(event, event.kind)
+        if self._unreadable:
+            (key, error), *others = self._unreadable.items()
+            more = f" So do {len(others)} more." if others else ""
+            engine.events.emit(
+                EventKind.QUEUE_NOTICE,
+                detail=f"The stored schedule {key} cannot be read here, so it waits.{more}",
+                error=describe(error, engine.settings.masker),
+            )
