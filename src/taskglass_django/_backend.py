@@ -94,11 +94,16 @@ class Backend(BaseTaskBackend):
         )
         if job is None:
             raise TaskResultDoesNotExist(result_id)
-        if self.catalog.task_named(job.name) is None:
-            self.discover()
-        if (task := self.catalog.task_named(job.name)) is None:
+        if (task := self.catalog.task_named(job.name) or self._find_task(job.name)) is None:
             raise TaskResultDoesNotExist(f"{result_id} is a job of {job.name}, no task known here.")
         return stored_result(task, job)
+
+    def _find_task(self, name: str) -> "AnyTask | None":
+        """For a job that another process has enqueued."""
+        self.discover()
+        if self.queues:
+            return self.catalog.task_named(name)
+        return self.catalog.task_in_any_queue(name)
 
     def discover(self) -> None:
         """Import the project's tasks, and make them known in each queue of this backend."""

@@ -67,6 +67,13 @@ class Catalog:
         """By the name of a stored job."""
         return self._tasks.get(name)
 
+    def task_in_any_queue(self, name: str) -> "AnyTask | None":
+        """Also for a queue name that this process has not used the task in."""
+        queue_name, _, path = name.rpartition(":")
+        with self._lock:
+            task = next((each for each in self._tasks.values() if each.module_path == path), None)
+        return None if task is None else task.using(queue_name=queue_name or "default")
+
 
 def _key(task: AnyTask) -> tuple[str, str]:
     return task.module_path, task.queue_name

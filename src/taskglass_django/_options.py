@@ -1,10 +1,10 @@
 """`supervised`: Taskglass's options for a task. They stay on its function, for any backend."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
-from taskglass import ConfigError, TaskSpec
+from taskglass import ConfigError, Limit, TaskSpec
 
 _Fn = TypeVar("_Fn", bound=Callable[..., Any])
 
@@ -22,6 +22,8 @@ def supervised(**options: Any) -> Callable[[_Fn], _Fn]:
 
     Write it below `@task`. Other backends ignore it.
     """
+    # They are read more than once, and an iterator would be empty the second time.
+    options = {key: tuple(it) if isinstance(it, Iterator) else it for key, it in options.items()}
     for keyword in options.keys() & _LEFT_TO_DJANGO.keys():
         raise ConfigError(f"supervised() has no option {keyword!r}. {_LEFT_TO_DJANGO[keyword]}")
     if not _asks_for_retries(options):
@@ -32,10 +34,22 @@ def supervised(**options: Any) -> Callable[[_Fn], _Fn]:
         if not inspect.isfunction(function):
             raise ConfigError("Write @supervised(...) below @task, just above the function.")
         TaskSpec.restartable(function, **options)  # Checks them.
+        if not _asks_for_retries(options):
+            _check_breakers(options.get("limits") or ())
         setattr(function, _ATTRIBUTE, options)
         return function
 
     return decorate
+
+
+def _check_breakers(limits: Limit | Iterable[Limit]) -> None:
+    """With no retries each failure is fatal, and a breaker counts those only if it names them."""
+    for limit in [limits] if isinstance(limits, Limit) else limits:
+        if limit.trip_after and limit.trip_on is None:
+            raise ConfigError(
+                f"The breaker of {limit!r} would never open for a task that does not retry. Give"
+                " the task max_retries, or the limit trip_on=Exception."
+            )
 
 
 def options_of(function: Callable[..., Any]) -> dict[str, Any]:

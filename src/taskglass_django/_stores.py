@@ -27,11 +27,8 @@ def catalog_for(
     backend: str, database: str, queue_names: set[str], queue_options: dict[str, Any]
 ) -> Catalog:
     """The aliases are keys of TASKS and DATABASES. Nothing is read of the database yet."""
-    key = (
-        backend,
-        database,
-        repr([sorted(queue_names), queue_options]),
-    )  # A test may override TASKS.
+    settings = repr([sorted(queue_names), queue_options])  # A test may override TASKS.
+    key = (backend, database, settings)
     if key not in _catalogs:
         locate = partial(_locate, database)
         queue = JobQueue(locate, name=backend, **queue_options)

@@ -45,7 +45,7 @@ def states(location):
 
 def test_a_projects_tests_pass_and_leave_the_real_database_alone(location):
     extras = {"OPTIONS": {"pool": True}} if is_postgres(location) else {}
-    assert "Ran 22 tests" in run_cases(location, *CASES, DATABASE_EXTRAS=json.dumps(extras))
+    assert "Ran 24 tests" in run_cases(location, *CASES, DATABASE_EXTRAS=json.dumps(extras))
     assert_untouched(location)
 
 
@@ -58,7 +58,7 @@ def test_a_parallel_run_on_copies_of_the_test_database(location, tmp_path):
         options=["--parallel", "2"],
         DATABASE_EXTRAS=json.dumps(extras),
     )
-    assert "Ran 9 tests" in output
+    assert "Ran 10 tests" in output
     assert_untouched(location)
 
 

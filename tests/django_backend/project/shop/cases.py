@@ -12,7 +12,7 @@ from mysite.compat import PACKAGE, api, exceptions, signals, task
 import taskglass_django
 from shop import tasks
 from shop.models import Order
-from taskglass import AttemptTimeout, ConfigError
+from taskglass import AttemptTimeout, ConfigError, Limit
 from taskglass_django import supervised
 
 # Both are made while the settings still name the real database.
@@ -62,6 +62,13 @@ class Enqueuing(TestCase):
         other = tasks.fail.enqueue().id
         self.assertRaises(exceptions.TaskResultMismatch, tasks.echo.get_result, other)
 
+    @override_settings(TASKS={"default": {"BACKEND": "taskglass_django.Backend", "QUEUES": []}})
+    def test_a_result_in_a_queue_that_only_another_process_has_used(self):
+        result = tasks.echo.enqueue()
+        with connection.cursor() as cursor:
+            cursor.execute("UPDATE taskglass_jobs SET name = 'eu:west:shop.tasks.echo'")
+        self.assertEqual(tasks.echo.get_result(result.id).task.queue_name, "eu:west")
+
     def test_what_is_not_json_is_refused(self):
         self.assertRaises(TypeError, tasks.echo.enqueue, timezone.now())
         with self.assertRaisesRegex(ConfigError, "would not come back equal"):
@@ -83,6 +90,8 @@ class WithNoDatabase(SimpleTestCase):
             supervised(priority=1)
         with self.assertRaisesRegex(ConfigError, "max_retries too"):
             supervised(timeout=1, retry_on_timeout=True)
+        with self.assertRaisesRegex(ConfigError, "api.* would never open.*trip_on=Exception"):
+            supervised(limits=Limit("api", trip_after=2))(tasks.not_a_task)
 
     @override_settings(
         TASKS={"default": {"BACKEND": f"{PACKAGE}.backends.immediate.ImmediateBackend"}}
@@ -166,6 +175,11 @@ class Running(TransactionTestCase):
             result = finished(tasks.return_an_object.enqueue())
         self.assertIsNone(result.return_value)
         self.assertIn("was not stored", result.errors[0].traceback)
+
+    def test_failures_that_are_final_open_a_breaker(self):
+        with sup:
+            finished(tasks.call_a_partner.enqueue())
+            self.assertIn("partner", " ".join(sup.health().reasons))
 
     def test_priority_is_an_order(self):
         tasks.ran.clear()

@@ -5,7 +5,7 @@ from django.db import transaction
 from mysite.compat import task
 
 from shop.models import Order
-from taskglass import Backoff, current
+from taskglass import Backoff, Limit, current
 from taskglass_django import supervised
 
 ran = []
@@ -52,6 +52,12 @@ def succeed_on(context, attempt):
 @supervised(timeout=0.01)
 async def hang():
     await asyncio.Event().wait()
+
+
+@task
+@supervised(limits=iter([Limit("partner", trip_after=1, trip_on=Exception)]))
+def call_a_partner():
+    raise ConnectionError
 
 
 @task
