@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from taskglass._model.words import JobState
 from taskglass._queue import rows
-from taskglass._queue.database.statements import POSTGRES, Dialect, Row
+from taskglass._queue.database.statements import POSTGRES, Dialect, Row, listed
 from taskglass._queue.lookups import Filter, state_of
 from taskglass._queue.store import Store
 
@@ -63,9 +63,7 @@ _PLAIN_FIELDS = (
 _JOB_COLUMNS = ("number", "token", "state", "request", "due", "labels", "progress", "error")
 _JOB_COLUMNS_AND_FIELDS = (*_JOB_COLUMNS, *_PLAIN_FIELDS)
 _JOBS = f"SELECT {', '.join(_JOB_COLUMNS_AND_FIELDS)} FROM taskglass_jobs"
-_NUMBERED_JOBS = f"""{_JOBS}
-    WHERE number IN (SELECT number FROM {{rows :jobs AS job(number bigint)}})
-    ORDER BY {_RANK}, number"""
+_NUMBERED_JOBS = f"{_JOBS} WHERE {{is_listed}} ORDER BY {_RANK}, number"
 
 _SCHEDULE_COLUMNS = ("key", "name", "labels", "cron", "tz", "every", "next_tick", "missed")
 _SCHEDULES = f"""
@@ -80,7 +78,6 @@ _PROCESSES = f"""
     SELECT id, summary, {{clock}} - summary_at FROM taskglass_processes
     WHERE queue = :queue AND summary IS NOT NULL AND summary_at IS NOT NULL
     ORDER BY summary_at DESC LIMIT {_MAX_PROCESSES}"""
-_NOW = "SELECT {now}"
 
 
 class Search(NamedTuple):
@@ -94,7 +91,7 @@ class Search(NamedTuple):
 
 
 def search_jobs(store: Store, dialect: Dialect, search: Search) -> dict[str, Any]:
-    [(now,)] = store.run(_NOW)
+    now = store.now()
     found = store.run(
         _search_statement(dialect, search),
         **search.wanted.values,
@@ -107,13 +104,13 @@ def search_jobs(store: Store, dialect: Dialect, search: Search) -> dict[str, Any
     for part, *row in found:
         parts[part].append(tuple(row))
     groups = sorted(parts["group"], key=lambda row: (-row[0], -row[1]))
-    listed = {number for _, number, _, _ in parts["listed"]}
-    jobs = _numbered_jobs(store, listed | {number for _, number, _, _ in groups})
+    on_page = {number for _, number, _, _ in parts["listed"]}
+    jobs = _numbered_jobs(store, on_page | {number for _, number, _, _ in groups})
     return {
         "now": now,
         "total": parts["total"][0][0],
         "complete": all(count <= search.depth for count, *_ in parts["index"]),
-        "jobs": [job for number, job in jobs.items() if number in listed],
+        "jobs": [job for number, job in jobs.items() if number in on_page],
         "groups": [_group(row, jobs) for row in groups[:_MAX_GROUPS]],
         "groups_complete": len(groups) <= _MAX_GROUPS,
     }
@@ -151,9 +148,8 @@ def _search_statement(dialect: Dialect, search: Search) -> str:
 def _group(row: Row, jobs: dict[int, dict[str, Any]]) -> dict[str, Any]:
     count, number, name, start_of_error = row
     error_type = None
-    with suppress(
-        ValueError, TypeError, KeyError, AttributeError
-    ):  # It has none, or a damaged one.
+    # It may have none, or a damaged one.
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
         error_type = json.loads(start_of_error.removesuffix(",") + "}")["type"]
     newest = jobs.get(number, {})
     return {
@@ -167,7 +163,7 @@ def _group(row: Row, jobs: dict[int, dict[str, Any]]) -> dict[str, Any]:
 
 def _numbered_jobs(store: Store, numbers: Iterable[int]) -> dict[int, dict[str, Any]]:
     """For a list, so with no tracebacks."""
-    found = store.run(_NUMBERED_JOBS, jobs=[{"number": number} for number in numbers])
+    found = store.run(_NUMBERED_JOBS, jobs=listed(numbers))
     jobs = {row[0]: _job(row) for row in found}
     for job in jobs.values():
         if job["error"] is not None:
@@ -176,7 +172,7 @@ def _numbered_jobs(store: Store, numbers: Iterable[int]) -> dict[int, dict[str, 
 
 
 def one_job(store: Store, wanted: Filter) -> dict[str, Any]:
-    [(now,)] = store.run(_NOW)
+    now = store.now()
     found = store.run(f"{_JOBS} WHERE {wanted.condition}", **wanted.values)
     return {"now": now, "job": _job(found[0]) if found else None}
 
@@ -200,14 +196,14 @@ def _job(row: Row) -> dict[str, Any]:
 def list_schedules(store: Store, *, limit: int, offset: int) -> dict[str, Any]:
     [(total, now)] = store.run(_COUNT_SCHEDULES)
     found = store.run(_SCHEDULES, limit=limit, offset=offset)
-    listed = [dict(zip(_SCHEDULE_COLUMNS, row, strict=True)) for row in found]
-    for schedule in listed:
+    schedules = [dict(zip(_SCHEDULE_COLUMNS, row, strict=True)) for row in found]
+    for schedule in schedules:
         schedule["labels"] = dict(rows.read_labels(schedule["labels"]) or {})
     return {
         "now": now,
         "total": total,
         "complete": total < _MAX_SCHEDULES_COUNTED,
-        "schedules": listed,
+        "schedules": schedules,
     }
 
 

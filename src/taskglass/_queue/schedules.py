@@ -23,7 +23,6 @@ WAITING_TICK = (
     "turn IS NOT NULL AND scheduled_at IS NOT NULL AND attempts = 0 AND finished_at IS NULL"
 )
 
-_NOW = "SELECT {now}"
 _FIELDS = "name, args, labels, priority, cron, tz, every"
 _READ = f"""
     SELECT next_tick, {_FIELDS} FROM taskglass_schedules
@@ -44,7 +43,7 @@ _CANCEL_WAITING_TICK = f"""
     WHERE queue = :queue AND slot = :slot AND {WAITING_TICK}"""
 _LIST = """
     SELECT key, name, args, labels, cron, tz, every, next_tick, missed FROM taskglass_schedules
-    WHERE queue = :queue AND key > :after ORDER BY key LIMIT :limit"""
+    WHERE queue = :queue ORDER BY key"""
 
 
 class Timing(NamedTuple):
@@ -119,7 +118,7 @@ def _checked_timing(cron: object, every: object, tz: object) -> Timing:
 def save(store: Store, key: str, new: Definition) -> bool:
     """Returns whether that has changed anything."""
     with store.transaction(exclusive=f"schedule:{key}"):
-        [(now,)] = store.run(_NOW)
+        now = store.now()
         tick = schedule_of(new.timing).after(now)
         if found := store.run(_READ, key=key):
             old_tick, *fields = found[0]
@@ -143,11 +142,9 @@ def delete(store: Store, key: str) -> bool:
     return deleted
 
 
-def listed(
-    store: Store, registry: Registry, *, after: str = "", limit: int = checks.MAX_COUNT
-) -> list[ScheduleInfo]:
-    """By their keys, from the first that follows `after`."""
-    found = store.run(_LIST, after=after, limit=limit)
+def listed(store: Store, registry: Registry) -> list[ScheduleInfo]:
+    """In the order of their keys."""
+    found = store.run(_LIST)
     return [
         ScheduleInfo(
             key=key,

@@ -130,7 +130,6 @@ def statements(dialect: Dialect) -> list[str]:
         f"CREATE INDEX taskglass_jobs_{name} ON taskglass_jobs {columns}"
         for name, columns in _JOB_INDEXES.items()
     ]
-    random = "gen_random_uuid()" if dialect is POSTGRES else "hex(randomblob(16))"
     return [
         _FORMAT,
         _JOBS,
@@ -143,7 +142,7 @@ def statements(dialect: Dialect) -> list[str]:
         _DUE_SCHEDULES,
         _LIMITS,
         *_LIMIT_INDEXES,
-        f"INSERT INTO taskglass_format VALUES ({VERSION}, {random})",
+        f"INSERT INTO taskglass_format VALUES ({VERSION}, {{random_text}})",
     ]
 
 

@@ -5,7 +5,7 @@ from time import monotonic, sleep
 from typing import NamedTuple
 
 from taskglass._queue.database.base import TIMEOUT
-from taskglass._queue.database.statements import Row
+from taskglass._queue.database.statements import Row, listed
 from taskglass._queue.lookups import SEARCH_TIMEOUT, Filter
 from taskglass._queue.store import Store
 
@@ -17,11 +17,7 @@ _LONGEST_REST = 0.1
 # Jobs that are enqueued meanwhile are left alone, so that the loop has an end.
 _LAST_NUMBER = "SELECT max(number) FROM taskglass_jobs"
 _BATCH_OF_JOBS = """
-    number IN (
-        SELECT number FROM taskglass_jobs
-        WHERE number IN (SELECT number FROM {rows :batch AS job(number bigint)})
-        ORDER BY number {lock_rows}
-    )"""
+    number IN (SELECT number FROM taskglass_jobs WHERE {is_listed} ORDER BY number {lock_rows})"""
 
 _CANCELABLE = "finished_at IS NULL AND coalesce(request, '') <> 'cancel'"
 _CANCEL = f"""
@@ -86,12 +82,12 @@ def make(change: Change, store: Store, wanted: Filter) -> Changed:
     changed = 0
     for jobs in _batches(store, wanted, change.applies_to):
         chosen = {
-            (name, key) if key and change.one_for_each_key else number: {"number": number}
+            (name, key) if key and change.one_for_each_key else number: number
             for number, name, key in jobs
         }
         began = monotonic()
         matched += len(jobs)
-        changed += len(store.run(statement, **wanted.values, batch=list(chosen.values())))
+        changed += len(store.run(statement, **wanted.values, jobs=listed(chosen.values())))
         store.connection.tell_consumers()
         if len(jobs) == _BATCH:
             sleep(min(_REST * (monotonic() - began), _LONGEST_REST))

@@ -20,10 +20,10 @@ def virtual_now_of(clock: object) -> VirtualNow:
 class Store:
     """Gives each statement the values `:queue` and `:now`. Making one connects."""
 
-    def __init__(self, database: Database, queue: str) -> None:
+    def __init__(self, database: Database, queue: str, virtual_now: VirtualNow = None) -> None:
         self.queue = queue
         self.connection = database.connect()
-        self.virtual_now: VirtualNow = None
+        self.virtual_now = virtual_now
         try:
             self.identity = schema.prepare(database, self.connection)
         except BaseException:
@@ -33,6 +33,11 @@ class Store:
     def run(self, statement: str, **values: Any) -> list[Row]:
         now = None if self.virtual_now is None else self.virtual_now()
         return self.connection.run(statement, {"queue": self.queue, "now": now, **values})
+
+    def now(self) -> float:
+        """The Unix time by which jobs are due."""
+        [(now,)] = self.run("SELECT {now}")
+        return float(now)
 
     def transaction(self, exclusive: str | None = None) -> AbstractContextManager[None]:
         """In this queue, one transaction at a time has the name `exclusive`."""

@@ -3,8 +3,6 @@
 import socket
 from contextlib import suppress
 
-from taskglass._util.sockets import readable
-
 
 class Alarm:
     """Any thread may ring it. It is a socket, so that one wait covers the database's news too."""
@@ -26,9 +24,6 @@ class Alarm:
         with suppress(BlockingIOError):
             self.socket.recv(4_096)
         self.has_rung = False
-
-    def wait(self, timeout: float) -> None:
-        readable([self.socket], timeout)
 
     def close(self) -> None:
         self.socket.close()

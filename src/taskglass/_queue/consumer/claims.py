@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from math import inf
 from typing import Literal, NamedTuple, TypeAlias
 
+from taskglass._queue.database.statements import listed
 from taskglass._queue.store import Store
 
 _LOOK = """
@@ -53,17 +54,13 @@ _TAKE_CHOSEN = """
 # A job that was taken from this process may still run here, so it must not come back yet.
 _CLAIM = f"""
     WITH chosen AS MATERIALIZED (
-        SELECT number FROM taskglass_jobs
-        WHERE {_IN_NO_LANE}
-            AND number NOT IN (SELECT number FROM {{rows :held AS held(number bigint)}})
+        SELECT number FROM taskglass_jobs WHERE {_IN_NO_LANE} AND NOT {{is_listed}}
         {IN_ORDER} LIMIT :count {{skip_locked}}
     ) {_TAKE_CHOSEN}"""
 
 _CLAIM_LISTED = f"""
     WITH chosen AS MATERIALIZED (
-        SELECT number FROM taskglass_jobs
-        WHERE number IN (SELECT number FROM {{rows :jobs AS job(number bigint)}}) AND state = :state
-        {{skip_locked}}
+        SELECT number FROM taskglass_jobs WHERE {{is_listed}} AND state = :state {{skip_locked}}
     ) {_TAKE_CHOSEN}"""
 
 Rank: TypeAlias = tuple[float, int]
@@ -144,7 +141,7 @@ def share_out(
 
 
 def claim(store: Store, line: Line, count: int, *, owner: str, held: Iterable[int]) -> list[Claim]:
-    rows = store.run(_CLAIM, **line._asdict(), count=count, owner=owner, held=listed(held))
+    rows = store.run(_CLAIM, **line._asdict(), count=count, owner=owner, jobs=listed(held))
     return sorted(Claim(*row) for row in rows)
 
 
@@ -152,8 +149,3 @@ def claim_listed(store: Store, line: Line, numbers: Iterable[int], *, owner: str
     """Those of these jobs that are still in the line."""
     rows = store.run(_CLAIM_LISTED, state=line.state, owner=owner, jobs=listed(numbers))
     return sorted(Claim(*row) for row in rows)
-
-
-def listed(numbers: Iterable[int]) -> list[dict[str, int]]:
-    """For a statement's table of rows. Jobs are locked in the order of their numbers."""
-    return [{"number": number} for number in sorted(numbers)]

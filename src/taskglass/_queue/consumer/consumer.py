@@ -140,8 +140,7 @@ class QueueConsumer:
         """True when all is done, and False after an error."""
         store = None
         try:
-            store = Store(self._settings.database, self._settings.name)
-            store.virtual_now = self._virtual_now
+            store = Store(self._settings.database, self._settings.name, self._virtual_now)
             self._check_at = 0.0
             while (pause := self._do_round(store, alarm)) is not None:
                 self._note_success()

@@ -108,9 +108,7 @@ class Housekeeping:
                 self._stopped.wait(_EVERY)
 
     def _connect(self) -> Store:
-        store = Store(self._settings.database, self._settings.name)
-        store.virtual_now = self._virtual_now
-        return store
+        return Store(self._settings.database, self._settings.name, self._virtual_now)
 
     def _run_connected(self) -> None:
         with closing(self._connect()) as store:

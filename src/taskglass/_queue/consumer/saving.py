@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from taskglass._queue.consumer.jobs import Result
+from taskglass._queue.database.statements import listed
 from taskglass._queue.store import Store
 
 # A finished job keeps its owner, so this may be repeated if its answer was lost.
@@ -42,7 +43,7 @@ _OWN_JOBS = """
     SELECT number, request FROM taskglass_jobs
     WHERE queue = :queue AND state = 'running' AND owner = :owner"""
 
-_LISTED = "number IN (SELECT number FROM {rows :jobs AS job(number bigint)}) AND owner = :owner"
+_LISTED = "{is_listed} AND owner = :owner"
 _UNDO_CLAIMS = f"""
     UPDATE taskglass_jobs SET
         state = CASE
@@ -79,13 +80,9 @@ def own_jobs(store: Store, owner: str) -> dict[int, str | None]:
 
 def undo_claims(store: Store, owner: str, numbers: Iterable[int]) -> None:
     """Give back jobs that never started here."""
-    store.run(_UNDO_CLAIMS, owner=owner, jobs=_listed(numbers))
+    store.run(_UNDO_CLAIMS, owner=owner, jobs=listed(numbers))
 
 
 def return_at_exit(store: Store, owner: str, numbers: Iterable[int]) -> None:
     """Their code runs on, so they stay ours. If the lease ends first, it costs them nothing."""
-    store.run(_RETURN_AT_EXIT, owner=owner, jobs=_listed(numbers))
-
-
-def _listed(numbers: Iterable[int]) -> list[dict[str, int]]:
-    return [{"number": number} for number in sorted(numbers)]
+    store.run(_RETURN_AT_EXIT, owner=owner, jobs=listed(numbers))

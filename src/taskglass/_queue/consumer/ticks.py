@@ -16,9 +16,8 @@ from taskglass._queue.store import Store
 _UNREADABLE_RETRY = 10.0
 _SUMMED_FOR = 10.0
 
-# Counting the ticks of a long gap is slow. These keep the transaction short, since it holds up
+# Counting the ticks of a long gap is slow. This keeps the transaction short, since it holds up
 # other writers, and PostgreSQL ends it if it stays idle.
-_MOST_COUNTED = 1_000  # Of one schedule.
 _LONGEST_COUNTING = 0.05  # Seconds. The schedules that are left stay due for the next round.
 
 _DUE = """
@@ -108,7 +107,7 @@ def make_ticks(store: Store) -> TickReport:
 
 def _tick_of(key: str, name: str, timing: Timing, first: float, now: float) -> _Tick:
     schedule = schedule_of(timing)
-    latest, missed = schedule.catch_up(first, now - first, _MOST_COUNTED)
+    latest, missed = schedule.catch_up(first, now - first)
     following = schedule.after(latest)
     return _Tick(
         key=key,

@@ -48,8 +48,14 @@ class Connection(ABC):
 class Database(ABC):
     """Holds only settings."""
 
-    dialect: Dialect
-    description: str  # For messages, so with no password.
+    @property
+    @abstractmethod
+    def dialect(self) -> Dialect: ...
+
+    @property
+    @abstractmethod
+    def description(self) -> str:
+        """It is for messages, so it has no password and never raises."""
 
     def is_in_file(self, file: str) -> bool:
         """Whether this is the file that a SQLite connection reports."""

@@ -63,12 +63,11 @@ class _MovingDatabase(Database):
         return database_at(location, self._queue)
 
     @property
-    def dialect(self) -> Dialect:  # type: ignore[override]
+    def dialect(self) -> Dialect:
         return self._current().dialect
 
     @property
-    def description(self) -> str:  # type: ignore[override]
-        """It is for messages, so it must not raise."""
+    def description(self) -> str:
         return "a database not yet used" if self._last is None else self._last[1].description
 
     def is_in_file(self, file: str) -> bool:

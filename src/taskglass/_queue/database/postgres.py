@@ -53,8 +53,12 @@ class PostgresDatabase(Database):
             **options,
             "client_encoding": "UTF8",
         }
+
+    @property
+    def description(self) -> str:
+        options = self.options
         shown = [f"{key}={options[key]}" for key in ("host", "port", "dbname") if key in options]
-        self.description = f"PostgreSQL ({' '.join(shown)})" if shown else "PostgreSQL"
+        return f"PostgreSQL ({' '.join(shown)})" if shown else "PostgreSQL"
 
     def connect(self) -> Connection:
         return _PostgresConnection(self)

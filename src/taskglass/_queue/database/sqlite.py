@@ -37,7 +37,10 @@ class SqliteDatabase(Database):
             )
         self.path = path
         self.uri = uri
-        self.description = str(uri or path)
+
+    @property
+    def description(self) -> str:
+        return str(self.uri or self.path)
 
     def is_in_file(self, file: str) -> bool:
         return self.uri is not None or Path(file).resolve() == self.path.resolve()
@@ -106,7 +109,8 @@ class _SqliteConnection(Connection):
         if code in _BUSY:
             return QueueError(
                 f"The queue's database {place} stayed locked for {self._timeout:g} s. SQLite has"
-                " one writer at a time: inside a transaction of your own, pass it as connection=."
+                " one writer at a time: inside a transaction of your own, pass it as connection=,"
+                " or make the call after the commit."
             )
         if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY) or isinstance(error, OSError):
             return QueueError(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,6 +10,8 @@ Row: TypeAlias = tuple[Any, ...]
 
 _PARAMETER = re.compile(r"(?<![:\w]):([a-z_]+)")
 _TABLE_OF_ROWS = re.compile(r"\{rows (:\w+) AS (\w+)\((.*?)\)\}", re.DOTALL)
+
+_IS_LISTED = "number IN (SELECT number FROM {rows :jobs AS job(number bigint)})"
 
 # A partial index is used only by a statement that repeats its condition to the letter.
 _CONDITIONS = {
@@ -28,6 +30,7 @@ class Dialect(NamedTuple):
     skip_locked: str
     lock_rows: str
     each_label: str
+    random_text: str
 
 
 POSTGRES = Dialect(
@@ -37,6 +40,7 @@ POSTGRES = Dialect(
     skip_locked="FOR UPDATE SKIP LOCKED",
     lock_rows="FOR UPDATE",
     each_label="json_each_text(CAST(labels AS json))",
+    random_text="gen_random_uuid()",
 )
 SQLITE = Dialect(
     name="sqlite",
@@ -45,6 +49,7 @@ SQLITE = Dialect(
     skip_locked="",
     lock_rows="",
     each_label="json_each(labels)",
+    random_text="hex(randomblob(16))",
 )
 
 
@@ -60,8 +65,10 @@ def render(statement: str, dialect: Dialect, placeholder: str = ":{name}") -> Re
     """Fill in the fragments, and write each `:name` as the driver does.
 
     `{rows :list AS r(a text, b bigint)}` is a table, made of the dicts in the value `list`.
+    `{is_listed}` holds for the jobs in the value `jobs`, which `listed` makes.
     """
-    text = _TABLE_OF_ROWS.sub(lambda match: _table_of_rows(dialect, *match.groups()), statement)
+    text = statement.replace("{is_listed}", _IS_LISTED)
+    text = _TABLE_OF_ROWS.sub(lambda match: _table_of_rows(dialect, *match.groups()), text)
     now = f"coalesce(CAST(:now AS double precision), {dialect.clock})"
     text = text.format(now=now, **dialect._asdict(), **_CONDITIONS)
     names = tuple(dict.fromkeys(_PARAMETER.findall(text)))
@@ -80,6 +87,11 @@ def _table_of_rows(dialect: Dialect, parameter: str, alias: str, columns: str) -
     names = [column.split()[0] for column in columns.split(",")]
     fields = ", ".join(f"json_extract(value, '$.{name}') AS {name}" for name in names)
     return f"(SELECT {fields} FROM json_each({parameter})) AS {alias}"
+
+
+def listed(numbers: Iterable[int]) -> list[dict[str, int]]:
+    """Jobs are locked in the order of their numbers."""
+    return [{"number": number} for number in sorted(numbers)]
 
 
 def bind(rendered: Rendered, values: Mapping[str, Any]) -> dict[str, Any]:

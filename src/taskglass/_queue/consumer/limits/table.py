@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from taskglass._queue.consumer.claims import listed
+from taskglass._queue.database.statements import listed
 from taskglass._queue.store import Store
 
 _WANTED_FOR = 3
@@ -75,8 +75,7 @@ _DELETE_OLD = f"""
     )"""
 
 _RUNNING_ELSEWHERE = """
-    SELECT number, state = 'running' AND owner <> :owner FROM taskglass_jobs
-    WHERE number IN (SELECT number FROM {rows :jobs AS job(number bigint)})"""
+    SELECT number, state = 'running' AND owner <> :owner FROM taskglass_jobs WHERE {is_listed}"""
 
 
 class Key(NamedTuple):
