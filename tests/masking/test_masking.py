@@ -323,8 +323,9 @@ def cost(text):
     """The thread's own processor time, which other work on the machine does not add to."""
     times = []
     for _ in range(3):
+        unseen = f"{text}{time.monotonic_ns()}"  # A text that comes again is not searched again.
         began = time.thread_time()
-        mask(text)
+        mask(unseen)
         times.append(time.thread_time() - began)
     return min(times)
 
@@ -434,3 +435,22 @@ def test_data_is_masked_by_key_and_by_value_and_the_original_is_untouched():
 @pytest.mark.parametrize("password", ["12#Zq7xW9", "12?Zq7xW9", "a@b?Zq7xW9"])
 def test_a_password_that_begins_like_the_rest_of_a_url_is_known_by_its_at_sign(password):
     assert mask(f"postgresql://app:{password}@db/x?u=me@db") == "postgresql://app:***@db/x?u=***"
+
+
+def test_a_text_that_comes_again_is_masked_by_the_patterns_of_now_and_of_this_masker():
+    text = "acme_42 password=hunter2"
+    masker = Masker()
+    assert masker.mask(text) == "acme_42 password=***"
+    masker.include(Masker(r"acme_\d+"))
+    assert masker.mask(text) == "*** password=***"
+    assert mask(text) == "acme_42 password=***"
+
+
+def test_a_text_with_an_equality_of_its_own_is_masked():
+    class Caseless(str):
+        __hash__ = None
+
+        def __eq__(self, other):
+            return self.lower() == other.lower()
+
+    assert mask(Caseless("password=hunter2")) == "password=***"

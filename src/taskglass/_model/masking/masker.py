@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import reprlib
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Any, Final, TypeAlias
 
 from taskglass._model.errors import ConfigError
@@ -24,6 +25,7 @@ Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | 
 _MAX_PASSES: Final = 8
 _MAX_DEPTH: Final = 50
 _MAX_DECODINGS: Final = 2
+_LONGEST_CACHED: Final = 2_000
 
 
 class Masker:
@@ -52,7 +54,7 @@ class Masker:
     def mask(self, text: str) -> str:
         """The text with `***` for each secret. Masking it again changes nothing."""
         for _ in range(_MAX_PASSES):  # With one secret gone, what is around it can read as another.
-            spans = [*_spans(text), *self._own_spans(text)]
+            spans = [*_built_in_spans(text), *self._own_spans(text)]
             masked = _hide(text, spans) if spans else text
             if masked == text:
                 return text
@@ -147,6 +149,17 @@ def _hide(text: str, spans: list[Span]) -> str:
                 parts += text[done:start], MASK
             done = max(done, end)
     return "".join([*parts, text[done:]])
+
+
+def _built_in_spans(text: str) -> Iterable[Span]:
+    # A subclass may be unhashable, or equal to another text.
+    is_cached = type(text) is str and len(text) <= _LONGEST_CACHED
+    return _cached_spans(text) if is_cached else _spans(text)
+
+
+@lru_cache(512)  # Keys, names and stacks come again in line after line.
+def _cached_spans(text: str) -> tuple[Span, ...]:
+    return tuple(_spans(text))
 
 
 def _spans(text: str, decodings: int = 0) -> Iterator[Span]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Final
 
 from taskglass._model.masking.values import compiled
@@ -39,9 +40,11 @@ _ORDINARY_NAME: Final = (
 
 
 def is_secret_key(key: object) -> bool:
-    if not isinstance(key, str):
-        return False
-    name = key[-MAX_NAME:]
+    return isinstance(key, str) and _is_secret_name(key[-MAX_NAME:])
+
+
+@lru_cache(512)
+def _is_secret_name(name: str) -> bool:
     return bool(compiled(rf"(?i){SECRET_WORD}\Z").search(name)) and not is_ordinary_name(name)
 
 
