@@ -229,8 +229,7 @@ class JobQueue:
         return self._client.read_blocking(self._get(job_id), connection)
 
     def _get(self, job_id: str) -> Steps[JobInfo | None]:
-        found = yield from lookups.find(lookups.by_id(job_id), 1, self._registry)
-        return found[0] if found else None
+        return lookups.get(job_id, self._registry)
 
     async def jobs(
         self,

@@ -94,12 +94,21 @@ def by_fields(
     return Filter(" AND ".join(conditions), values)
 
 
+def get(job_id: object, registry: Registry) -> Steps[JobInfo | None]:
+    wanted = by_id(job_id)
+    found = yield f"SELECT {_COLUMNS} FROM taskglass_jobs WHERE {wanted.condition}", wanted.values
+    return _info(found[0], registry) if found else None
+
+
 def find(wanted: Filter, limit: int, registry: Registry) -> Steps[list[JobInfo]]:
     """The newest first."""
-    statement = (
-        f"SELECT {_COLUMNS} FROM taskglass_jobs WHERE {wanted.condition}"
-        " ORDER BY number DESC LIMIT :limit"
-    )
+    # Numbers first, or SQLite sorts the whole rows of all that match, with their tracebacks.
+    statement = f"""
+        SELECT {_COLUMNS} FROM taskglass_jobs WHERE number IN (
+            SELECT number FROM taskglass_jobs WHERE {wanted.condition}
+            ORDER BY number DESC LIMIT :limit
+        )
+        ORDER BY number DESC"""
     found = yield statement, {**wanted.values, "limit": limit}
     return [_info(row, registry) for row in found]
 
