@@ -10,6 +10,7 @@ from benchmarks.compare import CASES, compare
 from benchmarks.interfaces import interfaces
 from benchmarks.processes import processes
 from benchmarks.responsiveness import responsiveness
+from benchmarks.status_loads import status_loads
 from taskglass import COMPILED
 
 
@@ -29,6 +30,7 @@ CHECKS = {
     "history": history_rate,
     "processes": processes,
     "interfaces": interfaces,
+    "status-loads": status_loads,
     "queue": queues.peers,
     "queue-latency": queues.latency,
     "queue-million": queues.million,

@@ -1,274 +1,288 @@
-"""Times the status server, the history's queries and the command, on small and large inputs."""
+"""Times each operation through the library, HTTP and the command, on a small and a large input."""
 
 import asyncio
-import logging
 import os
-import subprocess
-import sys
-import tempfile
-import threading
 import time
 from collections import defaultdict
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from datetime import timedelta
+from contextlib import asynccontextmanager, closing
 from functools import partial
-from pathlib import Path
-from urllib.request import ProxyHandler, Request, build_opener
 
-from prometheus_client import CollectorRegistry
-
+from benchmarks.clients import TOKEN, command, default_log_to_null, fetch, longest_stall, settled
+from benchmarks.queues import databases
 from benchmarks.work import run
-from taskglass import Limit, Supervisor, TaskSpec, current
-from taskglass_history import History, HistoryExporter
-from taskglass_prometheus import PrometheusExporter
-from taskglass_status import TOKEN_VARIABLE, StatusServer
+from support.queues import sql
+from taskglass import JobQueue, Limit, Supervisor, TaskSpec
+from taskglass.exporting import summarize
+from taskglass_status import StatusServer
 
-SIZES = (10, 10_000, 100_000)
-TOKEN = "a-token-for-the-benchmark"
-PROCESSES = 8
+SIZES = (100, 100_000)
+TENANTS = 10
+TOKENS = Limit("tokens", rate=10**9)
 
 
 async def _forever():
     await asyncio.Event().wait()
 
 
-async def _brief():
+async def _send(number: int, address: str = ""):
     await asyncio.sleep(0)
+    return number
 
 
-JOB = TaskSpec.once(_forever, name="job")
+async def _charge(number: int, address: str):
+    raise ValueError(f"The card of order {number} was declined.")
 
 
-def running(sup, size):
-    for _ in range(size):
-        sup.add(JOB)
+SEND = TaskSpec.restartable(_send, name="send", limits=TOKENS)
+CHARGE = TaskSpec.once(_charge, name="charge")
 
 
-def many_names(sup, size):
-    for number in range(size):
-        sup.add(TaskSpec.periodic(_brief, every=3600, name=f"job{number or ''}"))
+class Table:
+    """Has a row for each operation and interface, to which each size adds a cell."""
+
+    def __init__(self, title, processor_time):
+        self._title = title
+        self._processor_time = processor_time
+        self._rows = defaultdict(list)
+
+    def _spent(self):
+        times = os.times()
+        return self._processor_time() + times.children_user + times.children_system
+
+    async def add(self, sup, operation, interface, work):
+        """Time the coroutine `work`, beside the event loop of `sup`."""
+
+        async def timed():
+            began = time.perf_counter()
+            await work
+            return time.perf_counter() - began
+
+        spent_before = self._spent()
+        timing = asyncio.ensure_future(timed())
+        stall = await longest_stall(sup, timing)
+        took = await timing
+        spent = self._spent() - spent_before
+        cell = f"{took * 1e3:9,.1f}{spent * 1e3:7,.0f}{stall * 1e3:6,.0f}"
+        self._rows[operation, interface].append(cell)
+
+    def print(self):
+        print(f"\n{self._title:50}", *(f"{size:22,}" for size in SIZES), sep=" |")
+        for (operation, interface), cells in self._rows.items():
+            print(f"  {operation:39} {interface:8}", *cells, sep=" |", flush=True)
 
 
-def many_label_values(sup, size):
-    """Two tasks for each value, of which a limit holds one."""
-    spec = TaskSpec.once(_forever, name="job", limits=Limit("api", concurrent=1, by="tenant"))
-    for number in range(size):
-        sup.add(spec, labels={"tenant": number // 2})
+class Service:
+    """A running supervisor, and the three ways to ask it. Each is timed into the table."""
 
+    def __init__(self, sup, url, table):
+        self.sup = sup
+        self.url = url
+        self._table = table
 
-def full_slots(sup, size):
-    for number in range(size):
-        sup.submit(JOB, slot=number // 100)
+    async def time(self, operation, interface, work):
+        await self._table.add(self.sup, operation, interface, work)
 
+    async def library(self, operation, work):
+        await self.time(operation, "library", work)
 
-def children(sup, size):
-    async def parent():
-        async with current().children(fail_fast=False) as group:
-            for _ in range(size):
-                group.add(JOB)
+    async def http(self, operation, request):
+        method, path = request.split()
+        await self.time(operation, "HTTP", asyncio.to_thread(fetch, method, self.url + path))
 
-    sup.add(parent)
-
-
-def delayed_on_a_busy_loop(sup, size):
-    async def churn():
-        while True:
-            await sup.add(_brief)
-
-    for _ in range(size):
-        sup.add(JOB, delay=3600)
-    sup.add(TaskSpec.worker(churn))
-
-
-LOADS = (running, many_names, many_label_values, full_slots, children, delayed_on_a_busy_loop)
-# In this order, since the last ends the tasks. `{id}` is that of the oldest task.
-REQUESTS = (
-    "GET /",
-    "GET /healthz",
-    "GET /readyz",
-    "GET /metrics",
-    "GET /status.json",
-    "GET /status.json?search=job",
-    "GET /status.json?label.tenant=3",
-    "GET /tasks/{id}.json",
-    "GET /tasks.json?task=job&limit=10",
-    "POST /tasks/{id}/pause",
-    "POST /tasks/{id}/resume",
-    "POST /tasks/job/pause",
-    "POST /tasks/job/resume",
-    "POST /tasks/job/cancel?all=true",
-)
-COMMANDS = ("status", "stack job", "pause job", "cancel job --all")
-QUERIES = {
-    "the newest": {},
-    "a name": {"name": "job7"},
-    "a slot": {"slot": 7},
-    "a common label": {"labels": {"team": "billing"}},
-    "a rare label": {"labels": {"tenant": 7}},
-    "a rare result": {"result": "failed"},
-    "an absent kind": {"kind": "event"},
-    "the last hour": {"since": timedelta(hours=1)},
-}
-
-
-class TimedMutex:
-    """Stands in for the engine's, and keeps the longest hold off the loop, in processor time."""
-
-    def __init__(self, mutex):
-        self._mutex = mutex
-        self._entered = []
-        self._loop_thread = threading.get_ident()
-        self.longest = 0.0
-
-    def __enter__(self):
-        self._mutex.acquire()
-        self._entered.append(threading.get_ident() != self._loop_thread and time.thread_time())
-
-    def __exit__(self, *exc_info):
-        if entered := self._entered.pop():
-            self.longest = max(self.longest, time.thread_time() - entered)
-        self._mutex.release()
+    async def command(self, operation, *arguments):
+        await self.time(operation, "command", asyncio.to_thread(command, *arguments))
 
 
 @asynccontextmanager
-async def _service(load, size):
+async def _service(table, **settings):
     server = StatusServer(port=0, control_token=TOKEN)
-    metrics = PrometheusExporter(CollectorRegistry(), labels=["tenant"])
-    async with Supervisor(subscribers=[server, metrics], grace=0) as sup:
-        load(sup, size)
-        await _settled(sup)
-        yield sup, server.url
-        sup.request_shutdown()
+    async with Supervisor(subscribers=[server], **settings) as sup:
+        yield Service(sup, server.url, table)
+        sup.request_shutdown(skip_grace=True)
 
 
-async def _settled(sup):
-    """Wait until what can start has started, and the subscribers have caught up."""
-    while True:
-        await asyncio.sleep(0.05)
-        stats = sup.stats()
-        held = sum(sum(each.held.values()) for each in stats.names.values())
-        waiting = [stats.states["ready"] - held, stats.states["stopping"]]
-        if max(*waiting, *(each.depth // 1_000 for each in stats.subscribers.values())) <= 1:
-            return
+# Tasks in memory
 
 
-def _timed(call):
-    began = time.perf_counter()
-    call()
-    return time.perf_counter() - began
+async def _time_status(table, size):
+    async with _service(table) as service:
+        specs = [TaskSpec.once(_forever, name=f"job{number}") for number in range(size // 100)]
+        for number in range(size):
+            service.sup.add(specs[number % len(specs)], labels={"tenant": number})
+        await settled(service.sup)
+        await service.command("start-up", "--version")
+        await service.library("status", asyncio.to_thread(summarize, service.sup))
+        await service.http("status", "GET /service.json")
+        await service.command("status", "status", service.url)
 
 
-async def _with_stalls(sup, call):
-    """The seconds that `call` takes on a thread, and the longest that the loop was held up."""
-    took = asyncio.ensure_future(asyncio.to_thread(_timed, call))
-    stall = 0.0
-    while not took.done():
-        began = time.perf_counter()
-        await asyncio.sleep(0.001)
-        sup.slots(limit=1)  # It takes the lock, as the start or end of any task does.
-        stall = max(stall, time.perf_counter() - began - 0.001)
-    return await took, stall
+async def _time_batches(table, size):
+    async def map_all(spec, ordered):
+        outcomes = [each async for each in service.sup.map(spec, range(size), ordered=ordered)]
+        assert len(outcomes) == size
+
+    async def add_all(cost):
+        for number in range(size):
+            service.sup.add(SEND, number, cost=cost)
+            if number % 100 == 0:
+                await asyncio.sleep(0)
+        await service.sup.join()
+
+    async with _service(table) as service:
+        await service.library("map", map_all(TaskSpec.once(_send), ordered=False))
+        await service.library("map, in order, under a rate", map_all(SEND, ordered=True))
+        await service.library("add under a rate", add_all(cost=None))
+        await service.library("add under a rate, with cost=", add_all(cost={TOKENS: 1_200}))
 
 
-def _fetch(method, url):
-    request = Request(url, method=method, headers={"Authorization": f"Bearer {TOKEN}"})
-    with build_opener(ProxyHandler({})).open(request, timeout=120) as response:
-        assert response.read()
+def _cancel_by_handles(service):
+    for handle in service.sup.tasks(name="job"):
+        handle.cancel()
 
 
-def _command(*arguments):
-    command = [sys.executable, "-m", "taskglass_cli", *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | {TOKEN_VARIABLE: TOKEN}, capture_output=True)
-    assert done.returncode == 0 and done.stdout, done.stderr
+CANCELS = {
+    "library": _cancel_by_handles,
+    "HTTP": lambda service: fetch("POST", f"{service.url}/tasks/job/cancel?all=true"),
+    "command": lambda service: command("cancel", "job", "--all", service.url),
+}
 
 
-async def _time_requests(load, size, table):
-    async with _service(load, size) as (sup, url):
-        task_id = sup.tasks(limit=1)[0].id
-        lock = sup._lock()
-        lock.mutex = mutex = TimedMutex(lock.mutex)
-        for request in REQUESTS:
-            method, path = request.format(id=task_id).split()
-            mutex.longest = 0.0
-            took, stall = await _with_stalls(sup, partial(_fetch, method, url + path))
-            table[request].append(f"{took * 1e3:7,.0f}{mutex.longest * 1e3:7.1f}{stall * 1e3:6.0f}")
-            await _settled(sup)
-        assert not sup.tasks(name="job")
+async def _time_cancel(table, size, *, state, interface):
+    async def cancel_all():
+        await asyncio.to_thread(CANCELS[interface], service)
+        await service.sup.join()
+
+    async with _service(table) as service:
+        spec = TaskSpec.once(_forever, name="job")
+        for _ in range(size):
+            service.sup.add(spec, delay=None if state == "running" else 3600)
+        await settled(service.sup)
+        assert service.sup.stats().states[state] == size
+        await service.time(f"cancel all {state} tasks", interface, cancel_all())
 
 
-async def _time_commands(size, processes, table):
-    """The tasks are shared among supervisors of this process, each with its own port."""
-    async with AsyncExitStack() as stack:
-        services = [_service(running, size // processes) for _ in range(processes)]
-        urls = [(await stack.enter_async_context(each))[1] for each in services]
-        for command in COMMANDS:
-            took = await asyncio.to_thread(_timed, partial(_command, *command.split(), *urls))
-            table[f"{command}, {processes} address(es)"].append(f"{took * 1e3:,.0f}")
+# Stored jobs
 
 
-async def _record(path, size):
-    """Jobs of 1,000 names, each with a label value and a slot of its own. The oldest one fails."""
-
-    async def job(number):
-        if not number:
-            raise ValueError("refused")
-
-    specs = [TaskSpec.once(job, name=f"job{n}", labels={"team": "billing"}) for n in range(1_000)]
-    history = HistoryExporter(path, capacity=4 * size + 100)
-    async with Supervisor(subscribers=[history], log_failures=False, drain_timeout=600) as sup:
-        handles = [
-            sup.submit(specs[n % len(specs)], n, slot=n, labels={"tenant": n}) for n in range(size)
-        ]
-        await sup.join()
-    assert history.rows.lost == 0
-    return handles[0].id
+async def _time_stored(table, size, location):
+    with closing(JobQueue(location)) as queue:
+        queue.register(SEND)
+        queue.register(CHARGE)
+        await _store_failures(queue, location, size)
+        async with _service(table, queue=queue, consumes=()) as service:
+            job_ids = await _time_enqueue(service, queue, size)
+            await _time_reads(service, queue, location, job_ids[0])
+            await _time_changes_by_id(service, queue, location, job_ids[:3])
+            await _time_changes_by_filter(service, queue, location, size)
+            await _time_schedules(service, queue, size // 100)
 
 
-def _time_history(size, loop_factory, table):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "history.db")
-        task_id = run(_record(path, size), loop_factory)
-        for label, filters in ({"an id": {"task_id": task_id}} | QUERIES).items():
-            took = min(_timed(partial(History(path).query, **filters)) for _ in range(3))
-            table[label].append(f"{took * 1e3:,.1f}")
-        took = _timed(partial(_command, "history", path))
-        table["taskglass history"].append(f"{took * 1e3:,.0f}")
+def _rows(count):
+    return [(number, f"customer-{number}@example.com") for number in range(count)]
 
 
-@contextmanager
-def _table(title):
-    """Gives the cells of each row, to which each size adds one. They are printed at the end."""
-    rows = defaultdict(list)
-    yield (rows)
-    print(f"\n{title}")
-    for label, cells in {"tasks": [f"{size:,}" for size in SIZES], **rows}.items():
-        print(f"  {label:36}", *(f"{cell:>20}" for cell in cells), sep=" |", flush=True)
+async def _store_failures(queue, location, size):
+    """One job really fails, and the others get its error. Only that one has the label `rare`."""
+    async with Supervisor(queue=queue, log_failures=False):
+        await queue.wait(await queue.enqueue(CHARGE, 0, "", labels={"tenant": "rare"}))
+    for tenant in range(TENANTS):
+        await queue.enqueue_many(CHARGE, _rows(size // TENANTS), labels={"tenant": tenant})
+    sql(
+        location,
+        """
+        UPDATE taskglass_jobs SET
+            state = 'failed', attempts = 1, finished_at = enqueued_at,
+            error = (SELECT error FROM taskglass_jobs WHERE state = 'failed')
+        WHERE state = 'ready'""",
+    )
 
 
-@contextmanager
-def _default_log_to_null():
-    """Each action of an operator is a line of the log, which is part of its cost."""
-    with open(os.devnull, "w") as null:
-        handler = logging.StreamHandler(null)
-        logging.root.addHandler(handler)
-        try:
-            yield
-        finally:
-            logging.root.removeHandler(handler)
+async def _time_enqueue(service, queue, size):
+    job_ids = []
+
+    async def enqueue(rows):
+        job_ids.extend(await queue.enqueue_many(SEND, rows, cost={TOKENS: 1_200}))
+
+    await service.library("enqueue_many, with cost=", enqueue(_rows(size)))
+    assert len(job_ids) == size
+    return job_ids
+
+
+async def _time_reads(service, queue, location, job_id):
+    async def listed(**filters):
+        assert await queue.jobs(**filters)
+
+    await service.library("get", queue.get(job_id))
+    await service.http("get", f"GET /jobs/{job_id}.json")
+    await service.command("get", "queue", "show", location, job_id)
+    for state in "waiting", "failed":
+        operation = f"list the {state}"
+        await service.library(operation, listed(state=state))
+        await service.http(operation, f"GET /jobs.json?state={state}")
+        await service.command(operation, "queue", "list", location, "--state", state)
+    operation = "list by a rare label"
+    await service.library(operation, listed(labels={"tenant": "rare"}))
+    await service.http(operation, "GET /jobs.json?state=failed&label.tenant=rare")
+    await service.command(operation, "queue", "list", location, "--label", "tenant=rare")
+    await service.command("group the failed by error", "queue", "list", location, "--by-error")
+    await service.http("status", "GET /service.json")
+    await service.command("status", "status", service.url)
+
+
+async def _time_changes_by_id(service, queue, location, job_ids):
+    first, second, third = job_ids
+    for action, state in ("cancel", "canceled"), ("retry", "waiting"):
+        operation = f"{action} one"
+        await service.library(operation, getattr(queue, action)(first))
+        await service.http(operation, f"POST /jobs/{second}/{action}")
+        await service.command(operation, "queue", action, location, third)
+        assert {(await queue.get(job_id)).state for job_id in job_ids} == {state}
+
+
+async def _time_changes_by_filter(service, queue, location, size):
+    """Each interface cancels all the waiting jobs, and retries them for the next."""
+    ways = {
+        "library": lambda action, state: getattr(queue, f"{action}_blocking")(state=state),
+        "HTTP": lambda action, state: fetch("POST", f"{service.url}/jobs/{action}?state={state}"),
+        "command": lambda action, state: command("queue", action, location, "--state", state),
+    }
+    for interface, change in ways.items():
+        for action, state in ("cancel", "waiting"), ("retry", "canceled"):
+            work = asyncio.to_thread(change, action, state)
+            await service.time(f"{action} all the {state}", interface, work)
+            counted = sql(location, "SELECT count(*) FROM taskglass_jobs WHERE state = 'canceled'")
+            assert counted == [(size if action == "cancel" else 0,)]
+
+
+async def _time_schedules(service, queue, count):
+    async def schedule_all():
+        for number in range(count):
+            assert await queue.schedule(number, SEND, number, cron="0 3 1 1 *", tz="Europe/Paris")
+
+    await service.library("schedule, one for each 100 jobs", schedule_all())
+    await service.library("list the schedules", queue.schedules())
+    await service.http("list the schedules", "GET /schedules.json")
+
+
+def _time_in_memory(loop_factory):
+    table = Table("Tasks in memory", time.process_time)
+    cancels = [
+        partial(_time_cancel, state=state, interface=interface)
+        for state in ("running", "scheduled")
+        for interface in CANCELS
+    ]
+    for size in SIZES:
+        for measure in _time_status, _time_batches, *cancels:
+            run(measure(table, size), loop_factory)
+    table.print()
 
 
 def interfaces(loop_factory):
-    with _default_log_to_null():
-        for load in LOADS:
-            name = load.__name__.replace("_", " ")
-            with _table(f"{name}: ms for the answer, longest lock hold, longest stall") as table:
-                for size in SIZES:
-                    run(_time_requests(load, size, table), loop_factory)
-        with _table("the command, with its start-up: ms") as table:
+    print("Each cell, in ms: the time taken, the processor time, and the loop's longest stall.")
+    with default_log_to_null(), databases() as dbs:
+        _time_in_memory(loop_factory)
+        for kind, clock in ("SQLite", time.process_time), ("PostgreSQL", dbs.processor_time):
+            table = Table(f"Stored jobs on {kind}, beside as many failed", clock)
             for size in SIZES:
-                table["--version"].append(f"{_timed(partial(_command, '--version')) * 1e3:,.0f}")
-                for processes in (1, PROCESSES):
-                    run(_time_commands(size, processes, table), loop_factory)
-    with _table("the history's newest 100 rows that match, of two for each task: ms") as table:
-        for size in SIZES:
-            _time_history(size, loop_factory, table)
+                run(_time_stored(table, size, dbs.new(kind)), loop_factory)
+            table.print()
