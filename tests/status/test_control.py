@@ -179,6 +179,16 @@ def test_an_error_that_quotes_the_token_does_not_give_it_away(options):
         assert ("base 10: '***'" in text.replace("\\'", "'"), TOKEN in text) == (True, False)
 
 
+def test_nor_does_one_that_a_process_without_the_token_wrote_to_the_history(tmp_path):
+    with serving(HistoryExporter(tmp_path / "h.db")) as (sup, _):
+        handle = sup.add(fail, f"refused {TOKEN}")
+        handle.wait()
+    with controlled(HistoryExporter(tmp_path / "h.db")) as (_, server):
+        for at in ("status", f"tasks/{handle.id}"):
+            text = get(f"{server.url}/{at}.json").text
+            assert ("refused ***" in text, TOKEN in text) == (True, False)
+
+
 def said(server, handle, action):
     return post(server, handle.id, action).json()["tasks"][0]["result"]
 

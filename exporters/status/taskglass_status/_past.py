@@ -60,8 +60,8 @@ class Past:
             outcome = self._history.outcome_of(task_id)
         except Exception as error:
             return [], None, self._supervisor.masker.mask(str(error))
-        ended = [record for record in attempts if record.result != "running"]
-        last = outcome or next(iter(ended), None)
+        ended = [self._masked(record) for record in attempts if record.result != "running"]
+        last = self._masked(outcome) if outcome else next(iter(ended), None)
         return list(map(from_record, ended)), last and _as_event(last, seq=1), None
 
     def failures(self, wanted: Filter, running: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Past:
         except Exception as error:
             return _answer([], complete=False, trouble=self._supervisor.masker.mask(str(error)))
         earlier = [
-            record
+            self._masked(record)
             for record in records
             if record.supervisor == self._supervisor.name
             and record.time < starts.get((record.host, record.pid), before)
@@ -108,6 +108,11 @@ class Past:
             groups = [group | {"complete": False} for group in groups]
             complete = False
         return _answer(groups[:MAX_GROUPS], complete and len(groups) <= MAX_GROUPS, trouble=None)
+
+    def _masked(self, record: Any) -> Any:
+        """Its writer may not have known this process's secrets, such as the control token."""
+        texts = {field: getattr(record, field) for field in ("error_message", "traceback", "stack")}
+        return record._replace(**self._supervisor.masker.mask_data(texts))
 
 
 def _answer(groups: list[dict[str, Any]], complete: bool, trouble: str | None) -> dict[str, Any]:
