@@ -87,6 +87,7 @@ SECRETS = [
     "Incorrect API key provided: «Zq7xW9». See your account.",
     "db.password\n  Too short [type=x, input_value=«'Zq7xW9'», input_type=str]\nport\n"
     "  Not a number [type=x, input_value='a', input_type=str]",
+    "port\n  Required [type=x, input_value=«{'host': 'db.int...word': 'Zq7xW9'}», input_type=dict]",
     r"1 error\nauth.0\n  Not text [type=x, input_value=«b'Zq7xW9'», input_type=bytes]",
     "[{'loc': ('body', 'password'), 'msg': 'Too short', 'input': '«Zq7xW9»'}]",
     "Server=db;Password=«Zq7 xW9»;User Id=app",

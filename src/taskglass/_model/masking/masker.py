@@ -180,10 +180,10 @@ def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
         yield from short_options(text)
     if "token " in lower:
         yield from (match.span(1) for match in compiled(QUOTED_TOKEN).finditer(text))
+    if "input" in text:
+        yield from invalid_inputs(text)
     if has_a_secret_word(text, lower):
         yield from named_values(text)
-        if "input" in text:
-            yield from invalid_inputs(text)
         if "value" in lower:
             yield from values_of_secret_names(text)
     if "identified" in lower or "password" in lower:

@@ -64,7 +64,8 @@ def values_of_secret_names(text: str) -> Iterator[Span]:
 
 def invalid_inputs(text: str) -> Iterator[Span]:
     for match in compiled(_INVALID_INPUT).finditer(text):
-        if any(map(is_secret_key, match[1].split("."))):
+        # Pydantic cuts the middle out of a long input, and with it perhaps a secret's name.
+        if "..." in match[2] or any(map(is_secret_key, match[1].split("."))):
             yield match.span(2)
     at = 0
     while item := compiled(_INVALID_ITEM).search(text, at):
