@@ -106,10 +106,11 @@ class TaskSpec(Generic[_Fn_co]):
             "interrupt" it, which is the default for workers.
         critical: If the task ends failed, fatal or force-aborted, the supervisor shuts down and
             raises `CriticalTaskError`.
-        singleton: Run only in the process that leads, which takes a `Supervisor(leader=...)`. Such
-            a schedule also outlives its process. For workers and schedules.
-        catch_up: How late a singleton schedule may still run a tick that passed with no leader. By
-            default any time; 0 is never.
+        singleton: Run in only one of the processes that have it, which takes a
+            `Supervisor(leader=...)`. Such a schedule also outlives its process. For workers and
+            schedules.
+        catch_up: How late a singleton schedule may still run a tick that passed while it ran
+            nowhere. By default any time; 0 is never.
         jitter: Delay each run of a schedule by a random time up to this long.
         stop_when_exhausted: End a schedule as `failed` when a run's retries run out. By default it
             waits for the next run.
