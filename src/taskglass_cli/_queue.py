@@ -13,7 +13,7 @@ from taskglass import DuplicateTaskError, JobQueue, JobState, TaskglassError
 from taskglass.exporting import QueueView
 from taskglass_cli import _queue_output as output
 from taskglass_cli._history import moment
-from taskglass_cli._queue_target import queue_at, require_tables
+from taskglass_cli._queue_target import queue_at
 from taskglass_cli._tables import plain, print_masked_json
 from taskglass_cli._values import label_filter, together
 
@@ -91,7 +91,7 @@ def _errors_in_one_line() -> Iterator[None]:
 @contextmanager
 def _opened(target: str, queue_name: str | None) -> Iterator[JobQueue]:
     with _errors_in_one_line(), closing(queue_at(target, queue_name)) as found:
-        require_tables(found)
+        QueueView(found).require_tables()
         yield found
 
 

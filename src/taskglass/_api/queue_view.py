@@ -28,6 +28,13 @@ class QueueView:
     def __init__(self, queue: JobQueue) -> None:
         self._queue = queue
 
+    def require_tables(self) -> None:
+        """Raise `ConfigError` if no queue is there yet. Any other call would make one."""
+        database = self._queue._settings.database
+        if not database.has_table("taskglass_format"):
+            place = database.description
+            raise ConfigError(f"There is no queue in {place}. Check the path or the DSN.")
+
     def processes(self) -> list[dict[str, Any]]:
         """Each that uses the queue: its `summary`, the `age` of that, and its id as an `owner`."""
         return self._queue._client.call_blocking(browsing.list_processes)

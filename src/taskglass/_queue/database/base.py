@@ -3,7 +3,7 @@
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 from taskglass._queue.database.statements import Dialect, Row
@@ -60,6 +60,11 @@ class Database(ABC):
     def is_in_file(self, file: str) -> bool:
         """Whether this is the file that a SQLite connection reports."""
         return False
+
+    def has_table(self, name: str) -> bool:
+        """It makes and changes nothing, whatever the location turns out to be."""
+        with closing(self.connect()) as connection:
+            return connection.has_table(name)
 
     @abstractmethod
     def connect(self) -> Connection: ...

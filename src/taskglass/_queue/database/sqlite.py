@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from time import sleep
 from typing import Any
@@ -22,6 +22,7 @@ _OLDEST_VERSION = (3, 35)  # For RETURNING.
 _POLL = 0.02
 _BUSY_PAUSE = 0.001
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
+_HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = :name"
 
 
 class SqliteDatabase(Database):
@@ -44,6 +45,16 @@ class SqliteDatabase(Database):
 
     def is_in_file(self, file: str) -> bool:
         return self.uri is not None or Path(file).resolve() == self.path.resolve()
+
+    def has_table(self, name: str) -> bool:
+        """Not through `connect`, which would make the file, or put a foreign one in WAL mode."""
+        if not self.path.is_file():
+            return False
+        try:
+            with closing(sqlite3.connect(f"{self.path.as_uri()}?mode=rw", uri=True)) as raw:
+                return bool(raw.execute(_HAS_TABLE, {"name": name}).fetchall())
+        except sqlite3.Error as error:
+            raise QueueError(f"Could not read {self.path}: {error}.") from None
 
     def connect(self) -> Connection:
         return _SqliteConnection(self)
@@ -131,7 +142,7 @@ class _SqliteConnection(Connection):
                 raise
 
     def has_table(self, name: str) -> bool:
-        return bool(self._execute("SELECT 1 FROM sqlite_master WHERE name = :name", {"name": name}))
+        return bool(self._execute(_HAS_TABLE, {"name": name}))
 
     def allow(self, seconds: float) -> None:
         self._timeout = seconds
