@@ -84,7 +84,7 @@ def stack(task: str, addresses: list[Address], limit: int, as_json: bool, timeou
     answers = _look_up(task, addresses, limit, timeout, to_act=False)
     with reading(answers):
         if as_json:
-            print_json(answers, several=True)
+            print_json(answers)
         else:
             for address, report in answers.found:
                 _print_stacks(address, report)
@@ -133,7 +133,7 @@ def _refuse_ambiguity(task: str, holders: Answers, *, as_json: bool) -> None:
     matched = sum(each.report["matched"] for each in holders.found)
     if matched > 1:
         if as_json:
-            print_json(holders, several=True)
+            print_json(holders)
         else:
             print_tasks(holders.found, several=True)
         holders.problems.append(
@@ -183,7 +183,7 @@ def _act(
     done = post(reached, f"tasks/{action}", query, token=_token(token_file), timeout=timeout)
     with reading(done):
         if as_json:
-            print_json(done, several=True)
+            print_json(done)
         elif done.found:
             _print_results(done)
     Answers([], holders.problems + done.problems).fail_on_problems()

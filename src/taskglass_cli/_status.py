@@ -103,7 +103,7 @@ def status(
         view = service_view(sightings, time.time(), limit=_NO_LIMIT, lacks_some=lacks_some)
         down = view["health"]["status"] == "down"
         if as_json and len(addresses) > 1:
-            print_json(answers, several=True)
+            print_json(answers)
         elif as_json:
             print_masked_json(asked.found[0].report | {"service": view})
         else:
@@ -123,10 +123,9 @@ def status(
         raise SystemExit(EXIT_DOWN)
 
 
-def print_json(answers: Answers, *, several: bool) -> None:
-    """A list of the answers, each with its `address`; or else the one report as it came."""
-    listed = [{"address": address.url} | report for address, report in answers.found]
-    print_masked_json(listed if several else answers.found[0].report)
+def print_json(answers: Answers) -> None:
+    """A list of the answers, each with its `address`."""
+    print_masked_json([{"address": address.url} | report for address, report in answers.found])
 
 
 def _verdict(status: str) -> str:
