@@ -6,6 +6,7 @@ import subprocess
 import time
 import traceback
 from base64 import b64encode
+from functools import partial
 from pathlib import Path
 
 import httpx
@@ -236,6 +237,28 @@ def test_a_text_that_was_cut_anywhere_shows_no_part_of_the_secret(example, mark)
 @pytest.mark.parametrize("text", ORDINARY)
 def test_ordinary_text_is_left_alone(text):
     assert mask(text) == text
+
+
+@pytest.mark.parametrize("escape", [str, repr, partial(json.dumps, ensure_ascii=False)])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "private_key: |\n  Zq7xW9\n  Zq7xW9\nuser: ann",
+        "name: API_KEY\nvalue: Zq7xW9",
+        "CREATE USER ann\nIDENTIFIED BY 'Zq7xW9'",
+        "cd /srv\nmysqldump -pZq7xW9\tBearer Zq7xW9",
+        'token:\n  "Zq7=xW9"',
+        json.dumps({"password": 'Zq7"xW9'}),
+        json.dumps({"password": "Zq7\\", "token": "xW9"}),
+        "token=Zq7\n{'password': 'a xW9'}",
+        "redis://:Zq7@xW9…",
+        "redis://:Zq7xW9…, and more",
+        "https://Zq7xW9…",
+        "sqlplus scott/Zq7xW9…",
+    ],
+)
+def test_escapes_and_cuts_uncover_no_secret(text, escape):
+    assert not re.search("Zq|xW", mask(escape(text)))
 
 
 def test_a_token_in_the_place_of_a_user_or_a_query_is_hidden():

@@ -1,4 +1,4 @@
-"""Applies the rules to what was percent-encoded, such as a URL inside another URL's path."""
+"""Lets the rules see what was escaped or percent-encoded, such as a URL in another's path."""
 
 from __future__ import annotations
 
@@ -10,7 +10,15 @@ from taskglass._model.masking.values import Span, compiled
 # The marks that rules need: `:/`, `?`, `=` and `":`, encoded once or twice.
 _MARK: Final = r"(?i)%(?:25)?(?:3A(?:/|%(?:25)?2F)|3F|3D|22%(?:25)?3A)"
 _WORD: Final = r"[^\s'\"<>&]++"
+_ESCAPED_SPACE: Final = r"\\(?<!\\\\)\\*+([nrt])"
 _PRINTABLE: Final = r"(?i)%(?!20)[2-7][\dA-F]"  # A space stays encoded, or it would end a value.
+
+
+def with_real_lines(text: str) -> str:
+    """Undoes what `repr` and JSON do to line breaks and tabs. Each character keeps its place."""
+    return compiled(_ESCAPED_SPACE).sub(
+        lambda escape: ("\n" if escape[1] == "n" else " ").rjust(len(escape[0])), text
+    )
 
 
 def is_encoded(text: str) -> bool:

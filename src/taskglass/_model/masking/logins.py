@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Final
 
-from taskglass._model.masking.values import Span, compiled
+from taskglass._model.masking.values import CUT, Span, compiled
 
 # app:secret@db:5432, but not an address, a package or a Windows path.
 _DSN: Final = (
@@ -15,7 +15,7 @@ _DSN: Final = (
 # scott/tiger@db, but not a package at a version, nor a Kerberos principal.
 _ORACLE_LOGIN: Final = (
     r"(?:(?<![^\s'\"=(])|(?<=:thin:)|(?<=:oci:))[A-Za-z][\w$#]*+/"
-    r"(\"[^\"\n]{1,100}+\"|[^\s'\"@/]++)@(?=[\w(]|//)"
+    rf"(\"[^\"\n]{{1,100}}+\"|[^\s'\"@/]++)(?:(?<={CUT})|@(?=[\w(]|//))"
     r"(?!sha\d|v\d|(?:v?\d++(?:\.\d++){0,2}+|[\da-f]{7,40}+|main|master|latest|HEAD)(?!\.?\w|:\d)"
     r"|\d(?:\.\d)?x\.|[A-Z]++(?:\.[A-Z]++)++(?![\w:/]))"
 )

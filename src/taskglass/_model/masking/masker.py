@@ -11,14 +11,14 @@ from typing import Any, Final, TypeAlias
 from taskglass._model.errors import ConfigError
 from taskglass._model.masking.commands import has_an_option, short_options, sql_passwords
 from taskglass._model.masking.credentials import PRIVATE_KEY, QUOTED_TOKEN, credentials
-from taskglass._model.masking.encoded import in_decoded_words, is_encoded
+from taskglass._model.masking.encoded import in_decoded_words, is_encoded, with_real_lines
 from taskglass._model.masking.logins import logins_without_a_scheme
 from taskglass._model.masking.named import named_values
 from taskglass._model.masking.names import has_a_secret_word, is_secret_key
 from taskglass._model.masking.records import invalid_inputs, secret_field, values_of_secret_names
 from taskglass._model.masking.tokens import known_tokens
 from taskglass._model.masking.urls import query_values, url_passwords
-from taskglass._model.masking.values import Span, compiled
+from taskglass._model.masking.values import CUT, Span, compiled
 
 MASK: Final = "***"
 Patterns: TypeAlias = str | re.Pattern[str] | Iterable[str | re.Pattern[str]] | None
@@ -55,6 +55,8 @@ class Masker:
         """The text with `***` for each secret. Masking it again changes nothing."""
         for _ in range(_MAX_PASSES):  # With one secret gone, what is around it can read as another.
             spans = [*_built_in_spans(text), *self._own_spans(text)]
+            if "\\" in text and (lines := with_real_lines(text)) != text:
+                spans += _built_in_spans(lines)
             masked = _hide(text, spans) if spans else text
             if masked == text:
                 return text
@@ -168,7 +170,7 @@ def _spans(text: str, decodings: int = 0) -> Iterator[Span]:
     yield from known_tokens(text)
     if "://" in text or "\\/" in text:
         yield from url_passwords(text)
-    if "@" in text:
+    if "@" in text or CUT in text:
         yield from logins_without_a_scheme(text)
     if "?" in text:
         yield from query_values(text)

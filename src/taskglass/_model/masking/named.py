@@ -17,6 +17,7 @@ from taskglass._model.masking.values import (
     PLACEHOLDER,
     Span,
     compiled,
+    resume_at,
     value_at,
 )
 
@@ -38,10 +39,11 @@ _FIELD_VALUE: Final = r"[\r\n]|;(?=[\s'\"]|\Z|[A-Za-z][\w ]{0,30}+=)|['\"](?=[\s
 _NEXT_LINE: Final = (
     r"(?:\\{0,2}+\r?\n[ \t]*+|(?:\\{1,4}r)?\\{1,4}n[ \t]++)"
     r"(?![-#<^~\s]|File \"|Traceback|\Z|[A-Z][A-Z_]{0,80}+="
-    r"|\\{0,7}+['\"]?[\w.-]{1,80}+(?:\\{0,7}+['\"]:|:(?![^\s\\])| =|=(?!=*+(?![^\s,'\"\\…]))))"
+    r"|\\{0,7}+['\"]?[\w.-]{1,80}+\\{0,7}+['\"]:"
+    r"|[\w.-]{1,80}+(?::(?![^\s\\])| =|=(?!=*+(?![^\s,'\"\\…]))))"
 )
 _WORD_ALONE: Final = r"[^\s\\]{1,500}+(?:[ \t]*+(?:[\r\n\\]|\Z)|\S)"
-_YAML_BLOCK: Final = r"[|>][+\d-]{0,2}+\r?\n([ \t]++)((?:[^\n]|\n++(?=\1))*+)"
+_YAML_BLOCK: Final = r"[|>][+\d-]{0,2}+[ \r]*+\n([ \t]++)((?:[^\n]|\n++(?=\1))*+)"
 _SOURCE_LINE: Final = r"(?m)^([ |]*+)File \"[^\n]*+\n\1  ([^\n]*+)"
 _LITERAL: Final = r"""(['"])(?>(?:\\.|(?!\1).)*)\1?|#.*"""
 
@@ -54,7 +56,7 @@ def named_values(text: str) -> Iterator[Span]:
         if not code[key.start()]:
             if block := compiled(_YAML_BLOCK).match(text, start):
                 yield block.span(2)
-                at = block.end()
+                at = resume_at(*block.span(2))
                 continue
             start = _on_the_next_line(text, key) or start
         if (ending := _how_value_ends(text, key, start)) is None:
@@ -68,10 +70,11 @@ def named_values(text: str) -> Iterator[Span]:
         elif scheme and compiled(NOT_A_WORD).match(text, scheme.end()):
             yield scheme.span()  # Under another name, it may be the secret's first word.
             start = scheme.end()
-        start, at = value_at(text, start, ending)
+        start, end = value_at(text, start, ending)
+        at = resume_at(start, end)
         placeholder = compiled(PLACEHOLDER).match(text, start)
-        if placeholder is None or placeholder.end() < at:
-            yield start, at
+        if placeholder is None or placeholder.end() < end:
+            yield start, end
 
 
 def _on_the_next_line(text: str, key: re.Match[str]) -> int | None:

@@ -10,8 +10,8 @@ from taskglass._model.masking.values import BARE_VALUE, NOT_A_VALUE, Span, compi
 
 # A field's path and what was given for it, in the text of a pydantic error and in its `errors()`.
 _INVALID_INPUT: Final = (
-    r"(?:\\n|(?<![\w.\\-]))([\w.-]++)(?:\n|\\{1,4}n)[ |]{2}(?:(?!\\n)[^\n]){0,500}? input_value="
-    r"((?:(?!, input_type=)[^\n])*+)"
+    r"(?:\\n|(?<![\w.\\-]))([\w.-]++)(?: *+\n|\\{1,4}n)[ |]{2}"
+    r"(?:(?!\\n)[^\n]){0,500}? input_value=((?:(?!, input_type=)[^\n])*+)"
 )
 _INVALID_ITEM: Final = (
     r"['\"]loc['\"]: ?[(\[]([^)\]\n]{0,200}+)[)\]](?:(?!loc['\"]:)[^\n]){0,500}?['\"]input['\"]: ?"

@@ -9,6 +9,7 @@ from taskglass._model.masking.names import MAX_NAME
 from taskglass._model.masking.values import CLOSERS, CUT, PLACEHOLDER, Span, compiled
 
 _SHORTEST_BARE_TOKEN: Final = 16
+_BARE_TOKEN: Final = rf"[\w-]{{{_SHORTEST_BARE_TOKEN},}}+(?=:?@)|[\w-]++(?={CUT})"
 _SLASHES: Final = r"(?:\\{0,7}+/){2}"  # JSON may escape them.
 _URL: Final = rf":{_SLASHES}((?>(?:[^\s\":]++|:(?!{_SLASHES}))*))"
 # What follows a colon in these is a tag or a path, as in docker://nginx:latest.
@@ -29,7 +30,7 @@ def url_passwords(text: str) -> Iterator[Span]:
         url = match[1]
         start, end = match.span(1)
         user, colon, rest = url.partition(":")
-        if token := compiled(rf"[\w-]{{{_SHORTEST_BARE_TOKEN},}}+(?=:?@|{CUT})").match(url):
+        if token := compiled(_BARE_TOKEN).match(url):
             yield start, start + token.end()  # Git hosts and Sentry take it in the user's place.
         if not colon or compiled(r"[/?#\[]").search(user) or compiled(PLACEHOLDER).match(rest):
             continue
@@ -39,11 +40,14 @@ def url_passwords(text: str) -> Iterator[Span]:
             continue
         if (first := rest.find("@")) >= 0:  # A password that nobody escaped may have more of them.
             tail = compiled(r"\?[^=@?]*+=|/@").split(rest[first:], maxsplit=1)[0]
-            yield start, start + first + tail.rfind("@")
+            last = tail.rfind("@")
+            cut = tail.find(CUT, last)
+            may_go_on = cut >= 0 and "/" not in tail[last:cut]  # In what looks like the host.
+            yield start, start + first + (cut if may_go_on else last)
         elif text.endswith(_SCHEMES_WITHOUT_LOGIN, 0, match.start()):
             continue
-        elif rest.endswith(CUT):
-            yield start, end - 1
+        elif CUT in rest:
+            yield start, start + rest.rfind(CUT)
         elif "@" not in user and (end == len(text) or text.startswith("\n...", end)):
             yield start, end  # Cut before its @.
 

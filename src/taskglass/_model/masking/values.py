@@ -26,6 +26,7 @@ OPENING_QUOTE: Final = r"(?:[bBrRuUf]{1,2}|[EN]|[A-Z]\w{0,40}+\(b?)?(\\{0,7})(''
 # It ends at a space, at the next field of a DSN, or at a quote that closes an item.
 BARE_VALUE: Final = r"\s|[;&,](?=[A-Za-z][\w ]{0,30}+=)|['\"](?=[,:)\]}])"
 LINE_VALUE: Final = r"[\r\n]|['\"](?=[,:)\]}])"
+_LONGEST_OVERRUN: Final = 60
 # Compiled on first use, to keep `import taskglass` quick.
 compiled: Final[Callable[[str], re.Pattern[str]]] = cache(re.compile)
 
@@ -40,8 +41,14 @@ def value_at(text: str, start: int, ending: str) -> Span:
     return start, inner + len(rest.rstrip(CLOSERS + CUT))
 
 
+def resume_at(start: int, end: int) -> int:
+    """Where to look for the next secret. This value may have run on into that one's name."""
+    return max(start, end - _LONGEST_OVERRUN)
+
+
 def _closing_quote(text: str, opening: re.Match[str]) -> int:
-    # Each repr or JSON encoding around the text doubles the backslashes and adds one to a quote.
+    # A quote inside has more backslashes. Their number tells no more, since a repr around the text
+    # may double them and leave the quotes alone. So a value that ends in a backslash runs on.
     escapes = len(opening[1])
     quote = opening[2]
     line_end = r"|\n" if len(quote) == 1 else ""
@@ -51,7 +58,7 @@ def _closing_quote(text: str, opening: re.Match[str]) -> int:
         at = found.end()
         if found[1] is None:
             return found.start()
-        if len(found[1]) % (2 * escapes + 2) == escapes:
+        if len(found[1]) == escapes:
             # SQL, YAML and CSV double a quote inside a value.
             doubled = compiled(rf"\\{{{escapes}}}{quote}(?![,)\]}}]|\Z)").match(text, at)
             if not doubled:
