@@ -22,7 +22,7 @@ _DAYS_BACK = {"today": 0, "yesterday": 1}
 
 def parse_time(text: str, now: datetime) -> datetime:
     """The moment that `text` names. Both are in local time, unless the text has an offset."""
-    text = text.strip().lower()
+    text = " ".join(text.lower().split())
     if text == "now":
         return now.astimezone()
     if (seconds := seconds_in(text.removeprefix("-").removesuffix("ago"))) is not None:
@@ -30,7 +30,7 @@ def parse_time(text: str, now: datetime) -> datetime:
     if re.fullmatch(r"@?\d{9,10}(\.\d+)?", text):
         return datetime.fromtimestamp(float(text.lstrip("@"))).astimezone()
     text = re.sub(r"(^| )(\d:)", r"\g<1>0\2", text)  # 9:15 becomes 09:15.
-    text = re.sub(r" *(utc|z)$", "Z", text)
+    text = re.sub(r" ?(utc|z)$", "Z", text)
     word, _, clock = text.partition(" ")
     if word in _DAYS_BACK:
         return _at(now.date() - timedelta(days=_DAYS_BACK[word]), clock or "00:00")
@@ -170,7 +170,10 @@ def _warn_of_gaps(
 
 def local_time(seconds: float) -> str:
     """A Unix time, as a table shows it."""
-    return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+    try:
+        return f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):  # Outside the years 1 to 9999.
+        return f"@{seconds:g}"
 
 
 def _record_row(row: Record) -> list[object]:

@@ -32,7 +32,7 @@ _UNITS = {
     }.items()
     for spelling in spellings.split()
 }
-_AMOUNT = re.compile(rf"(\d+(?:\.\d*)?|\.\d+) *({'|'.join(_UNITS)})(?![a-z]) *")
+_AMOUNT = re.compile(rf"(?<!\d)(\d++(?:\.\d*+)?|\.\d++) *+({'|'.join(_UNITS)})(?![a-z]) *")
 
 
 def together(*parameters: Callable[[Any], Any]) -> Callable[[_F], _F]:

@@ -46,6 +46,11 @@ def test_a_wrong_value_gets_examples(arguments, advice):
     assert (result.exit_code, advice in result.output) == (2, True), result.output
 
 
+def test_a_long_run_of_digits_is_refused_without_a_hang():
+    result = CliRunner().invoke(main, ["status", "--timeout", "1" * 100_000 + "x"])
+    assert "is not a duration" in result.output
+
+
 @pytest.mark.parametrize(
     ("level", "name"),
     [

@@ -165,6 +165,12 @@ def test_how_the_two_day_fields_combine(expression, days):
     assert [tick.day for tick in first_ticks(expression, 4)] == days
 
 
+def test_a_star_anywhere_in_a_list_goes_by_real_time():
+    before_the_change = datetime(2030, 10, 26, 23, 45, tzinfo=UTC)
+    ticks = first_ticks("30 5,*/1 * * *", 3, "Europe/Berlin", before_the_change)
+    assert [tick.hour for tick in ticks] == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("expression", "advice"),
     [

@@ -72,7 +72,7 @@ class Crontab:
         try:
             self._seconds, fields = _parse(self.expression)
             self._calendar = " ".join(fields)
-            self._fixed_time = not any(field.startswith("*") for field in fields[:2])
+            self._fixed_time = not any("*" in field for field in fields[:2])
             self._check_that_it_fires()
         except _Invalid as fault:
             raise ConfigError(
@@ -154,7 +154,7 @@ def _respell(field: _Field, term: str) -> str:
     if field is _WEEKDAY and (nth := re.fullmatch(r"(\w+)(l|#[1-5])", term)):
         return f"{_value(field, nth[1], term)}{nth[2]}"
     values = _values(field, term)
-    # A leading star decides how the day fields combine, and what a clock change does.
+    # A star decides how the day fields combine, and what a clock change does.
     return term if term.startswith("*") else ",".join(map(str, values))
 
 

@@ -16,7 +16,7 @@ def retry_delay(value: object, unix_now: float) -> float | None:
         if isinstance(value, datetime):
             value = None if value.utcoffset() is None else value.timestamp() - unix_now
         return None if value == inf else seconds("retry_after", value, positive=True)
-    except (ValueError, OverflowError):
+    except (ValueError, ArithmeticError):
         return None
 
 
