@@ -177,6 +177,24 @@ def test_an_upgrade_that_is_still_in_the_log_is_seen(tmp_path):
     assert (after["h"], after["h-wal"][0]) == (before["h"], before["h-wal"][0])
 
 
+@pytest.mark.parametrize(
+    ("column", "damage", "read"),
+    [
+        ("time", "'soon'", 0),
+        ("duration", "9e999", 0),
+        ("name", "x'6a6f62'", "job"),
+        ("name", "CAST(x'ff' AS TEXT)", "\N{REPLACEMENT CHARACTER}"),
+        ("labels", "'[1]'", {}),
+    ],
+)
+def test_a_damaged_column_hides_no_row(tmp_path, column, damage, read):
+    path = frozen_file(tmp_path / "h", 2)
+    count = len(History(path).query(limit=None))
+    sql(path, f"UPDATE records SET {column} = {damage}, task_id = 'odd' WHERE id = 1")
+    assert len(History(path).query(limit=None)) == count
+    assert [getattr(each, column) for each in History(path).query(task_id="odd")] == [read]
+
+
 def test_a_folder_is_refused(tmp_path):
     assert_refused(tmp_path, "is not a file")
 

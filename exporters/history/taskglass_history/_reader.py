@@ -120,6 +120,10 @@ class Recording(NamedTuple):
 
 
 _LABELS_AT = Record._fields.index("labels")
+_NUMBERS = {
+    *("time", "attempt", "started_at", "duration", "waited", "exit_code", "pid", "count"),
+    *("seen_at", "written", "lost"),
+}
 _IS_DEAD = "r.id IN (SELECT value FROM json_each(:dead))"
 _ORIGIN = {column: f"r.{column}" for column in ("supervisor", "host", "pid")}
 _ENDED = {column: f"t.{column}" for column in Record._fields} | _ORIGIN
@@ -225,7 +229,7 @@ class History:
             CASE WHEN state = 'running' AND {_IS_DEAD} THEN 'died' ELSE state END,
             started_at, seen_at, written, lost FROM recordings r ORDER BY started_at DESC"""
         return self._read(
-            lambda db, dead: list(map(Recording._make, db.execute(statement, {"dead": dead})))
+            lambda db, dead: list(map(_recording, db.execute(statement, {"dead": dead})))
         )
 
     def _read(self, select: Callable[[sqlite3.Connection, str], list[_T]]) -> list[_T]:
@@ -249,6 +253,7 @@ class History:
         locked = any(_format.side_file(self.path, log).exists() for log in ("journal", "wal"))
         try:
             with closing(_format.connect(self.path, "mode=ro" if locked else "immutable=1")) as db:
+                db.text_factory = _decoded
                 # Before the query, so that a clean stop meanwhile leaves no open attempt to see.
                 dead = json.dumps(dead_recordings(db, self.path))
                 db.execute("BEGIN")
@@ -285,9 +290,38 @@ def _newest_of_each_result(where: str) -> str:
 
 
 def _record(row: tuple[Any, ...]) -> Record:
-    fields = list(row)
-    fields[_LABELS_AT] = json.loads(row[_LABELS_AT] or "{}")
+    fields = _sound(Record._fields, row)
+    fields[_LABELS_AT] = _stored_labels(fields[_LABELS_AT])
     return Record._make(fields)
+
+
+def _recording(row: tuple[Any, ...]) -> Recording:
+    return Recording._make(_sound(Recording._fields, row))
+
+
+def _sound(names: tuple[str, ...], row: tuple[Any, ...]) -> list[Any]:
+    """SQLite takes any type in any column. A damaged one must not hide the other rows."""
+    fields = list(row)
+    for place, value in enumerate(row):
+        if value is None:
+            continue
+        if names[place] in _NUMBERS:
+            if isinstance(value, str | bytes) or math.isinf(value):
+                fields[place] = 0
+        elif isinstance(value, bytes):
+            fields[place] = _decoded(value)
+    return fields
+
+
+def _decoded(text: bytes) -> str:
+    return text.decode(errors="replace")
+
+
+def _stored_labels(text: str | None) -> dict[str, str]:
+    try:
+        return {key: str(value) for key, value in json.loads(text).items()} if text else {}
+    except (ValueError, AttributeError, RecursionError):
+        return {}
 
 
 def _labels(labels: Mapping[str, object] | None) -> dict[str, str]:
