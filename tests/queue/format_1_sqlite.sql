@@ -3,11 +3,11 @@ BEGIN TRANSACTION;
 CREATE TABLE taskglass_counts (
         queue text PRIMARY KEY,
         counts text,
-        counted_at double precision,
-        count_again_at double precision NOT NULL
-    );
+        counted_at real,
+        count_again_at real NOT NULL
+    ) STRICT;
 INSERT INTO "taskglass_counts" VALUES('default','{"deliver": {"due": 2, "oldest_due": 1893456000.0}, "export": {"due": 3, "oldest_due": 1893456000.0}, "bill": {"due": 1, "oldest_due": 1893456000.0, "delayed": 2, "running": 1, "failed": 1}}',1893456151.0,1700000000.0);
-CREATE TABLE taskglass_format (version integer NOT NULL, identity text NOT NULL);
+CREATE TABLE taskglass_format (version integer NOT NULL, identity text NOT NULL) STRICT;
 INSERT INTO "taskglass_format" VALUES(1,'2CBA3E72AF2F8553C840D6734A85B15F');
 CREATE TABLE taskglass_jobs (
         number integer PRIMARY KEY,
@@ -23,21 +23,21 @@ CREATE TABLE taskglass_jobs (
         turn text,
         lane text NOT NULL DEFAULT '',
         costs text,
-        priority double precision NOT NULL,
-        due double precision NOT NULL,
-        attempts bigint NOT NULL DEFAULT 0,
-        retries bigint NOT NULL DEFAULT 0,
-        crashes bigint NOT NULL DEFAULT 0,
+        priority real NOT NULL,
+        due real NOT NULL,
+        attempts integer NOT NULL DEFAULT 0,
+        retries integer NOT NULL DEFAULT 0,
+        crashes integer NOT NULL DEFAULT 0,
         owner text,
         request text,
         progress text,
         value text,
         error text,
-        enqueued_at double precision NOT NULL,
-        scheduled_at double precision,
-        started_at double precision,
-        finished_at double precision
-    );
+        enqueued_at real NOT NULL,
+        scheduled_at real,
+        started_at real,
+        finished_at real
+    ) STRICT;
 INSERT INTO "taskglass_jobs" VALUES(1,'97d93e866cf57d6c','default','bill','completed','["paid","9.90"]','{"tenant": "m\u00fcller"}',NULL,'order-1',NULL,NULL,'',NULL,5.0,1893456000.0,1,0,0,'39e7735cddc870e6',NULL,NULL,'["9.90"]',NULL,1893456000.0,NULL,1893456000.0,1.89345600003309845924e+09);
 INSERT INTO "taskglass_jobs" VALUES(2,'cb77269a10f6f65a','default','bill','failed','["refused"]',NULL,NULL,NULL,NULL,NULL,'',NULL,0.0,1893456000.0,1,1,0,'39e7735cddc870e6',NULL,NULL,NULL,'{"type": "OSError", "message": "421 sp\u00e4ter", "traceback": "Traceback:\n  line 1", "qualified_type": "OSError"}',1893456000.0,NULL,1893456000.0,1.89345600003309845924e+09);
 INSERT INTO "taskglass_jobs" VALUES(3,'4824c996dce486c8','default','bill','canceled','["withdrawn"]',NULL,NULL,NULL,NULL,NULL,'',NULL,0.0,1893456000.0,0,0,0,NULL,NULL,NULL,NULL,NULL,1893456000.0,NULL,NULL,1893456000.0);
@@ -62,22 +62,22 @@ CREATE TABLE taskglass_limits (
         value text NOT NULL,
         owner text,
         record text,
-        saved_at double precision NOT NULL DEFAULT 0,
-        kept_until double precision NOT NULL DEFAULT 0,
+        saved_at real NOT NULL DEFAULT 0,
+        kept_until real NOT NULL DEFAULT 0,
         wanted_by text,
-        wanted_until double precision NOT NULL DEFAULT 0,
+        wanted_until real NOT NULL DEFAULT 0,
         UNIQUE (queue, name, value)
-    );
+    ) STRICT;
 INSERT INTO "taskglass_limits" VALUES(1,'default','partner','acme','39e7735cddc870e6','{"starts": [[3610.17419057, 2]], "likely_starts": [[3600.17419057, 2]], "running": [], "paused_for": 0.0}',1.89345600000888109207e+09,1.89345961018307161331e+09,NULL,0.0);
 INSERT INTO "taskglass_limits" VALUES(2,'default','partner','down','39e7735cddc870e6','{"starts": [[3610.151255570001, 1]], "likely_starts": [[3600.151255570001, 1]], "running": [], "paused_for": 0.0, "breaker": {"failures": 1, "is_open": true, "cool_off": 7200.0, "open_for": 0.007658979999177973, "probe_in": 7199.992341020001}}',1.89345600003181624413e+09,1.89346350002415728569e+09,NULL,0.0);
 CREATE TABLE taskglass_processes (
         id text PRIMARY KEY,
         queue text NOT NULL,
         names text NOT NULL,
-        lease_ends double precision NOT NULL,
+        lease_ends real NOT NULL,
         summary text,
-        summary_at double precision
-    );
+        summary_at real
+    ) STRICT;
 INSERT INTO "taskglass_processes" VALUES('39e7735cddc870e6','default','["bill", "deliver"]',1700000000.0,NULL,NULL);
 CREATE TABLE taskglass_schedules (
         queue text NOT NULL,
@@ -85,15 +85,15 @@ CREATE TABLE taskglass_schedules (
         name text NOT NULL,
         args text NOT NULL,
         labels text,
-        priority double precision NOT NULL,
+        priority real NOT NULL,
         cron text,
         tz text,
-        every double precision,
-        next_tick double precision NOT NULL,
-        due double precision NOT NULL,
-        missed bigint NOT NULL DEFAULT 0,
+        every real,
+        next_tick real NOT NULL,
+        due real NOT NULL,
+        missed integer NOT NULL DEFAULT 0,
         PRIMARY KEY (queue, key)
-    );
+    ) STRICT;
 INSERT INTO "taskglass_schedules" VALUES('default','report-7','export','["tick"]',NULL,0.0,'1,2 9 * * *','Asia/Tokyo',NULL,1893542460.0,1893542460.0,1);
 CREATE INDEX taskglass_jobs_claimable ON taskglass_jobs (queue, name, state, lane, (due - priority), number) WHERE state IN ('ready', 'suspect');
 CREATE INDEX taskglass_jobs_delayed ON taskglass_jobs (queue, due) WHERE state = 'delayed';

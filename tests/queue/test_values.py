@@ -179,6 +179,6 @@ async def test_a_row_that_no_longer_fits_fails_alone_and_says_why(queue, locatio
     assert {(job.state, job.attempts) for job in jobs} == {("failed", 0)}
     assert "no longer fit its function: value has the fault int_type" in jobs[0].error.message
     assert "cannot be called with 2 argument" in jobs[1].error.message
-    assert "are not JSON" in jobs[2].error.message
+    assert "are not a JSON list" in jobs[2].error.message
     assert len(events.find("task_finished", outcome="failed")) == 3
     assert "hunter2" not in repr([events.events, jobs, [job.error for job in jobs]])

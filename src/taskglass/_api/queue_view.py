@@ -83,7 +83,7 @@ class QueueView:
         def read(store: Store) -> dict[str, Any]:
             if thorough:
                 store.connection.allow(lookups.SEARCH_TIMEOUT)
-            return browsing.search_jobs(store, self._queue._settings.database.dialect, search)
+            return browsing.search_jobs(store, search)
 
         return self._queue._client.call_blocking(read)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from taskglass._model.words import JobState
 from taskglass._queue import rows
-from taskglass._queue.database.statements import POSTGRES, Dialect, Row, listed
+from taskglass._queue.database.statements import Row, listed
 from taskglass._queue.lookups import Filter, state_of
 from taskglass._queue.store import Store
 
@@ -90,10 +90,10 @@ class Search(NamedTuple):
     offset: int
 
 
-def search_jobs(store: Store, dialect: Dialect, search: Search) -> dict[str, Any]:
+def search_jobs(store: Store, search: Search) -> dict[str, Any]:
     now = store.now()
     found = store.run(
-        _search_statement(dialect, search),
+        _search_statement(search),
         **search.wanted.values,
         after_the_type=_AFTER_THE_TYPE,
         depth=search.depth + 1,  # One more tells whether any were left out.
@@ -116,9 +116,8 @@ def search_jobs(store: Store, dialect: Dialect, search: Search) -> dict[str, Any
     }
 
 
-def _search_statement(dialect: Dialect, search: Search) -> str:
+def _search_statement(search: Search) -> str:
     """One statement, so that its counts agree. A row has its part, count, number, name and type."""
-    find = "strpos" if dialect is POSTGRES else "instr"
     selects = []
     for place, index in enumerate(_INDEXES[search.state]):
         by_name = "AND name = :name" if index.has_names and "name" in search.wanted.values else ""
@@ -131,7 +130,7 @@ def _search_statement(dialect: Dialect, search: Search) -> str:
     return f"""
         WITH searched AS MATERIALIZED ({" UNION ALL ".join(selects)}),
         matching AS MATERIALIZED (
-            SELECT number, name, rank, substr(error, 1, {find}(error, :after_the_type)) AS type
+            SELECT number, name, rank, substr(error, 1, {{find}}(error, :after_the_type)) AS type
             FROM searched WHERE {search.wanted.condition}
         )
         SELECT 'group', * FROM (
@@ -147,10 +146,8 @@ def _search_statement(dialect: Dialect, search: Search) -> str:
 
 def _group(row: Row, jobs: dict[int, dict[str, Any]]) -> dict[str, Any]:
     count, number, name, start_of_error = row
-    error_type = None
-    # It may have none, or a damaged one.
-    with suppress(ValueError, TypeError, KeyError, AttributeError):
-        error_type = json.loads(start_of_error.removesuffix(",") + "}")["type"]
+    start_as_json = start_of_error and start_of_error.removesuffix(",") + "}"
+    error_type = rows.read_json(start_as_json, lambda data: str(data["type"]))
     newest = jobs.get(number, {})
     return {
         "jobs": count,

@@ -86,11 +86,9 @@ def by_fields(
         if len(wanted) < len(labels):  # Left out, it would widen a cancel.
             raise checks.wrong("labels", labels, "a dict with no blank value")
         for letter, (key, value) in zip("abcdefgh", wanted.items(), strict=False):
-            conditions.append(
-                "EXISTS (SELECT 1 FROM {each_label} AS label"
-                f" WHERE label.key = :key_{letter} AND label.value = :value_{letter})"
-            )
-            values |= {f"key_{letter}": key, f"value_{letter}": value}
+            # As text, since one row whose labels are not JSON would fail the whole statement.
+            conditions.append(f"{{find}}(', ' || substr(labels, 2), :label_{letter}) > 0")
+            values[f"label_{letter}"] = ", " + json.dumps({key: value})[1:-1]
     return Filter(" AND ".join(conditions), values)
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Mapping
+from math import isfinite
 from typing import Any, NamedTuple, TypeVar
 
 from taskglass._model.declare import checks
@@ -41,11 +42,11 @@ def write_labels(labels: Mapping[str, str] | None) -> str | None:
 
 
 def read_labels(text: str | None) -> Mapping[str, str] | None:
-    return _read(text, lambda data: checks.labels("labels", data))
+    return read_json(text, lambda data: checks.labels("labels", data))
 
 
 def read_costs(text: str | None) -> dict[str, int] | None:
-    return _read(
+    return read_json(
         text, lambda data: {name: checks.whole("cost", data[name], least=0) for name in {**data}}
     )
 
@@ -55,7 +56,7 @@ def write_error(error: ErrorInfo | None) -> str | None:
 
 
 def read_error(text: str | None) -> ErrorInfo | None:
-    return _read(text, lambda data: ErrorInfo(*(str(data[each]) for each in ErrorInfo._fields)))
+    return read_json(text, lambda data: ErrorInfo(*(str(data[each]) for each in ErrorInfo._fields)))
 
 
 def write_progress(progress: Progress | None) -> str | None:
@@ -65,12 +66,33 @@ def write_progress(progress: Progress | None) -> str | None:
 
 
 def read_progress(text: str | None) -> Progress | None:
-    return _read(text, lambda data: Progress(data["done"], data["total"], dict(data["fields"])))
+    return read_json(text, _progress_of)
 
 
-def _read(text: str | None, build: Callable[[Any], _R]) -> _R | None:
+def _progress_of(data: Any) -> Progress:
+    total = data["total"]
+    fields = data["fields"]
+    if not all(each is None or isinstance(each, str) or isfinite(each) for each in fields.values()):
+        raise ValueError
+    return Progress(number(data["done"]), None if total is None else number(total), fields)
+
+
+def read_names(text: str | None) -> frozenset[str]:
+    """Those of the jobs that a process runs."""
+    names = read_json(text, lambda data: frozenset(checks.label("name", each) for each in data))
+    return names or frozenset()
+
+
+def number(value: Any) -> Any:
+    """For the `build` of `read_json`: raises unless it is a finite number that fits 64 bits."""
+    if not -(2**63) <= value <= 2**63:
+        raise ValueError
+    return value
+
+
+def read_json(text: str | None, build: Callable[[Any], _R]) -> _R | None:
     """A column that somebody has damaged reads as empty, so that its job can still be handled."""
     try:
         return None if text is None else build(json.loads(text))
-    except (ValueError, TypeError, KeyError, RecursionError):
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError):
         return None

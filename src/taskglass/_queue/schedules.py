@@ -74,7 +74,13 @@ class Definition(NamedTuple):
 def schedule_of(timing: Timing) -> Schedule:
     if timing.every is None:
         return parse_cron(timing.cron, timing.tz)
-    return Interval(checks.seconds("every", timing.every, positive=True), True)
+    return Interval(_checked_interval(timing.every), True)
+
+
+def _checked_interval(every: object) -> float:
+    if (seconds := checks.seconds("every", every)) < _SHORTEST_INTERVAL:
+        raise checks.wrong("every", every, f"at least {_SHORTEST_INTERVAL} seconds")
+    return seconds
 
 
 def slot_of(key: str) -> str:
@@ -105,9 +111,7 @@ def _checked_timing(cron: object, every: object, tz: object) -> Timing:
     if (cron is None) == (every is None):
         raise ConfigError('A schedule takes either cron="0 9 * * *" or every=60.')
     if cron is None:
-        if (seconds := checks.seconds("every", every)) < _SHORTEST_INTERVAL:
-            raise checks.wrong("every", every, f"at least {_SHORTEST_INTERVAL} seconds")
-        return Timing(cron=None, tz=None, every=seconds)
+        return Timing(cron=None, tz=None, every=_checked_interval(every))
     parsed = parse_cron(cron, tz)
     zone = "UTC" if parsed.zone is UTC else getattr(parsed.zone, "key", None)
     if not isinstance(zone, str):

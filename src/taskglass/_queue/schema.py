@@ -131,19 +131,26 @@ def statements(dialect: Dialect) -> list[str]:
         for name, columns in _JOB_INDEXES.items()
     ]
     return [
-        _FORMAT,
-        _JOBS,
+        _table(_FORMAT, dialect),
+        _table(_JOBS, dialect),
         *indexes,
         _KEYS,
         *([_VACUUM_OFTEN] if dialect is POSTGRES else []),
-        _PROCESSES,
-        _COUNTS,
-        _SCHEDULES,
+        _table(_PROCESSES, dialect),
+        _table(_COUNTS, dialect),
+        _table(_SCHEDULES, dialect),
         _DUE_SCHEDULES,
-        _LIMITS,
+        _table(_LIMITS, dialect),
         *_LIMIT_INDEXES,
         f"INSERT INTO taskglass_format VALUES ({VERSION}, {{random_text}})",
     ]
+
+
+def _table(statement: str, dialect: Dialect) -> str:
+    """SQLite would else take any type in any column, and one such row could stop every claim."""
+    if dialect is POSTGRES:
+        return statement
+    return statement.replace("double precision", "real").replace("bigint", "integer") + " STRICT"
 
 
 def script(dialect: Dialect) -> str:

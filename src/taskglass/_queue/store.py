@@ -11,10 +11,23 @@ from taskglass._queue.database.statements import Row
 
 VirtualNow: TypeAlias = Callable[[], float] | None
 
+_FARTHEST = 1e12  # Seconds. It is past the year 9999, so no time that we write is changed.
+
 
 def virtual_now_of(clock: object) -> VirtualNow:
     """In virtual time, jobs are due by that clock and not by the database's."""
     return (lambda: clock.wall_ns() / 1e9) if type(clock) is VirtualClock else None
+
+
+def _bounded(row: Row) -> Row:
+    """Somebody may have stored an infinite time, or NaN, which PostgreSQL sorts after all else."""
+    for value in row:
+        if type(value) is float and not -_FARTHEST <= value <= _FARTHEST:
+            return tuple(
+                max(-_FARTHEST, min(_FARTHEST, each)) if type(each) is float else each
+                for each in row
+            )
+    return row
 
 
 class Store:
@@ -32,7 +45,8 @@ class Store:
 
     def run(self, statement: str, **values: Any) -> list[Row]:
         now = None if self.virtual_now is None else self.virtual_now()
-        return self.connection.run(statement, {"queue": self.queue, "now": now, **values})
+        rows = self.connection.run(statement, {"queue": self.queue, "now": now, **values})
+        return list(map(_bounded, rows))
 
     def now(self) -> float:
         """The Unix time by which jobs are due."""

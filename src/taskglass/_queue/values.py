@@ -1,7 +1,6 @@
 """Turns a job's arguments and value into JSON and back, by its function's annotations."""
 
 import inspect
-import json
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import is_dataclass
@@ -16,6 +15,7 @@ from taskglass._model.errors import ConfigError
 MAX_BYTES = 1024 * 1024
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_ANY_LIST = TypeAdapter(list[Any])
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _Parameter = inspect.Parameter
 _WHAT_FITS = (
@@ -44,9 +44,11 @@ class Codec:
     def decode_args(self, text: str) -> tuple[Any, ...]:
         """Raises `ConfigError` if they no longer fit the function."""
         try:
-            count = len(json.loads(text))
-        except (ValueError, TypeError):
-            raise ConfigError(f"The stored arguments of {self._name} are not JSON.") from None
+            count = len(_ANY_LIST.validate_json(text))
+        except ValidationError:
+            raise ConfigError(
+                f"The stored arguments of {self._name} are not a JSON list."
+            ) from None
         try:
             args: tuple[Any, ...] = self._args_adapter(count).validate_json(text)
         except ValidationError as error:

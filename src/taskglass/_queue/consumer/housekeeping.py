@@ -16,6 +16,7 @@ from typing import Any
 from taskglass._model.errors import ConfigError, QueueError
 from taskglass._model.names import NameCap
 from taskglass._model.report.stored import BacklogStats
+from taskglass._queue import rows
 from taskglass._queue.settings import QueueSettings
 from taskglass._queue.store import Store, VirtualNow
 
@@ -146,11 +147,12 @@ class Housekeeping:
     def _read(self, store: Store) -> bool:
         """Returns whether it is time to count again."""
         text, counted_at, is_stale = next(iter(store.run(_READ_COUNTS)), (None, None, True))
-        consumers = Counter(name for (names,) in store.run(_LIVE_NAMES) for name in _loads(names))
-        counts = {name: dict[str, Any]() for name in consumers} | dict(_loads(text))
+        live = store.run(_LIVE_NAMES)
+        consumers = Counter(name for (names,) in live for name in rows.read_names(names))
+        counted = rows.read_json(text, _backlog_of) or {}  # The next count replaces a damaged one.
+        counts = dict.fromkeys(sorted(consumers), BacklogStats()) | counted
         self.backlog = {
-            name: BacklogStats(**_known(figures), consumers=consumers[name])
-            for name, figures in counts.items()
+            name: figures._replace(consumers=consumers[name]) for name, figures in counts.items()
         }
         self.counted_at = counted_at
         return bool(is_stale)
@@ -186,13 +188,10 @@ def _take_turn(store: Store) -> bool:
     return bool(store.run(_TAKE_TURN, patience=5 * _EVERY))
 
 
+def _backlog_of(counts: Any) -> dict[str, BacklogStats]:
+    return {name: BacklogStats(**_known(figures)) for name, figures in counts.items()}
+
+
 def _known(figures: dict[str, Any]) -> dict[str, Any]:
     """A newer release may count more."""
-    return {field: value for field, value in figures.items() if field in BacklogStats._fields}
-
-
-def _loads(text: str | None) -> Any:
-    """The next count replaces what is missing or damaged."""
-    with suppress(ValueError):
-        return json.loads(text or "{}")
-    return {}
+    return {key: rows.number(each) for key, each in figures.items() if key in BacklogStats._fields}

@@ -18,7 +18,7 @@ from taskglass._queue.database.statements import SQLITE, Row, bind, render
 from taskglass._util.forks import at_fork
 from taskglass._util.sockets import readable
 
-_OLDEST_VERSION = (3, 35)  # For RETURNING.
+_OLDEST_VERSION = (3, 37)  # For strict tables.
 _POLL = 0.02
 _BUSY_PAUSE = 0.001
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
@@ -33,7 +33,7 @@ class SqliteDatabase(Database):
     def __init__(self, path: Path, uri: str | None = None) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_VERSION:
             raise ConfigError(
-                f"A JobQueue needs SQLite 3.35 or later, and this Python has"
+                f"A JobQueue needs SQLite 3.37 or later, and this Python has"
                 f" {sqlite3.sqlite_version}. Use a newer build of Python, or PostgreSQL."
             )
         self.path = path

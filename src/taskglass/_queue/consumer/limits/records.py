@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from taskglass._engine.dispatch.breaker import FORGET_AFTER, BreakerMemory
 from taskglass._engine.dispatch.rate import Start
+from taskglass._queue.rows import number, read_json
 
 _BUCKETS = 50
 _LONGEST_JOB = 30 * 86_400.0
@@ -67,28 +68,31 @@ def write_record(record: Record, now: float) -> str:
 
 def read_record(text: str | None, written_at: float) -> Record:
     """One that is missing, or that somebody has damaged, reads as empty."""
-    try:
-        data = json.loads(text or "")
-        return Record(
-            starts=_read_starts(data["starts"], written_at),
-            likely_starts=_read_starts(data["likely_starts"], written_at),
-            running=[int(number) for number in data["running"]],
-            breaker=_read_breaker(data["breaker"], written_at) if "breaker" in data else None,
-            paused_until=written_at + data["paused_for"] if data["paused_for"] else -inf,
-        )
-    except (ValueError, TypeError, KeyError):
-        return Record(starts=[], likely_starts=[], running=[], breaker=None, paused_until=-inf)
+    record = read_json(text, lambda data: _record_of(data, written_at))
+    return record or Record(
+        starts=[], likely_starts=[], running=[], breaker=None, paused_until=-inf
+    )
+
+
+def _record_of(data: Any, written_at: float) -> Record:
+    return Record(
+        starts=_read_starts(data["starts"], written_at),
+        likely_starts=_read_starts(data["likely_starts"], written_at),
+        running=[int(number(job)) for job in data["running"]],
+        breaker=_read_breaker(data["breaker"], written_at) if "breaker" in data else None,
+        paused_until=written_at + number(data["paused_for"]) if data["paused_for"] else -inf,
+    )
 
 
 def _read_starts(data: Any, written_at: float) -> list[Start]:
-    return [(written_at + left, int(cost)) for left, cost in data]
+    return [(written_at + number(left), int(number(cost))) for left, cost in data]
 
 
 def _read_breaker(data: Any, written_at: float) -> BreakerMemory:
     return BreakerMemory(
-        failures=int(data["failures"]),
+        failures=int(number(data["failures"])),
         is_open=bool(data["is_open"]),
-        cool_off=float(data["cool_off"]),
-        open_since=written_at - data["open_for"],
-        probe_at=written_at + data["probe_in"],
+        cool_off=float(number(data["cool_off"])),
+        open_since=written_at - number(data["open_for"]),
+        probe_at=written_at + number(data["probe_in"]),
     )

@@ -4,11 +4,11 @@ Each finds its rows by an upsert or a subquery. In a join, a planner may scan th
 of the table. An upsert also locks the rows in the order of the list.
 """
 
-import json
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from taskglass._queue.database.statements import listed
+from taskglass._queue.rows import read_names
 from taskglass._queue.store import Store
 
 _WANTED_FOR = 3
@@ -98,7 +98,7 @@ FREE = Standing(owner=None, runs=frozenset(), wanted_by=None)
 
 def look_up(store: Store, keys: Iterable[Key]) -> dict[Key, Standing]:
     rows = store.run(_LOOK_UP, keys=_rows(keys))
-    runs = {names: frozenset(json.loads(names or "[]")) for names in {row[3] for row in rows}}
+    runs = {names: read_names(names) for names in {row[3] for row in rows}}
     return {
         Key(name, value): Standing(names and owner, runs[names], wanted_by)
         for name, value, owner, names, wanted_by in rows
