@@ -16,7 +16,7 @@ WITH_COMPILED = PYTHONPATH=$(COMPILED):tests TASKGLASS_TEST_COMPILED=1
 # The tests start hundreds of interpreters, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo compiled test test-compiled lint docs bench soak versions
+.PHONY: demo compiled test test-compiled lint docs bench soak fuzz versions
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -67,6 +67,9 @@ bench: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
 
 soak: $(VENV)/.dev $(if $(PURE),,$(COMPILED))
 	$(if $(PURE),PYTHONPATH=tests,$(WITH_COMPILED)) $(BIN)/python -m soak $(ARGS)
+
+fuzz: $(VENV)/.dev
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(ARGS)
 
 versions:
 	bash .ci/versions $(PYTHONS)
