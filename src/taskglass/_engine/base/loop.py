@@ -5,9 +5,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from threading import get_ident
-from typing import Any
+from typing import Any, Final
 
+from taskglass._util.gil import hand_over_gil
 from taskglass._util.lock import Action, Lock, perform
+
+_ACTIONS_BETWEEN_PAUSES: Final = 50
 
 
 class EventLoop:
@@ -51,6 +54,9 @@ class EventLoop:
         if not self._from_other_threads:
             self.post(self._call_from_other_threads)
         self._from_other_threads.append(action)
+        # Or a thread that cancels in bulk keeps the lock from the loop, and thousands pile up.
+        if len(self._from_other_threads) % _ACTIONS_BETWEEN_PAUSES == 0:
+            self._lock.after_release(hand_over_gil)
 
     def _call_from_other_threads(self) -> None:
         with self._lock.mutex:
