@@ -195,6 +195,14 @@ def test_a_damaged_column_hides_no_row(tmp_path, column, damage, read):
     assert [getattr(each, column) for each in History(path).query(task_id="odd")] == [read]
 
 
+def test_a_blob_in_a_row_of_format_1_stops_no_write(tmp_path):
+    path = format_1_file(tmp_path / "h")
+    sql(path, "UPDATE records SET traceback = x'00ff' WHERE id = 1")
+    with Supervisor(subscribers=[HistoryExporter(path, retention=None)]) as sup:
+        run_jobs(sup, 1)
+    assert History(path).recordings()[0].written == 2
+
+
 def test_a_folder_is_refused(tmp_path):
     assert_refused(tmp_path, "is not a file")
 

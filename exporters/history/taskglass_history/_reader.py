@@ -253,7 +253,6 @@ class History:
         locked = any(_format.side_file(self.path, log).exists() for log in ("journal", "wal"))
         try:
             with closing(_format.connect(self.path, "mode=ro" if locked else "immutable=1")) as db:
-                db.text_factory = _decoded
                 # Before the query, so that a clean stop meanwhile leaves no open attempt to see.
                 dead = json.dumps(dead_recordings(db, self.path))
                 db.execute("BEGIN")
@@ -309,12 +308,8 @@ def _sound(names: tuple[str, ...], row: tuple[Any, ...]) -> list[Any]:
             if isinstance(value, str | bytes) or math.isinf(value):
                 fields[place] = 0
         elif isinstance(value, bytes):
-            fields[place] = _decoded(value)
+            fields[place] = value.decode(errors="replace")
     return fields
-
-
-def _decoded(text: bytes) -> str:
-    return text.decode(errors="replace")
 
 
 def _stored_labels(text: str | None) -> dict[str, str]:

@@ -35,8 +35,10 @@ EVENT_RESULTS = {EventKind.RUNS_MISSED: "missed", EventKind.ATTEMPT_SLOW: "slow"
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _STATEMENT_SIZES = (4, 32, 256, 1_024)  # Few sizes, so that each is compiled once.
 _ROWS_PER_MOVE = 240  # SQLite before 3.32 takes 999 variables.
-_SELECT_INLINE = f"""SELECT
-    json_group_array(json_array(id, name, result, traceback, error_message, stack))
+# With the casts, a blob in one row does not fail every write.
+_SELECT_INLINE = f"""SELECT json_group_array(json_array(
+    id, CAST(name AS TEXT), CAST(result AS TEXT), CAST(traceback AS TEXT),
+    CAST(error_message AS TEXT), CAST(stack AS TEXT)))
     FROM (SELECT * FROM records INDEXED BY records_with_inline_text
     WHERE {HAS_INLINE_TEXT} LIMIT {_ROWS_PER_MOVE})"""
 
