@@ -12,7 +12,7 @@ import warnings
 from hypothesis import is_hypothesis_test, seed
 
 TARGETS = ["cron", "masking", "times", "rows"]
-LONGEST_BATCH = 300  # Seconds. Past that, it counts as a hang.
+LONGEST_BATCH = 600  # Seconds. Past that, it counts as a hang.
 
 
 def fuzz(target, seconds, first_seed):

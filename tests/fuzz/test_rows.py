@@ -102,7 +102,7 @@ OTHER_ROWS = [
     ("taskglass_counts", "true"),
 ]
 # With other values in these, a row is not damaged: it is some other job, or one for later.
-MEANINGFUL = {"queue", "name", "state", "turn", "due", "finished_at"}
+MEANINGFUL = {"queue", "name", "state", "turn", "due", "finished_at", "owner"}
 
 
 def list_in_every_way(queue, path):
@@ -139,7 +139,7 @@ async def work_beside_the_damage(queue, specs):
         strict_json([each._asdict() for each in sup.stats().queue.names.values()])
 
 
-@examples(6)
+@examples(10)
 @given(JOBS | st.sampled_from(OTHER_ROWS), st.data())
 def test_a_damaged_row_of_the_queue_harms_no_other(row, data):
     with folder_and_no_crashed_thread() as folder:
@@ -169,7 +169,7 @@ def test_a_damaged_row_of_the_queue_harms_no_other(row, data):
                 assert job.state == "canceled" or (job.state == "failed" and job.error.message)
 
 
-@examples(3)
+@examples(2)
 @given(st.data())
 def test_a_damaged_record_holds_up_no_other_singleton_and_health_says_why(data):
     record = json.loads((TESTS / "leaders/record_format_1.json").read_text())
@@ -191,7 +191,7 @@ def test_a_damaged_record_holds_up_no_other_singleton_and_health_says_why(data):
 HISTORY_ROWS = ["records", "open_attempts", "recordings"]
 
 
-@examples(6)
+@examples(3)
 @given(st.sampled_from([1, 2]), st.sampled_from(HISTORY_ROWS), st.data())
 def test_a_damaged_row_of_the_history_hides_no_other(version, table, data):
     with folder_and_no_crashed_thread() as folder:

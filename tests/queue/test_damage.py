@@ -45,6 +45,13 @@ def test_a_job_that_is_due_at_the_end_of_time_is_shown(queue, location):
     assert "@2.53402e+11" in CliRunner().invoke(main, ["queue", "show", location, job_id]).stdout
 
 
+async def test_a_running_job_with_no_owner_goes_back_to_the_queue(queue, location):
+    job_id = await queue.enqueue(queue.register(TaskSpec.restartable(ok, name="job")))
+    sql(location, "UPDATE taskglass_jobs SET state = 'running'")
+    async with Supervisor(queue=queue):
+        assert (await queue.wait(job_id, timeout=60)).state == "completed"
+
+
 @pytest.mark.parametrize(
     "damage",
     [

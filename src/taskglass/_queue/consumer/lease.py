@@ -48,7 +48,7 @@ _FREE_JOBS = """
         error = CASE WHEN request IS NULL THEN :error ELSE error END,
         owner = NULL,
         request = NULL
-    WHERE queue = :queue AND state = 'running' AND owner = :dead
+    WHERE queue = :queue AND state = 'running' AND (owner = :dead OR owner IS NULL)
     RETURNING number"""
 
 
