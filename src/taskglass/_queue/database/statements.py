@@ -31,6 +31,7 @@ class Dialect(NamedTuple):
     lock_rows: str
     find: str  # The function that gives a text's place in another.
     random_text: str
+    find: str  # The function that gives the place of one text in another.
 
 
 POSTGRES = Dialect(
@@ -41,6 +42,7 @@ POSTGRES = Dialect(
     lock_rows="FOR UPDATE",
     find="strpos",
     random_text="gen_random_uuid()",
+    find="strpos",
 )
 SQLITE = Dialect(
     name="sqlite",
@@ -50,6 +52,7 @@ SQLITE = Dialect(
     lock_rows="",
     find="instr",
     random_text="hex(randomblob(16))",
+    find="instr",
 )
 
 

@@ -1,7 +1,6 @@
 """What the next process must know of a limit's value, and how that is written in its row."""
 
 import json
-from collections.abc import Iterable
 from math import inf
 from typing import Any, NamedTuple
 
@@ -9,7 +8,6 @@ from taskglass._engine.dispatch.breaker import FORGET_AFTER, BreakerMemory
 from taskglass._engine.dispatch.rate import Start
 from taskglass._queue.rows import number, read_json
 
-_BUCKETS = 50
 _LONGEST_JOB = 30 * 86_400.0
 
 
@@ -34,17 +32,6 @@ class Record(NamedTuple):
         if self.running:
             ends.append(now + _LONGEST_JOB)
         return max(ends) - now
-
-
-def in_buckets(starts: Iterable[Start], now: float, per: float) -> list[Start]:
-    """Those that still count, merged into a few. None stops counting sooner than it would have."""
-    counting = sorted(start for start in starts if start[0] > now)
-    width = max(per, counting[-1][0] - now) / _BUCKETS if counting else 0.0
-    buckets: dict[int, Start] = {}
-    for expiry, cost in counting:
-        place = int(expiry // width)
-        buckets[place] = (expiry, cost + buckets.get(place, (0.0, 0))[1])
-    return list(buckets.values())
 
 
 def write_record(record: Record, now: float) -> str:
