@@ -1,6 +1,7 @@
 """Stored jobs in one process, in virtual time, on both databases."""
 
 import asyncio
+import threading
 from datetime import timedelta
 
 import pytest
@@ -331,6 +332,26 @@ async def test_a_shutdown_gives_back_what_it_does_not_finish_at_no_cost(queue):
         "failed": ("failed", 2),
     }
     assert "runs at most once" in jobs["at most once"].error.message
+
+
+@pytest.mark.real_time
+@pytest.mark.parametrize("on_thread", [False, True])
+async def test_only_a_job_that_cannot_go_back_counts_as_aborted(queue, on_thread):
+    release = threading.Event()
+
+    async def hang():
+        await asyncio.Event().wait()
+
+    fn = (lambda: release.wait(30)) if on_thread else hang
+    await queue.enqueue(register(queue, fn, "goes back"))
+    await queue.enqueue(register(queue, fn, "at most once", max_retries=0))
+    try:
+        async with recorded(queue=queue, log_failures=False, grace=0.05) as (sup, events):
+            await eventually_async(lambda: len(events.find("attempt_started")) == 2)
+            sup.request_shutdown()
+    finally:
+        release.set()
+    assert [task.name for task in (await sup.shutdown()).aborted] == ["at most once"]
 
 
 async def fails_later():

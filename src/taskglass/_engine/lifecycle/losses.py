@@ -14,6 +14,11 @@ def is_undone(task: Task, ending: Ending) -> bool:
     return not (goes_on_later or _was_called_off(task)) and _is_cut_short(task, ending)
 
 
+def goes_back_to_queue(task: Task) -> bool:
+    """Whether it is a stored job that loses nothing if a shutdown cuts it short."""
+    return task.stored is not None and task.policy.max_retries != 0 and task.request != "cancel"
+
+
 def _was_called_off(task: Task) -> bool:
     return task.request == "cancel" and not (task.details and task.details.canceled_by_parent)
 
@@ -45,7 +50,7 @@ class Losses:
             if policy.long_lived and failed and not _was_called_off(task):
                 task.name_state.figures.record_long_lived(died=True)
         else:
-            if kind == "force_aborted":
+            if kind == "force_aborted" and not goes_back_to_queue(task):
                 self.aborted[task] = ending.stack
             redone = details is not None and details.redone_by_parent
             if ending.undone and not redone:

@@ -12,6 +12,7 @@ from taskglass._engine.attempt import attempt_of
 from taskglass._engine.attempt.stopping import KILL_AFTER
 from taskglass._engine.base import EventLoop, Phase, VirtualClock
 from taskglass._engine.engine import Engine
+from taskglass._engine.lifecycle.losses import goes_back_to_queue
 from taskglass._engine.observe.health import is_down
 from taskglass._engine.observe.notices import report_subscriber_trouble
 from taskglass._engine.observe.watchdog import Watchdog
@@ -280,7 +281,7 @@ class Run:
             return False
         stacks = dict(engine.losses.aborted)
         for task in engine.registry.tasks.values():  # Only abandoned code is left.
-            if (attempt := attempt_of(task)) is not None:
+            if (attempt := attempt_of(task)) is not None and not goes_back_to_queue(task):
                 stacks[task] = attempt.stop.stack if attempt.stop else None
         self._aborted = tuple(
             AbortedTask(engine.ids.of(task), task.policy.name, task.slot, stack)
