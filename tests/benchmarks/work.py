@@ -38,7 +38,7 @@ class Work:
 
         async def fail():
             self.calls += 1
-            raise ValueError("refused")
+            raise ValueError(f"refused {self.calls}")  # Each differs, since masking caches.
 
         async def succeeds(key):
             self.calls += 1
@@ -50,7 +50,7 @@ class Work:
         async def fails_once(key):
             if key not in failed:
                 failed.add(key)
-                raise ValueError("refused")
+                raise ValueError(f"refused {key}")
             self.calls += 1
 
         def plain():
@@ -62,7 +62,7 @@ class Work:
 
         def plain_fail():
             self.calls += 1
-            raise ValueError("refused")
+            raise ValueError(f"refused {self.calls}")
 
         return locals()[body]
 
