@@ -31,7 +31,6 @@ class Dialect(NamedTuple):
     lock_rows: str
     find: str  # The function that gives a text's place in another.
     random_text: str
-    find: str  # The function that gives the place of one text in another.
 
 
 POSTGRES = Dialect(
@@ -42,7 +41,6 @@ POSTGRES = Dialect(
     lock_rows="FOR UPDATE",
     find="strpos",
     random_text="gen_random_uuid()",
-    find="strpos",
 )
 SQLITE = Dialect(
     name="sqlite",
@@ -52,7 +50,6 @@ SQLITE = Dialect(
     lock_rows="",
     find="instr",
     random_text="hex(randomblob(16))",
-    find="instr",
 )
 
 
