@@ -202,6 +202,7 @@ class Engine(AttemptOwner):
                 self.admission.admit(task, start, when_busy)
                 actions = lock.take_actions()
         except BaseException as error:
+            lock.release_if_leaked()
             if self.registry.holds(task):
                 self._on_error(task, error)
             else:  # It was refused.

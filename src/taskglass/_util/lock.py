@@ -58,6 +58,9 @@ class Lock:
                     return function(*args)
                 finally:
                     actions = self.take_actions()
+        except BaseException:
+            self.release_if_leaked()
+            raise
         finally:
             if actions is not None:
                 perform(actions)

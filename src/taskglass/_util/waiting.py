@@ -62,6 +62,16 @@ def block_until(
 ) -> bool:
     """Block this thread until `ready()` is true. False if `timeout` passes first."""
     deadline = None if timeout is None else time.monotonic() + timeout
+    try:
+        return _block_until(lock, waiters, ready, deadline)
+    except BaseException:
+        lock.release_if_leaked()
+        raise
+
+
+def _block_until(
+    lock: Lock, waiters: Waiters, ready: Callable[[], object], deadline: float | None
+) -> bool:
     while True:
         with lock.mutex:
             if ready():
