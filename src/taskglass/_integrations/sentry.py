@@ -22,7 +22,7 @@ from taskglass._delivery.subscriber import AttemptScope
 from taskglass._integrations.attempt import AttemptIntegration
 from taskglass._model.errors import AttemptTimeout, ProcessDied
 from taskglass._model.masking import Masker
-from taskglass._model.report.stacks import MAX_FRAMES
+from taskglass._model.report.stacks import MAX_FRAMES, is_ours
 from taskglass._model.report.threads import frames_of
 
 _ENGINE = ("taskglass._engine.", "taskglass._calling.")
@@ -131,7 +131,7 @@ class SentryAttempt(AttemptIntegration):
             return []
         found = []
         for frame in frames_of(thread)[:MAX_FRAMES]:
-            if str(frame.f_globals.get("__name__")).startswith(_ENGINE):
+            if is_ours(frame.f_code.co_filename):
                 break
             found.append(_describe_frame(frame, masker))
         return found[::-1] if self._thread is not None else []  # It may have moved on meanwhile.

@@ -153,8 +153,9 @@ def _foreign_threads() -> Iterator[threading.Thread]:
 
 
 def _is_busy(thread: threading.Thread) -> bool:
-    position = _position(thread)
-    return position is not None and position.call not in _WAITS and position.call != "sleep"
+    """It looks twice: a thread may leave its wait after its frame is read, and sleep elsewhere."""
+    positions = filter(None, [_position(thread), _position(thread)])
+    return any(each.call not in _WAITS and each.call != "sleep" for each in positions)
 
 
 def _is_ours(kind: type) -> bool:

@@ -34,8 +34,8 @@ _INSIDES = (_ENGINE, _CALLING, os.path.join(_PACKAGE, "_util", "lock.py"), __fil
 _FOLLOWED = (CoroutineType, GeneratorType, AsyncGeneratorType, asyncio.Future)
 
 
-def _is_ours(file: str) -> bool:
-    # Compiled code has relative names.
+def is_ours(file: str) -> bool:
+    """Whether it is the engine's. Compiled code has relative names."""
     return file.startswith((_ENGINE, _CALLING, "taskglass/_engine/"))
 
 
@@ -49,7 +49,7 @@ def _frame_text(file: str, line: int | None, function: str) -> str:
 
 @lru_cache(512)  # A failure usually comes by a path that another has taken.
 def _render(places: tuple[Place, ...]) -> str:
-    return "".join(_frame_text(*place) for place in places if not _is_ours(place[0]))
+    return "".join(_frame_text(*place) for place in places if not is_ours(place[0]))
 
 
 def render(places: list[Place]) -> str:
@@ -86,7 +86,7 @@ def render_stack(frames: list[FrameType]) -> str:
     for index, file in enumerate(files):
         if file in _CALLERS and (users := _called_by(frames, index)):
             return _render_frames(users)
-    ours = (index for index, file in enumerate(files) if _is_ours(file))
+    ours = (index for index, file in enumerate(files) if is_ours(file))
     return _render_frames(_called_by(frames, next(ours, len(frames))))
 
 
