@@ -12,9 +12,10 @@ import anyio
 import pytest
 import uvloop
 
-from support import eventually
+from support import eventually, needs_gil
 from support.bodies import forever, ok
 from taskglass import Backoff, Supervisor, TaskSpec, current
+from taskglass._util.gil import has_gil
 
 SOON = 0.001
 
@@ -150,7 +151,8 @@ def test_the_retry_and_the_slots_next_owner_wait_for_it(writer, way, returns):
         behind = sup.submit(ok, slot="s")
         eventually(lambda: owner.state in ("stopping", "finished") and writer.calls)
         assert (owner.state, behind.state) == ("stopping", "queued")
-        eventually(lambda: "in write" in owner.stack())
+        if has_gil():
+            eventually(lambda: "in write" in owner.stack())
         writer.release.set()
         assert owner.wait(30)[:2] == ("completed", "fallback" if returns else "retried")
         assert behind.wait(30).ok
@@ -193,7 +195,9 @@ def test_a_shutdown_keeps_its_bound_and_does_not_call_the_finished_job_undone(wr
         sup.request_shutdown(skip_grace=True)
     report = sup.shutdown_blocking()
     assert (handle.outcome.value, report.undone) == ("fallback", ())
-    assert ["in write" in each.stack for each in report.aborted] == [True]
+    [aborted] = report.aborted
+    if has_gil():
+        assert "in write" in aborted.stack
 
 
 @pytest.mark.parametrize("stop", ["timeout", "cancel"])
@@ -331,6 +335,7 @@ async def test_a_wrapped_future_that_is_awaited_at_a_cancel_counts(writer):
 
 
 @pytest.mark.real_time
+@needs_gil("an object is freed only when the thread that made it next runs")
 async def test_finished_calls_are_forgotten():
     class Result:
         pass

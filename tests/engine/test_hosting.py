@@ -145,7 +145,7 @@ def test_green_threads_are_refused_and_the_way_out_works(patch, says):
 
 
 @pytest.mark.service
-def test_green_threads_are_refused_on_a_loop_of_the_users_too():
+def test_gevents_threads_are_refused_on_a_loop_of_the_users_too():
     source = "import asyncio, taskglass; asyncio.run(taskglass.Supervisor().run([print]))"
     assert "gevent has monkey-patched" in run(GEVENT + "patch_all(); " + source).stderr
 

@@ -9,6 +9,7 @@ import tracemalloc
 
 import pytest
 
+from support import needs_gil
 from support.bodies import boom, forever, now, ok, output_of
 from taskglass import (
     ConfigError,
@@ -173,6 +174,7 @@ def test_it_runs_in_child_processes():
 
 
 @pytest.mark.real_time
+@needs_gil("the interpreter frees memory in batches of megabytes")
 async def test_memory_does_not_grow_with_the_input():
     async def peak(count):
         tracemalloc.reset_peak()

@@ -15,10 +15,13 @@ pytestmark = pytest.mark.service
 SIGTERM_STATUS = 143
 
 HOSTS = """
-import asyncio, atexit, contextlib, signal, sys, time
+import asyncio, atexit, contextlib, signal, sys, threading, time
 from taskglass import Supervisor, current
 
+added = threading.Event()
+
 def job():
+    added.wait()
     print("started")
     current().wait(60)
     time.sleep(float(sys.argv[2]))
@@ -26,6 +29,7 @@ def job():
 def add_jobs():
     sup.add(job)
     sup.add(print, "due job ran")
+    added.set()
 
 def with_block():
     with sup:

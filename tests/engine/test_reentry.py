@@ -9,7 +9,7 @@ from itertools import count
 
 import pytest
 
-from support import eventually
+from support import eventually, needs_gil
 from support.bodies import boom, forever, ok, output_of, recorded, settle
 from taskglass import (
     CapacityError,
@@ -211,6 +211,7 @@ async def test_no_code_of_the_users_runs_under_the_lock(ending):
 
 
 @pytest.mark.real_time
+@needs_gil("the thread that made an object runs its finalizer")
 async def test_a_slow_finalizer_of_a_threads_argument_holds_up_nothing():
     entered = threading.Event()
     release = threading.Event()

@@ -16,13 +16,15 @@ import aiosqlite
 import anyio
 import pytest
 
-from support import ROOT
+from support import ROOT, needs_gil
 from support.bodies import boom, now, ok, recorded
 from taskglass import ConfigError, Supervisor, TaskSpec, testing
 from taskglass.testing import _foreign_threads, _recorder
 
 DAY = 86_400
 WORK = 0.02
+
+sees_sleeping_threads = needs_gil("a thread that waits or sleeps does not hold time back")
 
 
 @contextmanager
@@ -94,7 +96,14 @@ async def thread_between_queues():
 
 @pytest.mark.parametrize(
     "job",
-    [queries, own_pool, anyio_thread, timer_and_future, thread_and_event, thread_between_queues],
+    [
+        anyio_thread,
+        thread_between_queues,
+        pytest.param(queries, marks=sees_sleeping_threads),
+        pytest.param(own_pool, marks=sees_sleeping_threads),
+        pytest.param(timer_and_future, marks=sees_sleeping_threads),
+        pytest.param(thread_and_event, marks=sees_sleeping_threads),
+    ],
 )
 async def test_work_on_a_foreign_thread_does_not_time_out(job):
     async with Supervisor() as sup:
@@ -130,6 +139,7 @@ async def test_a_query_does_not_time_out_while_its_thread_still_looks_asleep(mon
             await db.execute_fetchall("select pause(0.02)")
 
 
+@sees_sleeping_threads
 async def test_a_job_that_its_thread_has_taken_but_not_yet_named_does_not_time_out():
     loop = asyncio.get_running_loop()
     jobs = queue.SimpleQueue()

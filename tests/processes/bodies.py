@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextvars
 import ctypes
 import dataclasses
 import logging
@@ -391,7 +392,7 @@ def logs():
         fail("file")
     except OSError:
         log.exception("it failed for %r", threading.Lock)
-    thread = threading.Thread(target=log.warning, args=("nobody's",))
+    thread = threading.Thread(target=contextvars.Context().run, args=(log.warning, "nobody's"))
     thread.start()
     thread.join()
     print("printed")

@@ -16,7 +16,7 @@ import pytest
 
 from processes import bodies, imported_late
 from processes.bodies import once
-from support import eventually, eventually_async
+from support import eventually, eventually_async, needs_gil
 from support.family import is_running
 from taskglass import ConfigError, LogFields, Supervisor, TaskContext, TaskSpec
 from taskglass._processes.parent import pool
@@ -383,6 +383,7 @@ def append_bytes(buffer):
         (lambda: bytearray(3_000_000), append_bytes, sum),
     ],
 )
+@needs_gil("other threads run during pickle.dumps")
 async def test_an_argument_that_the_loop_keeps_changing_arrives_as_a_snapshot(make, change, total):
     value = make()
 

@@ -1,6 +1,7 @@
 """Timeouts, cancels and crashes, and what is left after them."""
 
 import asyncio
+import inspect
 import os
 import signal
 import sys
@@ -14,6 +15,7 @@ from support import eventually_async
 from support.family import is_running
 from taskglass import Backoff, FileLeader, Limit, ProcessDied, Supervisor, TaskSpec
 from taskglass._processes.parent import call, starts
+from taskglass._util.gil import has_gil
 from taskglass.testing import Recorder
 
 real_time = pytest.mark.real_time
@@ -56,6 +58,11 @@ async def test_code_that_hangs_is_killed_with_its_line_and_retried(tmp_path):
         assert timeouts[fn.__name__].duration >= 1.5
 
 
+def has_stack(fn):
+    """With no GIL, a child's suspended coroutine cannot be read."""
+    return has_gil() or not inspect.iscoroutinefunction(fn)
+
+
 @real_time
 async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
     async with supervisor(events := Recorder(), max_processes=1) as sup:
@@ -68,7 +75,8 @@ async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
             (bodies.await_a_thread, (tmp_path / "awaited",)),
         ]:
             handle = await started(sup.add(once(fn), *args))
-            assert f"in {fn.__name__}\n" in handle.stack()
+            if has_stack(fn):
+                assert f"in {fn.__name__}\n" in handle.stack()
             handle.cancel()
             assert ((await handle).kind, (await handle).error) == ("canceled", None)
             assert all(path.exists() for path in args)
@@ -77,7 +85,8 @@ async def test_a_stop_sets_the_flag_and_the_child_lives_on(tmp_path):
             assert type((await sup.add(once(fn, timeout=0.2))).error).__name__ == "AttemptTimeout"
         assert (await sup.add(once(bodies.pid))).value == child
     for event in events.find("attempt_canceled")[:5] + events.find("attempt_timed_out"):
-        assert f"in {event.task}\n" in event.stack
+        if has_stack(getattr(bodies, event.task)):
+            assert f"in {event.task}\n" in event.stack
 
 
 @real_time

@@ -55,7 +55,10 @@ def await_backlog(location, *, at_most):
 
 @contextmanager
 def transaction(location):
-    opened = psycopg.connect(location) if is_postgres(location) else sqlite3.connect(location, 30)
+    if is_postgres(location):
+        opened = psycopg.connect(location)
+    else:
+        opened = sqlite3.connect(location, timeout=30)
     with closing(opened), opened:
         yield opened
 

@@ -16,6 +16,7 @@ from support import eventually
 from support.command import taskglass
 from support.status import TOKEN, controlled, fail, get, hang, serving, settled
 from taskglass import Backoff, Limit, Subscriber, TaskSpec, Trace, current
+from taskglass._util.gil import has_gil
 from taskglass.serving import HttpServer
 
 pytestmark = pytest.mark.service
@@ -44,7 +45,8 @@ def test_from_the_demos_first_screen_to_a_hung_jobs_line_and_its_cancel(page):
         line = re.compile(r'trouble\.py", line \d+, in settle_payouts\s+await ')
         expect(page.locator("#stack mark")).to_contain_text(line)
         cancel_it(page)
-        expect(page.locator("#attempts mark")).to_contain_text(line)
+        if has_gil():  # Otherwise a cancel from another thread has no stack.
+            expect(page.locator("#attempts mark")).to_contain_text(line)
         demo.await_output('"operator"')
         stored = page.evaluate("JSON.stringify([localStorage, sessionStorage, document.cookie])")
         served = get(f"{demo.url}/status.json").text

@@ -11,7 +11,14 @@ from pathlib import Path
 
 import pytest
 
+from taskglass._util.gil import has_gil
+
 ROOT = Path(__file__).parents[2]
+
+
+def needs_gil(reason):
+    """For what docs/diagnosis.md says is different on a free-threaded build."""
+    return pytest.mark.skipif(not has_gil(), reason=f"With no GIL, {reason}.")
 
 
 def missing(what):
