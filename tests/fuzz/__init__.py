@@ -36,8 +36,8 @@ def assert_linear(parse, start, piece, end):
         parse(text)
         return time.thread_time() - began
 
-    # A garbage collection can spoil one measurement.
-    assert any(cost(16_000) < 64 * cost(1_000) + 0.01 for _ in range(3)), (start, piece, end)
+    # The masker remembers shorter texts. A garbage collection can spoil one measurement.
+    assert any(cost(40_000) < 64 * cost(2_500) + 0.01 for _ in range(3)), (start, piece, end)
 
 
 def strict_json(data):

@@ -40,8 +40,11 @@ def damaged(draw, value):
 
 
 def damage_row(draw, path, table, condition):
-    """Change some columns of the row, apart from its primary key. Returns their names."""
-    changed = set()
+    """Change some columns of the row, apart from its primary key.
+
+    Returns the name of each, with whether its text is no longer UTF-8.
+    """
+    changed = {}
     with closing(sqlite3.connect(path, isolation_level=None)) as db:
         db.execute("PRAGMA synchronous = OFF")
         db.row_factory = sqlite3.Row
@@ -58,5 +61,5 @@ def damage_row(draw, path, table, condition):
             note(f"{table} WHERE {condition}: {column} = {new}, with {value!r:.200}")
             with suppress(sqlite3.IntegrityError):  # The table itself refuses it.
                 db.execute(f"UPDATE {table} SET {column} = {new} WHERE {condition}", [value])
-                changed.add(column)
+                changed[column] = is_bad_text
     return changed

@@ -102,7 +102,9 @@ OTHER_ROWS = [
     ("taskglass_counts", "true"),
 ]
 # With other values in these, a row is not damaged: it is some other job, or one for later.
-MEANINGFUL = {"queue", "name", "state", "turn", "due", "finished_at", "owner"}
+MEANINGFUL = {"queue", "name", "state", "turn", "due", "finished_at"}
+# SQLite takes text that is not UTF-8, but no statement can then find the job by it.
+LOOKED_UP = ("lane", "owner")
 
 
 def list_in_every_way(queue, path):
@@ -160,12 +162,13 @@ def test_a_damaged_row_of_the_queue_harms_no_other(row, data):
             testing.run(work_beside_the_damage(queue, specs))
             jobs = list_in_every_way(queue, path)
     assert [job.state for job in jobs if job.args == ("sound tick",)] == ["completed"]
+    may_wait = changed.keys() & MEANINGFUL or any(map(changed.get, LOOKED_UP))
     for job in jobs:
         number = int(job.id.partition("-")[0])
         if number in (4, 5, 8, 9, 13):  # Those that are due, and that nothing holds.
             if row != ("taskglass_jobs", f"number = {number}"):
-                assert job.state == "completed" or changed & {"slot", "turn"}
-            elif not changed & MEANINGFUL and job.state != "completed":
+                assert job.state == "completed" or changed.keys() & {"slot", "turn"}
+            elif not may_wait and job.state != "completed":
                 assert job.state == "canceled" or (job.state == "failed" and job.error.message)
 
 

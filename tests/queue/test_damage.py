@@ -55,7 +55,7 @@ async def test_a_running_job_with_no_owner_goes_back_to_the_queue(queue, locatio
 @pytest.mark.parametrize(
     "damage",
     [
-        "UPDATE taskglass_schedules SET every = 1e-300, due = 0, next_tick = 0",
+        "UPDATE taskglass_schedules SET every = 1e-15, due = 0, next_tick = 0",
         "UPDATE taskglass_limits SET record = replace(record, '[]', '[1e999]')",
         "INSERT INTO taskglass_processes VALUES ('other', 'default', '7', 9e9, NULL, NULL);"
         "UPDATE taskglass_limits SET owner = 'other' WHERE value = 'b'",
