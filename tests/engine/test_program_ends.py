@@ -26,10 +26,13 @@ def job():
     current().wait(60)
     time.sleep(float(sys.argv[2]))
 
-def add_jobs():
-    sup.add(job)
+def add_due_job():
     sup.add(print, "due job ran")
     added.set()
+
+def add_jobs():
+    sup.add(job)
+    add_due_job()
 
 def with_block():
     with sup:
@@ -131,7 +134,7 @@ def around_uvicorn():
 
 def run():
     async def main():
-        asyncio.get_running_loop().call_later(0.01, sup.add, print, "due job ran")
+        asyncio.get_running_loop().call_later(0.01, add_due_job)
         await sup.run([job])
 
     asyncio.run(main())

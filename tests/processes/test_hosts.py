@@ -1,5 +1,6 @@
 """Children under scripts, servers and the command."""
 
+import os
 import re
 import signal
 import textwrap
@@ -28,9 +29,9 @@ def test_nothing_outlives_the_parent(tmp_path, signals):
 
         async def fork():  # A fork of the parent must not keep the child alive.
             await asyncio.to_thread(lambda: [time.sleep(0.01) for _ in iter(ready, True)])
-            if not os.fork():
+            if not (pid := os.fork()):
                 time.sleep(600)
-            print("forked")
+            print(pid, "forked")
 
         def ready():
             return any(task.info().progress for task in sup.tasks())
@@ -47,8 +48,10 @@ def test_nothing_outlives_the_parent(tmp_path, signals):
             program.await_output("is waiting up to 600 s")
             assert all(map(is_running, family))
             program.send_signal(number)
-        program.wait(30)
         eventually(lambda: not any(map(is_running, family)))
+        # From Python 3.12, multiprocessing's resource tracker makes the exit wait for a fork.
+        os.kill(int(re.search(r"(\d+) forked", program.output)[1]), signal.SIGKILL)
+        program.wait(30)
 
 
 SCRIPT = """
