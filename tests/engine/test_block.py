@@ -113,6 +113,23 @@ async def test_it_does_not_wait_for_a_job_behind_a_slots_owner_that_it_does_not_
     assert all(handle.outcome is not None for handle in behind)
 
 
+async def test_it_waits_for_a_job_behind_a_worker_that_has_failed_but_whose_code_runs_on():
+    async def ignores_its_timeout():
+        while now() < 100:
+            try:
+                await asyncio.sleep(1)
+            except (asyncio.CancelledError, GeneratorExit):
+                continue
+
+    worker = TaskSpec.worker(ignores_its_timeout, timeout=1, max_retries=0)
+    async with Supervisor(grace=1, log_failures=False) as sup:
+        owner = sup.submit(worker, slot="s")
+        behind = sup.submit(ok, slot="s")
+        await owner
+        assert behind.state == "queued"
+    assert behind.outcome.ok
+
+
 async def test_it_follows_pauses_and_the_clock_while_it_waits():
     loop = asyncio.get_running_loop()
     async with Supervisor(log_failures=False) as sup:

@@ -37,7 +37,8 @@ class Block:
 
     def _is_under_way(self, task: Task) -> bool:
         if task.state == "queued" and (owner := self._slots.owners.get(task.slot or "")):
-            stays = owner.policy.long_lived and owner.request != "cancel"
+            is_ending = owner.request == "cancel" or owner.outcome is not None
+            stays = owner.policy.long_lived and not is_ending
             if stays or not self._is_under_way(owner):
                 return False
         soon = self._runtime.clock.now() + self._runtime.settings.grace + EARLY
