@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from support import eventually
+from support import eventually, needs_gil
 from support.bodies import Script, forever, ok, output_of, process, recorded, settle
 from taskglass import Backoff, ConfigError, Supervisor, TaskSpec, current
 from taskglass._util.gil import has_gil
@@ -130,6 +130,7 @@ def test_code_that_was_abandoned_still_has_a_stack():
         eventually(lambda: handle.stack() is None)
 
 
+@needs_gil("a stack may end at the call of a constructor")
 def test_code_that_is_calling_the_engine_shows_its_own_frames():
     def reports():
         while not current().stopping:

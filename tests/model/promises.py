@@ -129,9 +129,11 @@ def check_leaving(world, events):
     if waited >= PATIENCE - 0.001 or shutdown.detail:
         return
     ended_ids = {e.task_id for e in ended}
+    # The shutdown's event comes a turn after the request, which may end a schedule at once.
+    gone = {e.task_id for e in ended if e.time_ns < shutdown.time_ns or e.outcome != "canceled"}
     held_slots = {
         info.slot
-        for info in (handle.info() for handle in world.handles if handle.id not in ended_ids)
+        for info in (handle.info() for handle in world.handles if handle.id not in gone)
         if info.slot and (info.mode.long_lived or _is_set_aside(world, info))
     }
     for job in jobs:
