@@ -189,6 +189,7 @@ async def children(world, context):
 
 async def await_other(world, context):
     other = world.handles[len(world.handles) // 2]
+    world.ranked.pop(other.id, None)  # It takes its waiter's place in line.
     with world.log.lending(context), suppress(DeadlockError):
         await other
 

@@ -139,6 +139,9 @@ def check_leaving(world, events):
     for job in jobs:
         is_behind = job.slot in held_slots and job.state == "queued"
         assert job.id in ended_ids or _is_set_aside(world, job) or is_behind, job
+    aborted_in = {e.slot for e in events[: shutdown.seq] if e.kind == "attempt_aborted"}
+    if any(job.slot in aborted_in & held_slots and job.id not in ended_ids for job in jobs):
+        return  # It waited until abandoned code gave up the slot, which is no event.
     # The last to hold it has ended, or has been left paused by the end of an attempt.
     endings = [e for e in events[: shutdown.seq] if e.kind in ("task_finished", *ATTEMPT_ENDINGS)]
     latest = max([left_at, *(e.time_ns / 1e9 for e in endings)])
