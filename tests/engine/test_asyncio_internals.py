@@ -85,9 +85,10 @@ async def test_a_wrapped_future_leads_to_its_call_and_that_to_its_frame():
     submitted = threading.Event()
     with ThreadPoolExecutor() as pool:
         call = pool.submit(own_frames)
-        submitted.set()
         future = asyncio.wrap_future(call)
-        assert internals.call_behind(future) is call
+        found = internals.call_behind(future)
+        submitted.set()
+        assert found is call
         assert len(await future) == 1
 
 

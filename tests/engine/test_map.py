@@ -181,6 +181,7 @@ async def test_memory_does_not_grow_with_the_input():
         assert sum([outcome.ok async for _, outcome in sup.map(ok, range(count))]) == count
         return tracemalloc.get_traced_memory()[1]
 
+    asyncio.get_running_loop().set_debug(False)  # Tracing its stack for each task takes minutes.
     async with Supervisor() as sup:
         tracemalloc.start()
         try:
