@@ -44,20 +44,27 @@ class StoredWork:
         self.calls += 1
         self.ticks += 1
 
-    async def feed(self):
+    async def _enqueue_ten(self, number):
         queue = self.queue
-        await queue.schedule("each-second", self._tick, every=1)
+        await asyncio.gather(
+            queue.enqueue_many(self._plain, [(number,)] * BATCH),
+            queue.enqueue(self._flaky, number, key=f"flaky-{number}"),
+            queue.enqueue(self._plain, number, slot=f"slot-{number // 50}"),
+            queue.enqueue(self._limited, number, labels={"tenant": number // 30}),
+        )
+        self.enqueued += BATCH + 3
+
+    async def feed(self):
+        """Senders do not wait for each other, as requests do not, so a slow loop gets no fewer."""
+        await self.queue.schedule("each-second", self._tick, every=1)
         began = time.monotonic()
-        while not self._stopping:
-            number = self.enqueued
-            await asyncio.gather(
-                queue.enqueue_many(self._plain, [(number,)] * BATCH),
-                queue.enqueue(self._flaky, number, key=f"flaky-{number}"),
-                queue.enqueue(self._plain, number, slot=f"slot-{number // 50}"),
-                queue.enqueue(self._limited, number, labels={"tenant": number // 30}),
-            )
-            self.enqueued += BATCH + 3
-            await asyncio.sleep(began + self.enqueued / JOBS_PER_SECOND - time.monotonic())
+        offered = 0
+        async with asyncio.TaskGroup() as senders:
+            while not self._stopping:
+                while offered < (time.monotonic() - began) * JOBS_PER_SECOND:
+                    senders.create_task(self._enqueue_ten(offered))
+                    offered += BATCH + 3
+                await asyncio.sleep(0.05)
 
     async def finish(self, feeding):
         """Lets `feed` end by itself, since a canceled `enqueue` may have stored its job."""
