@@ -1,5 +1,6 @@
 """A real HTTP server that notes each call, for tests of limits. It can be down, and it can ban."""
 
+import gc
 import http.client
 import os
 import threading
@@ -78,9 +79,11 @@ class _Handler(BaseHTTPRequestHandler):
 def running_partner():
     with Partner() as partner:
         threading.Thread(target=partner.serve_forever, args=[0.02]).start()
+        gc.disable()  # A pass over pytest's heap stalls the server, which then notes calls late.
         try:
             yield partner
         finally:
+            gc.enable()
             partner.shutdown()
 
 
