@@ -166,6 +166,11 @@ class Cluster:
             [text] = self.database.texts.values() or ["{}"]
         return json.loads(text)
 
+    def _is_claimed(self):
+        """A run begins with its claim, a moment before its call."""
+        record = self._record()
+        return record["running"] and record["owner"].partition("/")[0] in self.database.alive
+
     def _candidates(self):
         return [process for process in self.up if process.has_task]
 
@@ -250,13 +255,15 @@ class Cluster:
 
     async def fill_disk(self, seconds):
         """Between runs, since a result that cannot be saved may rightly be lost."""
-        if self.running is None and self._record():
-            calls = self.calls
+        with self.database.mutex:
+            if self.running is not None or not self._record() or self._is_claimed():
+                return
             self.database.is_full = True
-            await asyncio.sleep(seconds)
-            assert self.calls == calls
-            self.database.is_full = False
-            await let_records_settle([each.leader for each in self._candidates()])
+        calls = self.calls
+        await asyncio.sleep(seconds)
+        assert self.calls == calls
+        self.database.is_full = False
+        await let_records_settle([each.leader for each in self._candidates()])
 
     async def add(self, index):
         if self.up and not (process := self._pick(index)).has_task:
