@@ -381,8 +381,11 @@ class Cluster:
             assert tick in seen or any(self._began(a) < tick <= b for a, b in self.pauses), tick
 
     def _began(self, pause):
-        """Whoever takes a paused record counts nothing, so it reaches back to the last run."""
-        return max((s[0].at for s in self.starts.values() if s[0].at <= pause), default=0) - EVERY
+        """Whoever takes a paused record counts nothing, so it reaches back to the last tick run."""
+        begun = [(starts[0].at, tick) for tick, starts in self.starts.items()]
+        started_at, tick = max((each for each in begun if each[0] <= pause), default=(0, 0))
+        is_replay = tick < 0
+        return started_at - EVERY if is_replay else tick
 
     def _check_unfinished_runs_were_retried(self, end):
         for tick, starts in self.starts.items():
