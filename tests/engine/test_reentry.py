@@ -136,8 +136,14 @@ def test_a_signal_handler_can_end_the_wait_that_it_interrupts():
     assert step > 3
 
 
+ON_A_THREAD = pytest.param(
+    "thread", marks=needs_gil("the thread that made an object frees it, wherever it is by then")
+)
+
+
 @pytest.mark.parametrize(
-    "ending", ["return", "raise", "thread", "cancel", "withdraw", "reject", "timeout", "shutdown"]
+    "ending",
+    ["return", "raise", ON_A_THREAD, "cancel", "withdraw", "reject", "timeout", "shutdown"],
 )
 async def test_no_code_of_the_users_runs_under_the_lock(ending):
     seen = []
