@@ -8,6 +8,7 @@ from taskglass import Backoff, JobQueue, Limit, TaskSpec, current
 JOBS_PER_SECOND = 100
 RETENTION = 20
 BATCH = 7
+JOBS_OF_A_SENDER = BATCH + 3  # It also sends three single jobs.
 
 
 class StoredWork:
@@ -44,7 +45,7 @@ class StoredWork:
         self.calls += 1
         self.ticks += 1
 
-    async def _enqueue_ten(self, number):
+    async def _send(self, number):
         queue = self.queue
         await asyncio.gather(
             queue.enqueue_many(self._plain, [(number,)] * BATCH),
@@ -52,7 +53,7 @@ class StoredWork:
             queue.enqueue(self._plain, number, slot=f"slot-{number // 50}"),
             queue.enqueue(self._limited, number, labels={"tenant": number // 30}),
         )
-        self.enqueued += BATCH + 3
+        self.enqueued += JOBS_OF_A_SENDER
 
     async def feed(self):
         """Senders do not wait for each other, as requests do not, so a slow loop gets no fewer."""
@@ -62,8 +63,8 @@ class StoredWork:
         async with asyncio.TaskGroup() as senders:
             while not self._stopping:
                 while offered < (time.monotonic() - began) * JOBS_PER_SECOND:
-                    senders.create_task(self._enqueue_ten(offered))
-                    offered += BATCH + 3
+                    senders.create_task(self._send(offered))
+                    offered += JOBS_OF_A_SENDER
                 await asyncio.sleep(0.05)
 
     async def finish(self, feeding):
