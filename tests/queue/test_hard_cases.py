@@ -7,12 +7,13 @@ import sqlite3
 import threading
 from contextlib import closing
 
+import psycopg
 import pytest
 import sqlalchemy
 
 from support import eventually_async
 from support.bodies import forever, ok, recorded
-from support.queues import sql
+from support.queues import new_database, sql
 from taskglass import JobQueue, Supervisor, TaskSpec
 
 tenant = contextvars.ContextVar("tenant", default=None)
@@ -135,14 +136,15 @@ async def echo(text: str) -> str:
     return text
 
 
-def test_a_job_that_costs_its_process_the_lease_runs_out_of_retries(path):
-    async def hold_the_file():
-        with closing(sqlite3.connect(path, timeout=30)) as connection:
-            connection.execute("BEGIN IMMEDIATE")
+def test_a_job_that_costs_its_process_the_lease_runs_out_of_retries(cluster):
+    async def hold_the_leases():
+        with closing(psycopg.connect(dsn)) as connection:
+            connection.execute("LOCK TABLE taskglass_processes")
             await forever()
 
-    with closing(JobQueue(path, lease=1)) as queue:
-        job_id = queue.enqueue_blocking(register(queue, hold_the_file, max_retries=1))
+    dsn = new_database(cluster)
+    with closing(JobQueue(dsn, lease=1)) as queue:
+        job_id = queue.enqueue_blocking(register(queue, hold_the_leases, max_retries=1))
         with Supervisor(queue=queue, log_failures=False):
             job = queue.wait_blocking(job_id, 40)
     assert (job.state, job.attempts) == ("failed", 2)

@@ -55,7 +55,7 @@ class QueueConsumer:
         self._engine = engine
         self._loop_stuck_for = loop_stuck_for
         self._virtual_now = virtual_now_of(engine.runtime.clock)
-        self._lease = Lease(settings.lease)
+        self._lease = Lease(settings.database, settings.lease)
         self._holdings = Holdings(engine, self._lease)
         self._intake = Intake(
             engine=engine,
@@ -235,12 +235,16 @@ class QueueConsumer:
     def _watch_lease(self) -> None:
         """On a thread of its own, since the other may hang in a call when the lease runs out."""
         stopped_for = 0.0
+        look_every = self._lease.time_to_stop / 4
         while not self._has_exited:
+            if not self._engine.runtime.ended:  # Or the other thread might try for ever.
+                self._lease.extend_if_late()
             trusted_until = self._lease.trusted_until
             if (left := trusted_until - time.monotonic()) <= 0 and trusted_until > stopped_for:
                 stopped_for = trusted_until
                 self._holdings.stop_all()
-            self._exited.wait(left if left > 0 else self._lease.time_to_stop)
+            self._exited.wait(left if 0 < left < look_every else look_every)
+        self._lease.end_extension()
 
     def _note_failure(self, error: Exception) -> None:
         """A connection that was lost once is no trouble, if the next one works."""
@@ -267,8 +271,7 @@ class QueueConsumer:
         engine.lock.run(emit)
 
     def _is_reachable(self) -> bool:
-        hangs = self._lease.trusted_until > 0 and not self._lease.is_trusted()
-        return self._failures < 2 and not hangs
+        return self._failures < 2 and not self._lease.is_overdue()
 
     def stats(self) -> QueueStats:
         """Any thread may ask."""

@@ -44,7 +44,7 @@ _SAVE_COUNTS = """
 _READ_COUNTS = """
     SELECT counts, counted_at, count_again_at <= {clock}
     FROM taskglass_counts WHERE queue = :queue"""
-_LIVE_NAMES = "SELECT names FROM taskglass_processes WHERE queue = :queue AND lease_ends > {clock}"
+_LIVE_NAMES = "SELECT names FROM taskglass_processes WHERE queue = :queue AND {is_alive}"
 
 _BEHIND_A_SLOT = "turn IS NOT NULL AND state = 'queued'"
 _COUNT = " UNION ALL ".join(

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 
 from taskglass._model.report.events import ErrorInfo
+from taskglass._queue.database.base import Database
 from taskglass._queue.rows import write_error
 from taskglass._queue.store import Store
 
@@ -32,9 +33,9 @@ _DEAD_OWNERS = """
         SELECT DISTINCT owner FROM taskglass_jobs WHERE queue = :queue AND state = 'running'
     ) AS owners
     WHERE NOT EXISTS (
-        SELECT 1 FROM taskglass_processes WHERE id = owner AND lease_ends > {clock}
+        SELECT 1 FROM taskglass_processes WHERE id = owner AND {is_alive}
     )"""
-_IS_ALIVE = "SELECT lease_ends > {clock} FROM taskglass_processes WHERE id = :dead {lock_rows}"
+_IS_ALIVE = "SELECT {is_alive} FROM taskglass_processes WHERE id = :dead {lock_rows}"
 _FREE_JOBS = """
     UPDATE taskglass_jobs SET
         state = CASE
@@ -55,17 +56,27 @@ _FREE_JOBS = """
 class Lease:
     """Its times are real also in virtual time, and on `time.monotonic`."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, database: Database, seconds: float) -> None:
         self.owner = os.urandom(8).hex()
         self.time_to_stop = seconds * (1 - _TRUSTED_FOR)
-        self.trusted_until = 0.0
+        self._database = database
         self._seconds = seconds
+        self._renewed_until = 0.0
+        self._extended_until = 0.0  # Only the thread that watches the lease sets this.
         self._renew_at = 0.0
         self._names: Collection[str] = ()
         self._look_for_dead_at = 0.0
 
+    @property
+    def trusted_until(self) -> float:
+        return max(self._renewed_until, self._extended_until)
+
     def is_trusted(self) -> bool:
         return time.monotonic() < self.trusted_until
+
+    def is_overdue(self) -> bool:
+        """Whether the database has taken no renewal in time, extended or not."""
+        return 0 < self._renewed_until <= time.monotonic()
 
     def next_duty(self) -> float:
         return min(self._renew_at, self._look_for_dead_at)
@@ -76,12 +87,28 @@ class Lease:
         if asked_at < self._renew_at and names is self._names:
             return
         store.run(_RENEW, owner=self.owner, names=json.dumps(list(names)), lease=self._seconds)
-        if self.trusted_until and not self.is_trusted():
+        if self.is_overdue():
             # The database may have been away for all. The others get time to come back too.
             self._look_for_dead_at = time.monotonic() + self.time_to_stop
         self._names = names
         self._renew_at = asked_at + self._seconds * _RENEW_AFTER
-        self.trusted_until = asked_at + self._seconds * _TRUSTED_FOR
+        self._renewed_until = asked_at + self._seconds * _TRUSTED_FOR
+
+    def extend_if_late(self) -> None:
+        """On SQLite any long transaction holds up the renewal, and must not cost jobs their run."""
+        asked_at = time.monotonic()
+        if self._renewed_until > self._extended_until:
+            self.end_extension()
+        if not 0 < self.trusted_until - asked_at < self.time_to_stop:
+            return
+        # A lease that ran out meanwhile may have been taken, so it stays lost.
+        if self._database.extend_lease(self.owner, self._seconds) and self.is_trusted():
+            self._extended_until = asked_at + self._seconds * _TRUSTED_FOR
+
+    def end_extension(self) -> None:
+        if self._extended_until:
+            self._extended_until = 0.0
+            self._database.end_lease_extension(self.owner)
 
     def free_jobs_of_the_dead(self, store: Store) -> int:
         """Returns how many it has freed. It looks only now and then."""

@@ -66,5 +66,13 @@ class Database(ABC):
         with closing(self.connect()) as connection:
             return connection.has_table(name)
 
+    def extend_lease(self, owner: str, seconds: float) -> bool:
+        """Keep a process alive in the others' eyes with no write. Returns whether it could."""
+        return False
+
+    def end_lease_extension(self, owner: str) -> None:
+        """The table has a later lease, or the process needs none."""
+        return
+
     @abstractmethod
     def connect(self) -> Connection: ...

@@ -13,6 +13,7 @@ from typing import Any
 from weakref import WeakSet
 
 from taskglass._model.errors import ConfigError, QueueError
+from taskglass._queue.database import lease_files
 from taskglass._queue.database.base import TIMEOUT, Connection, Database
 from taskglass._queue.database.statements import SQLITE, Row, bind, render
 from taskglass._util.forks import at_fork
@@ -56,6 +57,16 @@ class SqliteDatabase(Database):
         except sqlite3.Error as error:
             raise QueueError(f"Could not read {self.path}: {error}.") from None
 
+    def extend_lease(self, owner: str, seconds: float) -> bool:
+        return self.uri is None and lease_files.extend(self.path, owner, seconds)
+
+    def end_lease_extension(self, owner: str) -> None:
+        lease_files.remove(self.path, owner)
+
+    def lease_file_ends(self, owner: bytes) -> float:
+        """For statements. They pass bytes, since text that is damaged would fail them."""
+        return lease_files.end_of(self.path, _text_of(owner))
+
     def connect(self) -> Connection:
         return _SqliteConnection(self)
 
@@ -87,6 +98,7 @@ class _SqliteConnection(Connection):
             check_same_thread=False,
         )
         raw.text_factory = _text_of
+        raw.create_function("lease_file_ends", 1, self._database.lease_file_ends)
         try:
             raw.execute("PRAGMA journal_mode = WAL")
             raw.execute("PRAGMA synchronous = FULL")

@@ -21,7 +21,7 @@ _LISTED_ROW = (
 )
 _NAMES_OF_OWNER = """(
     SELECT names FROM taskglass_processes
-    WHERE id = taskglass_limits.owner AND lease_ends > {clock}
+    WHERE id = taskglass_limits.owner AND {is_alive}
 )"""
 _IS_WANTED = "taskglass_limits.wanted_until > {clock}"
 
