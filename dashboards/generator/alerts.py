@@ -28,7 +28,7 @@ _STARTED = "taskglass_start_timestamp_seconds"
 _DROPPED = "taskglass_subscriber_events_dropped_total"
 _REJECTED = 'taskglass_tasks_rejected_total{reason="queue_full"}'
 _FAILED_FOR_GOOD = f"taskglass_tasks_finished_total{{{_GAVE_UP}}}"
-_NO_CONSUMER = f"{stored.latest(stored.OWN_CONSUMERS)} == 0"
+_NO_CONSUMER = f"{stored.latest(stored.CONSUMERS)} == 0"
 _TIMED_OUT = 'taskglass_attempts_total{result="timed_out"}'
 _SLOW = "taskglass_attempts_slow_total"
 _OPEN_SINCE = "taskglass_breaker_open_since_timestamp_seconds"

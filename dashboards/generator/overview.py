@@ -300,7 +300,7 @@ def _stored_by_name() -> list[Panel]:
 
 def _stored_service() -> list[Panel]:
     due = _stored(stored.jobs("due"))
-    without_consumer = f"{due} > 0 and ignoring (state) {_stored(stored.OWN_CONSUMERS)} == 0"
+    without_consumer = f"{due} > 0 and ignoring (state) {_stored(stored.CONSUMERS)} == 0"
     return [
         graph(
             title="Stored jobs by state",

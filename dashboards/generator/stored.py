@@ -5,8 +5,6 @@ from taskglass_metrics.labels import SERVICE_LABELS
 
 COUNTED = "taskglass_queue_counted_timestamp_seconds"
 CONSUMERS = "taskglass_stored_consumers"
-# The names that share `__other__` have no common count of consumers.
-OWN_CONSUMERS = CONSUMERS + '{task!="__other__"}'
 WAIT = "taskglass_stored_longest_wait_seconds"
 # Only from processes that still report: the last push of one that has ended lingers.
 REACHABLE = "(taskglass_queue_reachable and present_over_time(taskglass_queue_reachable[2m]))"

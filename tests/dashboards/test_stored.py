@@ -77,8 +77,8 @@ def test_the_alert_ends_once_the_jobs_are_retried(tmp_path):
     timeline.check(tmp_path)
 
 
-def test_names_past_the_cap_are_not_said_to_lack_a_consumer(tmp_path):
+def test_a_name_past_the_cap_that_lacks_a_consumer_alerts_too(tmp_path):
     timeline = Timeline(10)
     report(timeline.process("a"), due=5, consumers=0, task="__other__")
-    timeline.fired()
+    timeline.fired(("NoConsumer", {"task": "__other__"}))
     timeline.check(tmp_path)

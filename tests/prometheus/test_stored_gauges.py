@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from support import eventually
-from support.bodies import ok
+from support.bodies import forever, ok
 from support.processes import python
 from support.prometheus import samples, total
 from support.queues import sql
@@ -43,6 +43,30 @@ def test_names_past_the_cap_add_up_and_a_name_that_has_gone_stays_at_zero(regist
             assert eventually(lambda: due(registry)) == {"a": 1, "b": 1, "__other__": 2}
             sql(location, "DELETE FROM taskglass_jobs")
             eventually(lambda: due(registry) == {"a": 0, "b": 0, "__other__": 0}, every=0.1)
+
+
+def test_past_the_cap_the_consumers_are_those_of_the_due_name_with_the_fewest(registry, tmp_path):
+    def consumers_once_due(jobs):
+        eventually(lambda: due(registry).get("__other__") == jobs, every=0.1)
+        text = generate_latest(registry).decode()
+        [sample] = samples(text, "taskglass_stored_consumers", task="__other__")
+        return sample.value
+
+    with closing(JobQueue(tmp_path / "jobs.db")) as queue:
+        first = queue.register(TaskSpec.once(ok, name="first"))
+        busy = queue.register(TaskSpec.once(forever, name="busy", max_concurrent=1))
+        orphan = queue.register(TaskSpec.once(ok, name="orphan"))
+        queue.enqueue_blocking(first, delay=3_600)
+        exporter = PrometheusExporter(registry, max_names=1)
+        with Supervisor(queue=queue, consumes=[], subscribers=exporter):
+            eventually(lambda: due(registry) == {"first": 0})
+            with Supervisor(queue=queue, consumes=[busy], grace=0, log_failures=False) as worker:
+                queue.enqueue_many_blocking(busy, [(), ()])
+                queue.enqueue_blocking(orphan, delay=3_600)
+                assert consumers_once_due(1) == 1
+                queue.enqueue_many_blocking(orphan, [(), ()])
+                assert consumers_once_due(3) == 0
+                worker.request_shutdown()
 
 
 @pytest.mark.service

@@ -44,4 +44,6 @@ def _of_name(backlogs: Sequence[BacklogStats], now: float, labels: Labels) -> It
         yield catalog.STORED_JOBS, (*labels, ("state", state)), jobs
     waits = [now - each.oldest_due for each in backlogs if each.oldest_due is not None]
     yield catalog.STORED_WAIT, labels, max([0.0, *waits])
-    yield catalog.STORED_CONSUMERS, labels, max((each.consumers for each in backlogs), default=0)
+    # Of names that share a label, it is 0 with due jobs only if some of those have no consumer.
+    deciding = [each for each in backlogs if each.due] or backlogs
+    yield catalog.STORED_CONSUMERS, labels, min((each.consumers for each in deciding), default=0)

@@ -320,7 +320,7 @@ groups:
             topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
           ) > 300
           unless max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
-            taskglass_stored_consumers{task!="__other__"}
+            taskglass_stored_consumers
             and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
             topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
           ) == 0
@@ -381,7 +381,7 @@ groups:
             topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
           ) > 0
           and max by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue, task) (
-            taskglass_stored_consumers{task!="__other__"}
+            taskglass_stored_consumers
             and on (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, instance, pid, supervisor, queue)
             topk by (cluster, namespace, job, service, app, app_kubernetes_io_name, k8s_cluster_name, k8s_namespace_name, deployment_environment_name, deployment_environment, supervisor, queue) (1, taskglass_queue_counted_timestamp_seconds)
           ) == 0
