@@ -121,13 +121,17 @@ class StoredJobs(Watcher):
 
     def stop_all(self, grace: float) -> None:
         """The lease is running out. A thread may still succeed, so it is only told."""
+        self.give_back_unstarted()
         for task in list(self.active.values()):
             if (attempt := running_attempt(task)) is not None:
                 if task.stored is not None:
                     task.stored.note_lost_lease()
                 forced = attempt.run_in != "thread"
                 self._stopper.interrupt(attempt, grace if forced else None, urgent=True)
-            elif task.outcome is None:
+
+    def give_back_unstarted(self) -> None:
+        for task in list(self.active.values()):
+            if running_attempt(task) is None and task.outcome is None:
                 self._give_back(task)
 
     def give_back_if_held(self, task: Task) -> None:

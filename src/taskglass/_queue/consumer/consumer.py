@@ -55,7 +55,7 @@ class QueueConsumer:
         self._engine = engine
         self._loop_stuck_for = loop_stuck_for
         self._virtual_now = virtual_now_of(engine.runtime.clock)
-        self._lease = Lease(settings.database, settings.lease)
+        self._lease = Lease(settings.lease)
         self._holdings = Holdings(engine, self._lease)
         self._intake = Intake(
             engine=engine,
@@ -125,7 +125,7 @@ class QueueConsumer:
         assert self._alarm is not None
         try:
             while not self._connect_and_work(self._alarm):
-                if self._finishing and not (self._lease.is_trusted() and self._holdings.jobs):
+                if self._finishing and not (self._lease.is_held() and self._holdings.jobs):
                     break
                 sleep(min(0.05 * 2**self._failures, _LONGEST_RECONNECT_PAUSE))
         finally:
@@ -234,17 +234,19 @@ class QueueConsumer:
 
     def _watch_lease(self) -> None:
         """On a thread of its own, since the other may hang in a call when the lease runs out."""
+        lease = self._lease
         stopped_for = 0.0
-        look_every = self._lease.time_to_stop / 4
         while not self._has_exited:
             if not self._engine.runtime.ended:  # Or the other thread might try for ever.
-                self._lease.extend_if_late()
-            trusted_until = self._lease.trusted_until
-            if (left := trusted_until - time.monotonic()) <= 0 and trusted_until > stopped_for:
-                stopped_for = trusted_until
+                lease.extend_if_late()
+            now = time.monotonic()
+            if stopped_for < (held_until := lease.held_until) <= now:
+                stopped_for = held_until
                 self._holdings.stop_all()
-            self._exited.wait(left if 0 < left < look_every else look_every)
-        self._lease.end_extension()
+            elif lease.is_overdue():
+                self._holdings.give_back_unstarted()
+            pauses = lease.trusted_until - now, held_until - now, lease.time_to_stop / 4
+            self._exited.wait(min(pause for pause in pauses if pause > 0))
 
     def _note_failure(self, error: Exception) -> None:
         """A connection that was lost once is no trouble, if the next one works."""

@@ -48,6 +48,10 @@ class Holdings:
         grace = max(self._lease.time_to_stop - KILL_AFTER, 0.0)
         self._engine.change(None, self._engine.stored.stop_all, grace)
 
+    def give_back_unstarted(self) -> None:
+        """Limits' records allow for no start after a missed renewal. Any thread may call this."""
+        self._engine.change(None, self._engine.stored.give_back_unstarted)
+
     def save_results(self, store: Store) -> dict[str, str]:
         """Returns the new state of each saved job, by id. After an error, call it again."""
         engine = self._engine

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection
 
 from taskglass._model.report.events import ErrorInfo
-from taskglass._queue.database.base import Database
+from taskglass._queue.database.base import Connection
 from taskglass._queue.rows import write_error
 from taskglass._queue.store import Store
 
@@ -54,35 +54,42 @@ _FREE_JOBS = """
 
 
 class Lease:
-    """Its times are real also in virtual time, and on `time.monotonic`."""
+    """Its times are real also in virtual time, and on `time.monotonic`.
 
-    def __init__(self, database: Database, seconds: float) -> None:
+    Jobs start only while it is trusted. An extension lets those that have started go on.
+    """
+
+    def __init__(self, seconds: float) -> None:
         self.owner = os.urandom(8).hex()
         self.time_to_stop = seconds * (1 - _TRUSTED_FOR)
-        self._database = database
-        self._seconds = seconds
-        self._renewed_until = 0.0
+        self.trusted_until = 0.0
         self._extended_until = 0.0  # Only the thread that watches the lease sets this.
+        self._connection: Connection | None = None  # The one that renews it.
+        self._seconds = seconds
         self._renew_at = 0.0
         self._names: Collection[str] = ()
         self._look_for_dead_at = 0.0
-
-    @property
-    def trusted_until(self) -> float:
-        return max(self._renewed_until, self._extended_until)
 
     def is_trusted(self) -> bool:
         return time.monotonic() < self.trusted_until
 
     def is_overdue(self) -> bool:
-        """Whether the database has taken no renewal in time, extended or not."""
-        return 0 < self._renewed_until <= time.monotonic()
+        return self.trusted_until > 0 and not self.is_trusted()
+
+    @property
+    def held_until(self) -> float:
+        """Attempts must be told to stop by then."""
+        return max(self.trusted_until, self._extended_until)
+
+    def is_held(self) -> bool:
+        return time.monotonic() < self.held_until
 
     def next_duty(self) -> float:
         return min(self._renew_at, self._look_for_dead_at)
 
     def renew_if_due(self, store: Store, names: Collection[str]) -> None:
         """`names` are those of the jobs that this process runs."""
+        self._connection = store.connection
         asked_at = time.monotonic()
         if asked_at < self._renew_at and names is self._names:
             return
@@ -92,23 +99,20 @@ class Lease:
             self._look_for_dead_at = time.monotonic() + self.time_to_stop
         self._names = names
         self._renew_at = asked_at + self._seconds * _RENEW_AFTER
-        self._renewed_until = asked_at + self._seconds * _TRUSTED_FOR
+        self.trusted_until = asked_at + self._seconds * _TRUSTED_FOR
 
     def extend_if_late(self) -> None:
         """On SQLite any long transaction holds up the renewal, and must not cost jobs their run."""
-        asked_at = time.monotonic()
-        if self._renewed_until > self._extended_until:
-            self.end_extension()
-        if not 0 < self.trusted_until - asked_at < self.time_to_stop:
+        if (connection := self._connection) is None:
             return
-        # A lease that ran out meanwhile may have been taken, so it stays lost.
-        if self._database.extend_lease(self.owner, self._seconds) and self.is_trusted():
-            self._extended_until = asked_at + self._seconds * _TRUSTED_FOR
-
-    def end_extension(self) -> None:
-        if self._extended_until:
+        if 0 < self._extended_until < self.trusted_until:
             self._extended_until = 0.0
-            self._database.end_lease_extension(self.owner)
+            connection.end_lease_extension(self.owner)
+        asked_at = time.monotonic()
+        is_late = 0 < self.held_until - asked_at < self.time_to_stop
+        # A lease that ran out meanwhile may have been taken, so it stays lost.
+        if is_late and connection.extend_lease(self.owner, self._seconds) and self.is_held():
+            self._extended_until = asked_at + self._seconds * _TRUSTED_FOR
 
     def free_jobs_of_the_dead(self, store: Store) -> int:
         """Returns how many it has freed. It looks only now and then."""
@@ -124,3 +128,4 @@ class Lease:
 
     def leave(self, store: Store) -> None:
         store.run(_LEAVE, owner=self.owner)
+        store.connection.end_lease_extension(self.owner)

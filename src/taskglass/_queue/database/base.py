@@ -41,6 +41,17 @@ class Connection(ABC):
     def wait_for_news(self, wakeup: socket.socket, timeout: float) -> bool:
         """Wait until `wakeup` is readable, or there may be new jobs, for which it returns True."""
 
+    def extend_lease(self, owner: str, seconds: float) -> bool:
+        """If it is waiting for a lock that stops all writers, keep a lease alive with no write.
+
+        Returns whether it did. Any thread may call this and `end_lease_extension`.
+        """
+        return False
+
+    def end_lease_extension(self, owner: str) -> None:
+        """The table has a later lease, or the process needs none."""
+        return
+
     @abstractmethod
     def close(self) -> None: ...
 
@@ -65,14 +76,6 @@ class Database(ABC):
         """It makes and changes nothing, whatever the location turns out to be."""
         with closing(self.connect()) as connection:
             return connection.has_table(name)
-
-    def extend_lease(self, owner: str, seconds: float) -> bool:
-        """Keep a process alive in the others' eyes with no write. Returns whether it could."""
-        return False
-
-    def end_lease_extension(self, owner: str) -> None:
-        """The table has a later lease, or the process needs none."""
-        return
 
     @abstractmethod
     def connect(self) -> Connection: ...

@@ -73,12 +73,5 @@ class _MovingDatabase(Database):
     def is_in_file(self, file: str) -> bool:
         return self._current().is_in_file(file)
 
-    def extend_lease(self, owner: str, seconds: float) -> bool:
-        return self._last is not None and self._last[1].extend_lease(owner, seconds)
-
-    def end_lease_extension(self, owner: str) -> None:
-        if self._last is not None:
-            self._last[1].end_lease_extension(owner)
-
     def connect(self) -> Connection:
         return self._current().connect()

@@ -13,8 +13,8 @@ from typing import Any
 from weakref import WeakSet
 
 from taskglass._model.errors import ConfigError, QueueError
-from taskglass._queue.database import lease_files
 from taskglass._queue.database.base import TIMEOUT, Connection, Database
+from taskglass._queue.database.lease_files import LeaseFiles
 from taskglass._queue.database.statements import SQLITE, Row, bind, render
 from taskglass._util.forks import at_fork
 from taskglass._util.sockets import readable
@@ -22,6 +22,7 @@ from taskglass._util.sockets import readable
 _OLDEST_VERSION = (3, 37)  # For strict tables.
 _POLL = 0.02
 _BUSY_PAUSE = 0.001
+_STILL_WAITING_FOR = 2.0  # Longer than a consumer pauses between two tries.
 _BUSY = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED)
 _HAS_TABLE = "SELECT 1 FROM sqlite_master WHERE name = :name"
 
@@ -57,16 +58,6 @@ class SqliteDatabase(Database):
         except sqlite3.Error as error:
             raise QueueError(f"Could not read {self.path}: {error}.") from None
 
-    def extend_lease(self, owner: str, seconds: float) -> bool:
-        return self.uri is None and lease_files.extend(self.path, owner, seconds)
-
-    def end_lease_extension(self, owner: str) -> None:
-        lease_files.remove(self.path, owner)
-
-    def lease_file_ends(self, owner: bytes) -> float:
-        """For statements. They pass bytes, since text that is damaged would fail them."""
-        return lease_files.end_of(self.path, _text_of(owner))
-
     def connect(self) -> Connection:
         return _SqliteConnection(self)
 
@@ -80,6 +71,8 @@ class _SqliteConnection(Connection):
         self._raw: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._data_version: object = None
+        self._lease_files: LeaseFiles | None = None  # A database in memory has none.
+        self._waits_for_lock_until = 0.0
         self.in_use = threading.RLock()
         with _forking:
             _connections.add(self)
@@ -97,15 +90,23 @@ class _SqliteConnection(Connection):
             isolation_level=None,
             check_same_thread=False,
         )
-        raw.text_factory = _text_of
-        raw.create_function("lease_file_ends", 1, self._database.lease_file_ends)
         try:
             raw.execute("PRAGMA journal_mode = WAL")
             raw.execute("PRAGMA synchronous = FULL")
+            self._find_lease_files(raw)
         except BaseException:
             raw.close()
             raise
+        raw.text_factory = _text_of
         return raw
+
+    def _find_lease_files(self, raw: sqlite3.Connection) -> None:
+        """By SQLite's own name for the file, which is the same through any symlink or URI."""
+        raw.text_factory = os.fsdecode
+        [(_, _, file)] = raw.execute("PRAGMA database_list")
+        lease_files = LeaseFiles(file)
+        raw.create_function("lease_file_ends", 1, lease_files.end_of)
+        self._lease_files = lease_files if file else None
 
     def run(self, statement: str, values: Mapping[str, Any]) -> list[Row]:
         rendered = render(statement, SQLITE)
@@ -118,10 +119,16 @@ class _SqliteConnection(Connection):
             try:
                 with self.in_use:
                     self._raw = self._raw or self._open()
-                    return self._raw.execute(text, values).fetchall()
+                    rows = self._raw.execute(text, values).fetchall()
             except (sqlite3.Error, OSError) as error:
-                if _code_of(error) not in _BUSY or time.monotonic() > deadline:
+                is_busy = _code_of(error) in _BUSY
+                now = time.monotonic()
+                self._waits_for_lock_until = now + _STILL_WAITING_FOR if is_busy else 0.0
+                if not is_busy or now > deadline:
                     raise self._explain(error) from None
+            else:
+                self._waits_for_lock_until = 0.0
+                return rows
             sleep(_BUSY_PAUSE)
 
     def _explain(self, error: Exception) -> Exception:
@@ -175,6 +182,16 @@ class _SqliteConnection(Connection):
                 self._data_version = version
                 return True
         return False
+
+    def extend_lease(self, owner: str, seconds: float) -> bool:
+        """A process that fails in any other way may be alone in that, so it must lose its jobs."""
+        if self._lease_files is None or time.monotonic() > self._waits_for_lock_until:
+            return False
+        return self._lease_files.extend(owner, seconds)
+
+    def end_lease_extension(self, owner: str) -> None:
+        if self._lease_files is not None:
+            self._lease_files.remove(owner)
 
     def close(self) -> None:
         with self.in_use:

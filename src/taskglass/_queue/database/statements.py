@@ -50,9 +50,12 @@ POSTGRES = Dialect(
 SQLITE = Dialect(
     name="sqlite",
     clock=_SQLITE_CLOCK,
-    is_alive=(
-        f"(lease_ends > {_SQLITE_CLOCK} OR lease_file_ends(CAST(id AS blob)) > {_SQLITE_CLOCK})"
-    ),
+    # A damaged id could not be passed to the function, and would fail the statement.
+    is_alive=f"""CASE
+        WHEN lease_ends > {_SQLITE_CLOCK} THEN true
+        WHEN id GLOB '*[^0-9a-f]*' THEN false
+        ELSE lease_file_ends(id) > {_SQLITE_CLOCK}
+    END""",
     numbered="integer PRIMARY KEY",
     skip_locked="",
     lock_rows="",
