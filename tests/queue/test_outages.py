@@ -245,6 +245,36 @@ async def test_a_process_that_cannot_renew_tells_its_attempts_to_stop(cluster, t
     assert bool(events.find("task_finished", task_id=ids[1])) != taken_meanwhile
 
 
+@pytest.mark.service
+async def test_a_process_that_starts_in_an_outage_lets_the_others_save_their_results(cluster):
+    def charge():
+        assert is_away.wait(60)
+        return "charged"
+
+    is_away = threading.Event()
+    location = new_database(cluster)
+    database = location.rpartition("/")[2]
+    newcomer = JobQueue(location, lease=120)
+    probe = newcomer.register(TaskSpec.once(ok, name="probe"))
+    has_lapsed = "SELECT 1 FROM taskglass_processes WHERE lease_ends < date_part('epoch', now())"
+    with Proxy(cluster.port) as proxy:
+        queue = JobQueue(proxy.dsn.removesuffix("postgres") + database, lease=2)
+        job_id = await queue.enqueue(queue.register(TaskSpec.once(charge, name="charge")))
+        async with recorded(queue=queue, log_failures=False) as (_, events):
+            await events.wait_for("attempt_started")
+            proxy.freeze()
+            is_away.set()
+            await eventually_async(lambda: sql(location, has_lapsed), every=0.1)
+            cluster.query(f"ALTER DATABASE {database} ALLOW_CONNECTIONS false")
+            async with recorded(queue=newcomer, log_failures=False) as (_, its_events):
+                await its_events.wait_for("queue_notice")
+                cluster.query(f"ALTER DATABASE {database} ALLOW_CONNECTIONS true")
+                await newcomer.wait(await newcomer.enqueue(probe), 30)
+                proxy.thaw()
+                job = await newcomer.wait(job_id, 30)
+    assert (job.state, job.value, job.attempts) == ("completed", "charged", 1)
+
+
 async def test_a_claim_whose_answer_was_lost_goes_back_at_no_cost(queue, location):
     spec = queue.register(TaskSpec.once(ok, name="ok"))
     job_id = await queue.enqueue(spec, delay=3_600)

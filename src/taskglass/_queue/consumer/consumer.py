@@ -252,6 +252,7 @@ class QueueConsumer:
         """A connection that was lost once is no trouble, if the next one works."""
         self._failures = min(self._failures + 1, 10)
         self._error = error
+        self._lease.note_failure()
         self._at_work = False
         if self._failures == 2:
             self._notify("Stored jobs can be neither taken nor saved.", error)

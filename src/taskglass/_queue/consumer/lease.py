@@ -13,6 +13,7 @@ from taskglass._queue.store import Store
 _RENEW_AFTER = 1 / 5
 _TRUSTED_FOR = 2 / 3  # The rest of the lease is for the attempts to stop.
 _LOOK_FOR_DEAD_EVERY = 0.5
+_LEAST_TIME_TO_COME_BACK = 2.0  # Longer than a consumer pauses between two tries.
 
 CRASH = ErrorInfo(
     type="ProcessDied",
@@ -69,6 +70,7 @@ class Lease:
         self._renew_at = 0.0
         self._names: Collection[str] = ()
         self._look_for_dead_at = 0.0
+        self._began_in_outage = False
 
     def is_trusted(self) -> bool:
         return time.monotonic() < self.trusted_until
@@ -87,6 +89,10 @@ class Lease:
     def next_duty(self) -> float:
         return min(self._renew_at, self._look_for_dead_at)
 
+    def note_failure(self) -> None:
+        if not self.trusted_until:
+            self._began_in_outage = True
+
     def renew_if_due(self, store: Store, names: Collection[str]) -> None:
         """`names` are those of the jobs that this process runs."""
         self._connection = store.connection
@@ -94,9 +100,11 @@ class Lease:
         if asked_at < self._renew_at and names is self._names:
             return
         store.run(_RENEW, owner=self.owner, names=json.dumps(list(names)), lease=self._seconds)
-        if self.is_overdue():
+        if self.is_overdue() or self._began_in_outage:
             # The database may have been away for all. The others get time to come back too.
-            self._look_for_dead_at = time.monotonic() + self.time_to_stop
+            patience = max(self.time_to_stop, _LEAST_TIME_TO_COME_BACK)
+            self._look_for_dead_at = time.monotonic() + patience
+            self._began_in_outage = False
         self._names = names
         self._renew_at = asked_at + self._seconds * _RENEW_AFTER
         self.trusted_until = asked_at + self._seconds * _TRUSTED_FOR
