@@ -58,6 +58,16 @@ class Writer:
             self.kept.append(asyncio.create_task(expire()))
             await (call or self.call())
 
+    async def expired(self):
+        """The timeout is the loop's very next step after the call, as it may be on a busy loop."""
+        async with asyncio.timeout(0):
+            future = asyncio.get_running_loop().run_in_executor(None, self.write)
+            eventually(lambda: self.calls)
+            await future
+
+    async def expired_in_a_task(self):
+        await asyncio.create_task(self.expired())
+
     async def own_executor(self):
         executor = ThreadPoolExecutor(1)
         future = asyncio.get_running_loop().run_in_executor(executor=executor, func=self.write)
@@ -115,7 +125,7 @@ class Writer:
 
 
 WAYS = ["timeout", "own_executor", "wait_for", "shield", "wait", "gather", "as_completed"]
-WAYS += ["group", "anyio_group", "nested"]
+WAYS += ["group", "anyio_group", "nested", "expired", "expired_in_a_task"]
 AFTER_IT_BEGAN = ["late_wait_for", "late_gather", "cancel"]
 
 

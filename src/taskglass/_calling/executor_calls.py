@@ -38,19 +38,32 @@ class ExecutorCalls:
         if (call := call_behind(future)) is not None:
             self._calls[call] = future, [future]
             call.add_done_callback(self._calls.pop)
-            future.get_loop().call_soon(self._follow, call)  # By then the caller awaits it.
+            loop = future.get_loop()
+            loop.call_soon(self._find_waiters, call, asyncio.current_task(loop))
 
     def own(self) -> list[Future[Any]]:
         """Those that count as the attempt's code. Ask before a cancel too, which ends the waits."""
-        return [call for call in self._calls.copy() if self._follow(call)]
+        return [
+            call
+            for call, (future, waiters) in self._calls.copy().items()
+            if self._follow(waiters, without_canceled=future.cancelled())
+        ]
 
-    def _follow(self, call: Future[Any]) -> bool:
+    def _find_waiters(self, call: Future[Any], caller: Any) -> None:
+        """By now the caller awaits it, unless a timeout came first and ended that wait."""
         if (entry := self._calls.get(call)) is None:
-            return False
+            return
         future, waiters = entry
+        if waiters and future.cancelled():
+            waiters[:] = [caller]
+        # A task that is being canceled may only have met its own timeout, and go on.
+        self._follow(waiters, without_canceled=False)
+
+    def _follow(self, waiters: list[Any], *, without_canceled: bool) -> bool:
+        """Bring a call's last waiters up to date. Returns whether the call is the attempt's."""
         with suppress(Exception):  # Whatever waits, it must not break the attempt.
             last = last_waiters(waiters, self._runner)
-            if future.cancelled():
+            if without_canceled:
                 last = [each for each in last if not is_being_canceled(each)]
             waiters[:] = [] if self._runner in last else last
         return not waiters
