@@ -294,6 +294,7 @@ async def test_a_crash_does_not_count_an_abandoned_attempt_again(app):
     options = {"name": "report", "singleton": True, "max_retries": 1, "timeout": 0.01}
     recorder = Recorder()
     spec = TaskSpec.periodic(hang, DAY, **options)
+    others = record_threads()
     async with Supervisor(specs=spec, leader=app.leader, subscribers=recorder, grace=0):
         try:
             await recorder.wait_for("retry_scheduled")
@@ -302,10 +303,16 @@ async def test_a_crash_does_not_count_an_abandoned_attempt_again(app):
         finally:
             may_end.set()
     assert at_the_crash["running"]
+    # The abandoned thread may end after the block. The save of that would collide with the edit.
+    await eventually_async(lambda: record_threads() <= others)
     app.edit_record(**at_the_crash)
     async with app.process(app.periodic(DAY, max_retries=1)):
         await eventually_async(lambda: app.successes)
     assert not app.find("attempt_failed")
+
+
+def record_threads():
+    return {thread for thread in threading.enumerate() if thread.name == "taskglass-records"}
 
 
 def stored(app):
