@@ -82,6 +82,7 @@ def test_another_thread_sees_the_line_that_blocks(job):
             for _ in "before the cancel", "after it":
                 stack = eventually(lambda: "release.wait()" in (it := handle.stack()) and it)
                 assert functions(stack)[0] in (job.__name__, "holds")
+                assert "concurrent/futures" not in stack
                 handle.cancel()
         finally:
             release.set()

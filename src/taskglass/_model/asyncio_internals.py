@@ -103,9 +103,14 @@ def awaited_in(frame: FrameType) -> list[Any]:
     return [names.get("fut"), *names.get("fs", ()), *of_group]
 
 
+def is_in_thread_pool(frame: FrameType) -> bool:
+    """Whether this frame is of `ThreadPoolExecutor`'s own code."""
+    return frame.f_code.co_filename.endswith(_POOL_FILE)
+
+
 def runs_call(frame: FrameType, call: Future[Any]) -> bool:
     """Whether this is the frame in which a `ThreadPoolExecutor` runs that call."""
-    if not frame.f_code.co_filename.endswith(_POOL_FILE):
+    if not is_in_thread_pool(frame):
         return False
     return getattr(frame.f_locals.get("self"), "future", None) is call
 

@@ -9,11 +9,17 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import Future
 from functools import lru_cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from types import AsyncGeneratorType, CoroutineType, FrameType, GeneratorType
 from typing import Any, TypeAlias
 
-from taskglass._model.asyncio_internals import awaited_in, call_behind, gathered_by, runs_call
+from taskglass._model.asyncio_internals import (
+    awaited_in,
+    call_behind,
+    gathered_by,
+    is_in_thread_pool,
+    runs_call,
+)
 from taskglass._model.report.threads import can_inspect, frames_of, innermost_frames, outwards_from
 from taskglass._util.gil import has_gil
 from taskglass._util.text import clean, one_line
@@ -129,7 +135,8 @@ def _frames_of_call(call: Future[Any]) -> list[FrameType]:
         frames = outwards_from(innermost)
         for index, frame in enumerate(frames):
             if runs_call(frame, call):
-                return _called_by(frames, index)
+                # From Python 3.14 the pool has one more frame before the function.
+                return list(dropwhile(is_in_thread_pool, _called_by(frames, index)))
     return []
 
 
