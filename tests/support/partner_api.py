@@ -3,6 +3,8 @@
 import gc
 import http.client
 import os
+import socket
+import struct
 import threading
 import time
 from collections import defaultdict
@@ -12,6 +14,9 @@ from math import inf
 from typing import NamedTuple
 
 from taskglass import TaskError
+
+_SO_TIMESTAMPNS = 35  # Linux's; the socket module has no name for it.
+_TIMESPEC = struct.Struct("ll")
 
 
 class Call(NamedTuple):
@@ -28,12 +33,22 @@ class Partner(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
+        self.socket.setsockopt(socket.SOL_SOCKET, _SO_TIMESTAMPNS, 1)
+        self._clock_offset = time.monotonic() - time.time()
         self.lock = threading.Lock()
         self.calls = defaultdict(list)  # By tenant, as are the rest.
         self.at_once = defaultdict(int)
         self.most_at_once = defaultdict(int)
         self.down = set()
         self.banned_until = defaultdict(lambda: -inf)
+
+    def arrival_on(self, connection):
+        """When the kernel got the request. This process may be slow to read it."""
+        _, stamps, _, _ = connection.recvmsg(1, socket.CMSG_SPACE(_TIMESPEC.size), socket.MSG_PEEK)
+        for _, _, stamp in stamps:
+            seconds, nanoseconds = _TIMESPEC.unpack(stamp)
+            return seconds + nanoseconds / 1e9 + self._clock_offset
+        return time.monotonic()  # The kernel takes a moment to start stamping.
 
     def ban(self, tenant, seconds):
         with self.lock:
@@ -52,14 +67,17 @@ class Partner(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def handle(self):
+        self.arrived = self.server.arrival_on(self.connection)
+        super().handle()
+
     def do_GET(self):
         _, tenant, tokens, pid, takes = self.path.split("/")
         partner = self.server
         with partner.lock:
-            now = time.monotonic()
-            ban_left = partner.banned_until[tenant] - now
+            ban_left = partner.banned_until[tenant] - time.monotonic()
             status = 429 if ban_left > 0 else 503 if tenant in partner.down else 200
-            partner.calls[tenant].append(Call(now, int(tokens), int(pid), status))
+            partner.calls[tenant].append(Call(self.arrived, int(tokens), int(pid), status))
             partner.at_once[tenant] += 1
             most = max(partner.most_at_once[tenant], partner.at_once[tenant])
             partner.most_at_once[tenant] = most
@@ -79,7 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
 def running_partner():
     with Partner() as partner:
         threading.Thread(target=partner.serve_forever, args=[0.02]).start()
-        gc.disable()  # A pass over pytest's heap stalls the server, which then notes calls late.
+        gc.disable()  # A pass over pytest's heap would stall the server's answers.
         try:
             yield partner
         finally:
