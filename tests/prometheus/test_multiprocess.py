@@ -93,7 +93,7 @@ def test_workers_add_up_and_a_killed_one_leaves_its_counts_but_no_gauges(directo
     alone = eventually(deadline)
     start(port, 2)
     eventually(lambda: figures(served()) == (7, 2, 7, 5))
-    assert deadline() < alone - 2000
+    eventually(lambda: 0 < deadline() < alone - 2000)
     assert total(served(), "orders_total") == 2
     assert promtool("check", "metrics", stdin=served()) == ""
 

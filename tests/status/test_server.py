@@ -107,9 +107,10 @@ def test_it_answers_while_the_loop_is_blocked_and_names_the_culprit():
             assert {get(server.url + path).status for path in ("/", "/healthz", "/metrics")} == {
                 200
             }
+            # A short block could be mostly a pause of the process, for which no task is blamed.
+            [failure] = eventually(lambda: report(server, name="blocker")["failures"], every=0.1)
         finally:
             release.set()
-        [failure] = eventually(lambda: report(server, name="blocker")["failures"])
         assert "release.wait()" in failure["event"]["stack"]
 
 
