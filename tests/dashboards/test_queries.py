@@ -42,6 +42,8 @@ pytestmark = pytest.mark.service
 
 AN_HOUR_ON = 3_700
 RELEASE = threading.Event()
+# At the default threshold, each supervisor here would count every short pause of the process.
+USUAL = {"grace": 0, "log_failures": False, "loop_block_threshold": 1}
 
 
 async def charge(ending):
@@ -99,8 +101,7 @@ def earlier(figures, field):
 
 
 def supervisor(name, exporter, *others, **options):
-    subscribers = [exporter, *others]
-    return Supervisor(name=name, subscribers=subscribers, grace=0, log_failures=False, **options)
+    return Supervisor(name=name, subscribers=[exporter, *others], **USUAL, **options)
 
 
 def store_jobs(stack, directory, registry):
@@ -163,9 +164,7 @@ def world(tmp_path_factory):
             twin = PrometheusExporter(third_registry, port=None if number else 0)
             twins.append(twin)
             stack.enter_context(supervisor("twins", twin, leader=leader))
-        held = Aged(
-            name="held", subscribers=PrometheusExporter(third_registry), grace=0, log_failures=False
-        )
+        held = Aged(name="held", subscribers=PrometheusExporter(third_registry), **USUAL)
         stack.enter_context(held)
         stack.callback(held.request_shutdown)
         hold_everything(held)
