@@ -94,7 +94,8 @@ def _variable(
 
 def _deploys(matchers: Sequence[str]) -> dashboard.AnnotationQuery:
     """A mark at each start. Grafana takes the value for the time, in milliseconds."""
-    new = f"1000 * ({_STARTED} unless {_STARTED} == {_STARTED} offset $__interval)"
+    known = f"last_over_time({_STARTED}[1h] offset $__interval)"  # Also across failed scrapes.
+    new = f"1000 * ({_STARTED} unless {_STARTED} == {known})"
     return (
         dashboard.AnnotationQuery()
         .name("Deploys and restarts")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.dashboards import panel_query
+from support.dashboards import DASHBOARDS, filled_in, panel_query
 from support.rules import DAY, Timeline
 from taskglass_dashboards import write_to
 
@@ -303,4 +303,16 @@ def test_trouble_that_is_spread_over_task_labels_adds_up(tmp_path):
         ("LoopBlocked", {"task": "b"}),
     )
     timeline.expect(panel_query("overview", "Attempts"), 25, [("{}", 15)])
+    timeline.check(tmp_path)
+
+
+def test_a_start_is_marked_once_though_scrapes_fail(tmp_path):
+    timeline = Timeline(40)
+    timeline.process("a", start=2, end=30, seen=[*range(6), *range(7, 10), *range(20, 31)])
+    timeline.process("a", start=32)
+    (deploys,) = DASHBOARDS["overview"]["annotations"]["list"]
+    marks = f"sum({filled_in(deploys['expr'], __interval='1m')})"
+    starts = {3: [("{}", 2 * 60_000)], 33: [("{}", 32 * 60_000)]}
+    for minute in range(41):
+        timeline.expect(marks, minute, starts.get(minute, []))
     timeline.check(tmp_path)
