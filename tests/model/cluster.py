@@ -113,6 +113,7 @@ class Cluster:
         self.faults = []
         self.pauses = []
         self.paused = False
+        self.yet_to_hear = []  # Of a pause, which reaches the others only through the record.
         self.replays = 0
         self.known_assignee = None  # The last that every process has heard of.
         self.calm = False
@@ -152,7 +153,7 @@ class Cluster:
         wrong = {
             "beside another call": self.running is not None,
             "with no claim": not self._record()["running"],
-            "during a pause": self.paused,
+            "during a pause": self.paused and process not in self.yet_to_hear,
             "after its success": tick in self.succeeded,
             "too often": len(self.starts[tick]) > self.plan.options["max_retries"],
         }
@@ -326,16 +327,21 @@ class Cluster:
         def check_all_know():
             for process in candidates:
                 assert (process.handle.info().requested == "pause") == self.paused
+                # An attempt that has begun makes its call a turn of the loop later.
+                assert process.handle.state != "running" or self.running is process
 
         await in_real_time(check_all_know)
         self.paused = False
-        assert getattr(candidates[index % len(candidates)].handle, method)()
+        asked = candidates[index % len(candidates)]
+        assert getattr(asked.handle, method)()
         if method == "pause":
             self.paused = True
+            self.yet_to_hear = [process for process in candidates if process is not asked]
             self.pauses.append([wall() - self.origin, None])
         else:
             self.pauses[-1][1] = wall() - self.origin
         await in_real_time(check_all_know)
+        self.yet_to_hear = []
 
     async def replay(self):
         """A replayed tick is a run like any other, once it has begun."""
